@@ -1,0 +1,129 @@
+"""The Joint Empirical Desirability Index of the RPX benchmark: metrics of any scale folded into one score."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from lightning_coral.metrics.accumulator import to_host
+from lightning_coral.metrics.specs import MetricError, Specs, find_spec, parse_specs
+
+
+@dataclass
+class JEDIResult:
+    """One cell's score, each metric's desirability, and the metrics that lay outside their bounds."""
+
+    score: float
+    individual: dict[str, float]
+    out_of_bounds: list[str]
+    epsilon: float = 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        return {"jedi": fields.pop("score"), **fields}
+
+
+@dataclass
+class JEDIModelResult:
+    """The mean score over all cells and over each phase's, and how many values lay outside their bounds."""
+
+    jedi: float
+    per_phase: dict[Any, float]
+    n_cells: int
+    n_out_of_bounds: int
+
+    @property
+    def worst_phase(self) -> float:
+        """The lowest phase mean (RPX's Jmin)."""
+        return min(self.per_phase.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Desirability:
+    """JEDI's settings, checked once, and its formula over whole columns of cells."""
+
+    def __init__(self, specs: Specs | None, epsilon: float, weights: Mapping[str, float] | None) -> None:
+        if not 0 <= epsilon < 1:
+            raise MetricError(f"JEDI's epsilon is {epsilon}, outside [0, 1).", hint="Use 0, or a floor such as 0.01.")
+        self.specs, self.epsilon, self.weights = parse_specs(specs), float(epsilon), dict(weights or {})
+        if not all(0 <= weight < math.inf for weight in self.weights.values()):
+            raise MetricError(f"JEDI's weights are {self.weights}.", hint="Each must be finite and not negative.")
+
+    def check(self, columns: Mapping[str, np.ndarray]) -> None:
+        """Raise unless `columns` can be scored."""
+        if not columns:
+            raise MetricError("JEDI got no metrics.", hint="Give a mapping of at least one name to its value.")
+        for name, column in columns.items():
+            find_spec(name, self.specs)
+            if not np.isfinite(column).all():
+                raise MetricError(f"The metric {name!r} has a non-finite value.", hint="Leave such rows out.")
+        if unknown := [name for name in self.weights if name not in columns]:
+            raise MetricError(f"There are weights for {unknown}.", hint=f"The metrics are {list(columns)}.")
+        if not any(self.weights.get(name, 1) for name in columns):
+            raise MetricError("All of JEDI's weights are 0.", hint="Give at least one metric a positive weight.")
+
+    def __call__(self, names: Sequence[str], values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Values `[M, N]` to scores `[N]`, desirabilities `[M, N]` and out-of-bounds flags `[M, N]`."""
+        specs = [find_spec(name, self.specs) for name in names]
+        best, worst = np.array([[spec.best, spec.worst] for spec in specs], dtype=np.float64).T[..., None]
+        unclipped = (values - worst) / (best - worst)
+        desirability = unclipped.clip(self.epsilon, 1) + 0.0  # no negative zero
+        weights = np.array([self.weights.get(name, 1) for name in names], dtype=np.float64)
+        with np.errstate(divide="ignore"):  # log(0) is -inf, which rightly gives a score of 0
+            logs = np.log(desirability[weights > 0])
+        scores = np.exp(np.average(logs, axis=0, weights=weights[weights > 0]))
+        return scores, desirability, (unclipped < 0) | (unclipped > 1)
+
+
+def compute_jedi(
+    raw_metrics: Mapping[str, float],
+    *,
+    epsilon: float = 0.0,
+    specs: Specs | None = None,
+    weights: Mapping[str, float] | None = None,
+) -> JEDIResult:
+    """The geometric mean of `clip((x - worst) / (best - worst), epsilon, 1)` over one cell's metrics.
+
+    `specs` overrides the registry name by name. A metric without an entry in `weights` has weight 1.
+
+    >>> round(compute_jedi({"delta1": 0.9, "absrel": 0.3}).score, 6)
+    0.6
+    """
+    formula = Desirability(specs, epsilon, weights)
+    columns = {name: np.array([to_host(value).item()]) for name, value in raw_metrics.items()}
+    formula.check(columns)
+    names = list(columns)
+    scores, desirability, outside = formula(names, np.stack(list(columns.values())))
+    return JEDIResult(
+        score=scores.item(),
+        individual=dict(zip(names, desirability[:, 0].tolist(), strict=True)),
+        out_of_bounds=[name for name, flag in zip(names, outside[:, 0], strict=True) if flag],
+        epsilon=formula.epsilon,
+    )
+
+
+def aggregate_jedi(per_cell: Iterable[tuple[Hashable, JEDIResult]]) -> JEDIModelResult:
+    """Summarise `(phase, result)` pairs. `jedi` is the mean over cells, not over phase means."""
+    cells = list(per_cell)
+    phases, codes = encode_labels([phase for phase, _ in cells])
+    scores = np.array([result.score for _, result in cells])
+    return summarise_cells(scores, phases, codes, sum(len(result.out_of_bounds) for _, result in cells))
+
+
+def summarise_cells(scores: np.ndarray, phases: list[Any], codes: np.ndarray, n_outside: int) -> JEDIModelResult:
+    """Summarise cells whose phases are `phases[codes]`."""
+    if not len(scores):
+        raise MetricError("JEDI has no cells.", hint="Add at least one row or result first.")
+    means = np.bincount(codes, scores) / np.bincount(codes)
+    return JEDIModelResult(float(scores.mean()), dict(zip(phases, means.tolist(), strict=True)), len(scores), n_outside)
+
+
+def encode_labels(labels: Sequence[Hashable]) -> tuple[list[Any], np.ndarray]:
+    """The distinct labels in order of appearance, and each label's index among them."""
+    distinct = list(dict.fromkeys(labels))
+    index = dict(zip(distinct, range(len(distinct)), strict=True))
+    return distinct, np.fromiter(map(index.__getitem__, labels), np.int64, len(labels))

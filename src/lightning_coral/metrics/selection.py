@@ -1,0 +1,104 @@
+"""How good is the candidate that a scorer picks? Tied scores count by their expectation under a random tie-break."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_coral.metrics.accumulator import Accumulator, ratio, to_host
+
+
+def valid_candidates(target: Tensor, mask: Tensor | None, scores: Tensor | None) -> Tensor:
+    """The candidates that are not masked out and have a finite target."""
+    for name, tensor in (("mask", mask), ("scores", scores)):
+        if tensor is not None and np.shape(tensor) != target.shape:
+            raise ValueError(
+                f"`{name}` has shape {list(np.shape(tensor))}, but the candidates have shape {list(target.shape)}. "
+                "Give one entry per candidate."
+            )
+    return target.isfinite() if mask is None else target.isfinite() & to_host(mask).bool()
+
+
+def pick_probabilities(scores: Tensor, valid: Tensor) -> Tensor:
+    """Each candidate's chance of being picked, `[..., C]`: 0 in a set with nothing valid, NaN in one scored NaN."""
+    best = scores.masked_fill(~valid, -torch.inf).amax(-1, keepdim=True)
+    tied = (valid & (scores == best)).to(scores.dtype)
+    return (tied / tied.sum(-1, keepdim=True).clamp(min=1)).masked_fill(best.isnan(), torch.nan)
+
+
+def picked_target(scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
+    """The target of each set's top-scored valid candidate, `[...]`."""
+    return (pick_probabilities(scores, valid) * target.masked_fill(~valid, 0)).sum(-1)
+
+
+def selection_regret(scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
+    """Each set's best target minus its picked one, `[...]`."""
+    best = target.masked_fill(~valid, -torch.inf).amax(-1, keepdim=True)
+    return picked_target(scores, best - target, valid)
+
+
+def top_k_hit(scores: Tensor, target: Tensor, valid: Tensor, k: int) -> Tensor:
+    """The chance that a best candidate is among each set's `k` top-scored, `[...]`."""
+    is_best = valid & (target == target.masked_fill(~valid, -torch.inf).amax(-1, keepdim=True))
+    bar = scores.masked_fill(~is_best, -torch.inf).amax(-1, keepdim=True)
+    places = k - (valid & (scores > bar)).sum(-1)
+    tied = valid & (scores == bar)
+    n_tied, n_others = tied.sum(-1), (tied & ~is_best).sum(-1)
+    # A miss hands every place that is left to one of the other candidates tied at the bar.
+    miss = torch.ones_like(places, dtype=scores.dtype)
+    for drawn in range(min(k, scores.shape[-1])):
+        chance = (n_others - drawn).clamp(min=0).to(scores.dtype) / (n_tied - drawn).clamp(min=1)
+        miss = torch.where(drawn < places, miss * chance, miss)
+    return (1 - miss).masked_fill((valid & scores.isnan()).any(-1), torch.nan)
+
+
+class _MeanOverSets(Accumulator):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(np.zeros(2), **kwargs)
+
+    def _per_set(self, scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def update(self, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
+        """Add sets of candidates, all `[..., C]`. Sets with no valid candidate are left out."""
+        scores, target = to_host(scores), to_host(target)
+        valid = valid_candidates(target, mask, scores)
+        if valid.any():
+            values = self._per_set(scores, target, valid)[valid.any(-1)]
+            self.tally += (values.sum().item(), values.numel())
+
+    def compute(self) -> Tensor:
+        return self._scalar(ratio(*self.tally))
+
+
+class SelectionRegret(_MeanOverSets):
+    """The best target of a set minus the target of its top-scored candidate, averaged over sets.
+
+    >>> SelectionRegret()(scores=torch.tensor([0.9, 0.1, 0.5]), target=torch.tensor([2.0, 5.0, 1.0])).item()
+    3.0
+    """
+
+    higher_is_better = False
+
+    def _per_set(self, scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
+        return selection_regret(scores, target, valid)
+
+
+class TopKHit(_MeanOverSets):
+    """The share of sets in which a best candidate is among the `k` top-scored.
+
+    >>> round(TopKHit(3)(scores=torch.zeros(10), target=torch.arange(10.0)).item(), 6)
+    0.3
+    """
+
+    higher_is_better = True
+
+    def __init__(self, k: int, **kwargs: Any) -> None:
+        if not isinstance(k, int) or k < 1:
+            raise ValueError(f"`k` must be an integer of at least 1, got {k!r}.")
+        super().__init__(**kwargs)
+        self.k = k
+
+    def _per_set(self, scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
+        return top_k_hit(scores, target, valid, self.k)

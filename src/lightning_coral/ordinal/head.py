@@ -1,0 +1,72 @@
+"""CORAL's output layer."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_coral.ordinal.binner import check_num_classes
+
+_SCALE_PARTS, _GAP_PARTS = 256, 16
+
+
+class CoralHead(nn.Module):
+    """One shared score and K-1 thresholds, ordered by construction: features `[..., D]` to logits `[..., K-1]`.
+
+    Logit k is the log-odds of y > k: `scale * (score - threshold_k)`. The scale and the gaps between thresholds are
+    learned as logarithms, relative to the priors, so weight decay pulls towards the priors and not towards zero.
+
+    A sharp prediction needs thresholds tens of units apart, and Adam moves a parameter by about one learning rate
+    a step. So each logarithm is the sum of n parameters over sqrt(n): Adam moves that sum sqrt(n) times as fast,
+    while SGD, which a plain multiplier would throw off, sees one ordinary parameter.
+
+    >>> head = CoralHead(8, num_classes=3)
+    >>> head.init_from_priors(torch.tensor([0.5, 0.3, 0.2]))
+    >>> head(torch.randn(8)).sigmoid().detach()
+    tensor([0.5000, 0.2000])
+    """
+
+    prior_logits: Tensor
+
+    def __init__(self, in_features: int, num_classes: int = 15) -> None:
+        super().__init__()
+        check_num_classes(num_classes)
+        self.in_features, self.num_classes = in_features, num_classes
+        self.score = nn.Linear(in_features, 1)
+        self.log_scale = nn.Parameter(torch.zeros(_SCALE_PARTS))
+        # Flat, because optimizers such as Muon take a matrix for a layer's weights.
+        self.log_gaps = nn.Parameter(torch.zeros(max(num_classes - 2, 1) * _GAP_PARTS))
+        self.register_buffer("prior_logits", _threshold_logits(torch.ones(num_classes)).to(self.log_scale))
+
+    @torch.no_grad()
+    def init_from_priors(self, class_priors: Tensor) -> None:
+        """Reset the head to predict the K class shares (or counts), whatever its input."""
+        priors = torch.as_tensor(class_priors)
+        if priors.shape != (self.num_classes,) or not (priors.isfinite().all() and priors.min() >= 0 and priors.any()):
+            raise ValueError(f"`class_priors` must be {self.num_classes} non-negative shares, got {priors.tolist()}.")
+        self.prior_logits.copy_(_threshold_logits(priors))
+        for parameter in self.parameters():
+            parameter.zero_()
+
+    def forward(self, features: Tensor) -> Tensor:
+        gaps = -self.prior_logits.diff() * _positive(self.log_gaps.view(-1, _GAP_PARTS))
+        thresholds = nn.functional.pad(gaps.cumsum(0), (1, 0))
+        offsets = self.prior_logits.mean() + thresholds.mean() - thresholds
+        return _positive(self.log_scale) * (self.score(features) + offsets)
+
+    def extra_repr(self) -> str:
+        return f"num_classes={self.num_classes}"
+
+
+def is_untrained(head: CoralHead) -> bool:
+    """Whether no optimizer step and no checkpoint has touched the head's thresholds."""
+    return not (head.log_scale.any() or head.log_gaps.any())
+
+
+def _positive(parts: Tensor) -> Tensor:
+    """Like exp near 0, but growing only linearly, so that no step can overflow it."""
+    return (parts.sum(-1) * parts.shape[-1] ** -0.5).asinh().exp()
+
+
+def _threshold_logits(class_shares: Tensor) -> Tensor:
+    shares = class_shares.cpu().double()
+    shares = (shares / shares.sum()).clamp(min=1e-7)  # an empty class keeps a finite gap
+    return shares.flip(0).cumsum(0).flip(0)[1:].log() - shares.cumsum(0)[:-1].log()

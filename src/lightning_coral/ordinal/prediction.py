@@ -1,0 +1,85 @@
+"""From ordinal logits back to the target's units."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+from lightning_coral.ordinal.binner import RriOrdinalBinner
+
+_EXTREME = 1e-6
+
+
+@dataclass(eq=False)
+class OrdinalPrediction:
+    """A predicted distribution over the target, as `loss.decode(logits)` returns it.
+
+    >>> from lightning_coral import CoralLoss
+    >>> loss = CoralLoss(4, binner=RriOrdinalBinner(4, edges=torch.tensor([1.0, 2.0, 3.0])))
+    >>> prediction = loss.decode(torch.tensor([0.9, 0.5, 0.1]).logit())
+    >>> prediction.probs, prediction.value, prediction.quantile(0.5)
+    (tensor([0.1000, 0.4000, 0.4000, 0.1000]), tensor(2.), tensor(2.))
+    """
+
+    _logits: Tensor  # [..., K-1] log-odds of y > k, never increasing in k
+    _binner: RriOrdinalBinner
+
+    @property
+    def probs(self) -> Tensor:
+        """Class probabilities, `[..., K]`."""
+        above = self._logits.sigmoid()
+        return (pad(above, (1, 0), value=1) - pad(above, (0, 1))).clamp(min=0)
+
+    @property
+    def label(self) -> Tensor:
+        """The median class, `[...]`: how many thresholds have P(y > k) > 0.5."""
+        return (self._logits > 0).sum(-1)
+
+    @property
+    def value(self) -> Tensor:
+        """The expected target, `[...]`."""
+        return self._binner.expected_from_probs(self.probs)
+
+    def quantile(self, q: float | Tensor) -> Tensor:
+        """The target's `q` quantile, `[...]`. Several levels `[Q]` give `[Q, ...]`, as in `torch.quantile`.
+
+        Between edges the logits are interpolated. The two open-ended classes get tails with their own mean and
+        spread. A class that holds one repeated value gives exactly that value.
+        """
+        levels = torch.as_tensor(q, dtype=torch.float64, device="cpu")
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"`q` must lie between 0 and 1, got {levels.tolist()}.")
+        quantiles = [self._quantile(level) for level in levels.clamp(_EXTREME, 1 - _EXTREME).flatten().tolist()]
+        return torch.stack(quantiles).reshape(levels.shape + self._logits.shape[:-1])
+
+    def _quantile(self, q: float) -> Tensor:
+        binner, logits = self._binner, self._logits.clamp(-1e4, 1e4)
+        edges, last = binner.edges.to(logits), binner.num_classes - 1
+        level = math.log((1 - q) / q)
+        label = (logits > level).sum(-1, keepdim=True)
+
+        lower, upper = (label - 1).clamp(min=0), label.clamp(max=last - 1)
+        start, stop = logits.gather(-1, lower), logits.gather(-1, upper)
+        fraction = (start - level) / torch.where(start > stop, start - stop, 1)
+        value = torch.lerp(edges[lower], edges[upper], fraction.clamp(0, 1))
+        value = torch.where(label == 0, edges[0] - self._tail(0, math.log(q) - logsigmoid(-stop)), value)
+        value = torch.where(label == last, edges[-1] + self._tail(-1, math.log1p(-q) - logsigmoid(start)), value)
+
+        if binner.bin_means is not None and binner.bin_stds is not None and binner.bin_counts is not None:
+            repeated = ((binner.bin_stds == 0) & (binner.bin_counts > 1)).to(logits.device)
+            value = torch.where(repeated[label], binner.bin_means.to(logits)[label], value)
+        return value.squeeze(-1).masked_fill(logits.isnan().any(-1), torch.nan)
+
+    def _tail(self, end: int, log_share: Tensor) -> Tensor:
+        """How far past the outer edge `exp(log_share)` of an end class lies, by a generalised Pareto distribution.
+
+        Fitted to the class's two moments, that is uniform for a bounded class and heavy for a long tail.
+        """
+        binner = self._binner
+        centres = binner.class_midpoints() if binner.bin_means is None else binner.bin_means
+        mean = abs(centres[end].item() - binner.edges[end].item())
+        std = 0.0 if binner.bin_stds is None else binner.bin_stds[end].item()
+        shape = ((1 - (mean / std) ** 2) / 2 or 1e-6) if std else -1.0
+        return mean * (1 - shape) / shape * (-shape * log_share.clamp(max=0)).expm1()
