@@ -1,5 +1,6 @@
 """Predict and rank skewed, continuous scores in PyTorch Lightning with ordinal regression."""
 
+from lightning_coral.callbacks import BinnerWarmup, JediMonitor, MetricMonitor, OrdinalMonitor
 from lightning_coral.metrics import (
     DEFAULT_RRI_EPSILON,
     JEDI,
@@ -35,14 +36,18 @@ __all__ = [
     "DEFAULT_RRI_EPSILON",
     "JEDI",
     "RRI",
+    "BinnerWarmup",
     "CoralHead",
     "CoralLoss",
     "CornLoss",
     "DistanceBreakdown",
     "JEDIModelResult",
     "JEDIResult",
+    "JediMonitor",
     "MetricError",
+    "MetricMonitor",
     "MetricSpec",
+    "OrdinalMonitor",
     "OrdinalPrediction",
     "RriConfig",
     "RriOrdinalBinner",

@@ -1,0 +1,119 @@
+"""The batches of the warm-up epoch. What we need of Lightning's private interface to data is all in this file."""
+
+import hashlib
+import random
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import CombinedLoader
+from lightning_utilities import apply_to_collection
+from torch.utils._pytree import tree_unflatten
+from torch.utils.data import DataLoader
+
+from lightning_coral.callbacks.loaders import IndexedReader, StreamReader, is_indexed, length
+
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+_END = object()
+
+
+class WarmupEpoch:
+    """One pass over the training data, or over `given`, in the batches that a single process would see.
+
+    It draws on the global random numbers and reseeds them, so use it inside `isolate_rng()`.
+    """
+
+    def __init__(self, trainer: Trainer, given: Any, max_batches: int | None) -> None:
+        source = trainer.fit_loop._data_source
+        self.is_training_data = given is None or given is source.instance
+        # Before any seeding: `train_dataloader()` may split at random, and must split as it will for training.
+        loaders = source.dataloader() if self.is_training_data else given
+        if loaders is None:
+            raise ValueError("BinnerWarmup found no training data. Pass it to `fit`, or give it a `dataloader=`.")
+        if hasattr(loaders, "flattened") or self.is_training_data or _is_collection_of_loaders(loaders):
+            combined: Any = loaders if hasattr(loaders, "flattened") else CombinedLoader(loaders, "max_size_cycle")
+            leaves, self._structure, self._to_shortest = (
+                combined.flattened,
+                combined._spec,
+                combined._mode == "min_size",
+            )
+        else:
+            leaves, self._structure, self._to_shortest = [loaders], None, False
+
+        limit = self._limit(trainer, [length(leaf) for leaf in leaves], max_batches)
+        overfit = self.is_training_data and trainer.overfit_batches > 0
+        shards = trainer._accelerator_connector.use_distributed_sampler or not self.is_training_data
+        _seed(0)
+        self._readers = [
+            IndexedReader(leaf, limit, overfit=overfit, lightning_shards=shards)
+            if is_indexed(leaf)
+            else StreamReader(leaf, limit, protect=self.is_training_data)
+            for leaf in leaves
+        ]
+        plans = [reader.batches for reader in self._readers if isinstance(reader, IndexedReader)]
+        self.is_stream = len(plans) < len(leaves)
+        self.same_on_all_ranks = all(reader.same_on_all_ranks for reader in self._readers)
+        self.n_batches = limit if self.is_stream else max(map(len, plans))
+        self.fingerprint = hashlib.sha256(repr((plans, self.n_batches)).encode()).hexdigest()
+
+    def batches(self, start: int = 0, stride: int = 1) -> Iterator[Any]:
+        """Batch `start`, `start + stride`, ... A loader that has run out gives empty tensors instead of cycling."""
+        _seed(start)
+        iterators = [reader.read(start, stride) for reader in self._readers]
+        blanks: dict[int, Any] = {}
+        for step in count(start, stride):
+            _seed(step)  # random targets then do not depend on where a pass resumes, or on the number of ranks
+            parts = [next(iterator, _END) for iterator in iterators]
+            ended = [i for i, part in enumerate(parts) if part is _END]
+            if len(ended) == len(parts) or (ended and self._to_shortest and self.is_stream):  # it may be endless
+                return
+            for i in ended:
+                if i not in blanks:
+                    first = next(self._readers[i].read(0, 1), None)
+                    blanks[i] = apply_to_collection(first, (torch.Tensor, np.ndarray), _emptied, allow_frozen=True)
+                parts[i] = blanks[i]
+            yield parts[0] if self._structure is None else tree_unflatten(parts, self._structure)
+
+    def _limit(self, trainer: Trainer, lengths: list[int | None], max_batches: int | None) -> int | None:
+        limits = [max_batches]
+        share = trainer.limit_train_batches if self.is_training_data or trainer.fast_dev_run else 1.0  # type: ignore[attr-defined]
+        known = [n for n in lengths if n is not None]
+        if isinstance(share, int):
+            limits.append(share)
+        elif share < 1 and len(known) == len(lengths):
+            limits.append(int(share * (min(known) if self._to_shortest else max(known))))
+        if self.is_training_data and len(known) < len(lengths) and trainer.max_steps > 0:  # it may be endless
+            limits.append(trainer.max_steps * trainer.accumulate_grad_batches)
+        return min((limit for limit in limits if limit is not None), default=None)
+
+
+def has_transfer_hooks(trainer: Trainer) -> bool:
+    """Whether the module or the datamodule changes batches on their way to the device."""
+    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]  # type: ignore[attr-defined]
+    hooks = [getattr(owner, name) for owner in owners for name in _TRANSFER_HOOKS]
+    return not all(getattr(hook, "__qualname__", "").startswith("DataHooks.") for hook in hooks)
+
+
+def transfer(trainer: Trainer, batch: Any) -> Any:
+    """Take `batch` the way that it would go to `training_step`."""
+    batch = trainer.precision_plugin.convert_input(batch)
+    batch = trainer.lightning_module._on_before_batch_transfer(batch, dataloader_idx=0)
+    return trainer.strategy.batch_to_device(batch, dataloader_idx=0)
+
+
+def _is_collection_of_loaders(loaders: Any) -> bool:
+    members = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+    return isinstance(members, list | tuple) and any(isinstance(member, DataLoader) for member in members)
+
+
+def _emptied(values: Any) -> Any:
+    return values[:0] if values.ndim else values
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)

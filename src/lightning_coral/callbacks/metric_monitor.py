@@ -1,0 +1,126 @@
+"""The callback that feeds any torchmetrics metric from batches and step outputs."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torchmetrics import Metric
+
+from lightning_coral.callbacks.ranks import gather
+from lightning_coral.callbacks.reporting import count_loaders, loader_suffix, log_scalars, warn_of_half_precision
+from lightning_coral.callbacks.selectors import select
+from lightning_coral.metrics import JEDIModelResult
+
+
+class MetricMonitor(Callback):
+    """Log a metric as `{val,test}/<name>`, and what its `summary()` offers as `{val,test}/<name>_*`.
+
+    Args:
+        name: The logged name.
+        metric: Any `Metric`. Each stage and loader gets a fresh copy of it.
+        inputs: For each argument of `metric.update`, a selector into `{"batch": ..., "outputs": ...}`, or a mapping of
+            such selectors: `{"values": {"mae": "outputs.mae"}, "scene": "batch.scene"}`.
+        stages: Where to run: "val", "test" or both.
+    """
+
+    def __init__(
+        self, name: str, metric: Metric, inputs: Mapping[str, Any], *, stages: Sequence[str] = ("val", "test")
+    ) -> None:
+        self.name, self.metric, self.inputs, self.stages = name, metric, inputs, tuple(stages)
+        if not isinstance(metric, Metric):
+            raise TypeError(f"{self} needs an instance of a torchmetrics Metric, got {metric!r}.")
+        if not set(self.stages) <= {"val", "test"}:
+            raise ValueError(f"{self} has stages={stages!r}. Give a list with 'val', 'test' or both.")
+        signature = inspect.signature(metric.update)
+        try:
+            signature.bind(**inputs)
+        except TypeError as error:
+            raise ValueError(
+                f"{self} has the inputs {list(inputs)}, but {type(metric).__name__}.update takes "
+                f"{list(signature.parameters)}: {error}."
+            ) from None
+        self._copies: list[Metric] = []
+        self._had_no_outputs = False
+
+    def __str__(self) -> str:
+        return f"MetricMonitor({self.name!r})"
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        warn_of_half_precision(trainer)
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        stage = _stage(trainer)
+        n_copies = count_loaders(trainer, stage) if stage in self.stages else 0
+        self._copies, self._had_no_outputs = [self.metric.clone().to(pl_module.device) for _ in range(n_copies)], False
+        for metric in self._copies:
+            metric.reset()
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if not self._copies:
+            return
+        try:
+            arguments = self._select({"batch": batch, "outputs": outputs}, self.inputs)
+        except ValueError:
+            if outputs is not None:
+                raise
+            self._had_no_outputs = True  # a step may skip a batch, but not all of them
+        else:
+            self._copies[dataloader_idx].update(**arguments)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        copies, self._copies = self._copies, []
+        for index, metric in enumerate(copies):
+            updated, skipped = zip(*gather(trainer, (metric.update_called, self._had_no_outputs)), strict=True)
+            if any(updated):
+                name, suffix = f"{_stage(trainer)}/{self.name}", loader_suffix(index, len(copies))
+                log_scalars(pl_module, {name + key + suffix: value for key, value in _scalars(metric).items()})
+            elif any(skipped):
+                raise ValueError(
+                    f"{self} could not select {dict(self.inputs)} in any {_stage(trainer)} step, and the steps "
+                    "returned None. Return the outputs that it needs, or check its `inputs` and `stages`."
+                )
+
+    on_test_epoch_start = on_validation_epoch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+    def _select(self, step: dict[str, Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: self._select(step, value) if isinstance(value, Mapping) else select(step, value, f"{self}'s {key}")
+            for key, value in inputs.items()
+            if value is not None
+        }
+
+
+def _stage(trainer: Trainer) -> str:
+    return "test" if trainer.testing else "val"
+
+
+def _scalars(metric: Any) -> dict[str, float]:
+    """The metric's values by the suffix of their logged name."""
+    scalars = _flatten(metric.compute())
+    summary = metric.summary() if hasattr(metric, "summary") else {}
+    if isinstance(summary, JEDIModelResult):
+        summary = summary.to_dict() | {"worst_phase": summary.worst_phase}
+        summary["phase"] = dict(sorted(summary.pop("per_phase").items(), key=str))
+    headline = type(metric).__name__.lower()
+    return scalars | _flatten({key: value for key, value in summary.items() if key != headline})
+
+
+def _flatten(value: Any, suffix: str = "") -> dict[str, float]:
+    if isinstance(value, torch.Tensor):
+        value = value.squeeze().tolist()
+    if not isinstance(value, Mapping | list | tuple):
+        return {suffix: float(value)}
+    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {name: number for key, part in parts for name, number in _flatten(part, f"{suffix}_{key}").items()}

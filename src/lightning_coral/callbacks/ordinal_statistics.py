@@ -1,0 +1,115 @@
+"""What `OrdinalMonitor` adds up over an epoch."""
+
+from collections import Counter
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_coral.metrics.accumulator import ratio
+from lightning_coral.metrics.selection import picked_target, selection_regret, top_k_hit
+from lightning_coral.ordinal.losses import OrdinalLoss
+
+_CALIBRATION_BINS = 10
+
+
+class LossCall(NamedTuple):
+    """The arguments of a call of the loss, as `[sets, candidates]` with the logits' axis after that."""
+
+    logits: Tensor
+    target: Tensor
+    valid: Tensor
+    weight: Tensor
+
+
+class OrdinalStatistics:
+    """Sums that give the same metrics for any batch size and any number of ranks.
+
+    Spearman's correlation alone needs the rows themselves. With a `window`, only so many of the latest are kept.
+    """
+
+    def __init__(self, num_classes: int, *, candidates: bool, window: int | None) -> None:
+        self.candidates = candidates
+        self.sums: Counter[str] = Counter()
+        self.confusion = np.zeros((num_classes, num_classes), dtype=np.int64)
+        self.calibration = np.zeros((3, _CALIBRATION_BINS))  # count, predicted and observed P(y > k)
+        self._pairs: list[np.ndarray] = []
+        self._ring = None if window is None else np.zeros((window, 2), dtype=np.float32)
+
+    def add(self, loss: OrdinalLoss, call: LossCall) -> None:
+        losses, weights = loss._weighted_losses(*call)
+        prior_logits = loss._prior_logits().to(call.logits.device).expand_as(call.logits)
+        prior_losses, _ = loss._weighted_losses(prior_logits, *call[1:])
+        prediction = loss.decode(call.logits)
+        valid, value, target = call.valid.cpu(), prediction.value.cpu().double(), call.target.cpu().double()
+        if not valid.any():
+            return
+
+        truth, label = loss.binner.transform(target[valid]).numpy(), prediction.label.cpu()[valid].numpy()
+        np.add.at(self.confusion, (truth, label), 1)
+        self._add_calibration(prediction.probs.cpu()[valid].numpy(), truth)
+        self._keep(torch.stack([value[valid], target[valid]], dim=1).float().numpy())
+        terms = {"loss": losses, "prior_loss": prior_losses, "weight": weights, "rows": valid}
+        terms["value_error"] = (value - target).abs()[valid]
+        if self.candidates:
+            sets = valid.any(-1)
+            choice = (value[sets], target[sets], valid[sets])
+            terms |= {"sets": sets, "selected": picked_target(*choice), "regret": selection_regret(*choice)}
+            terms["top3_hit"] = top_k_hit(*choice, k=3)
+        self.sums.update({name: term.cpu().double().sum().item() for name, term in terms.items()})
+
+    def merge(self, others: list[Self]) -> Self:
+        """Take in the other ranks' statistics."""
+        self._pairs, self._ring = [part for rank in (self, *others) for part in rank._rows()], None
+        for other in others:
+            self.sums.update(other.sums)
+            self.confusion += other.confusion
+            self.calibration += other.calibration
+        return self
+
+    def scalars(self) -> dict[str, float]:
+        sums = self.sums
+        classes = np.arange(len(self.confusion))
+        distance = np.abs(classes[:, None] - classes)
+        by_chance = np.outer(self.confusion.sum(1), self.confusion.sum(0)) / sums["rows"]
+        disagreement, expected = ((counts * distance**2).sum() for counts in (self.confusion, by_chance))
+        scalars = {
+            "ordinal_loss": ratio(sums["loss"], sums["weight"]),
+            "skill": 1 - ratio(sums["loss"], sums["prior_loss"]),
+            "label_mae": ratio((self.confusion * distance).sum(), sums["rows"]),
+            "value_mae": ratio(sums["value_error"], sums["rows"]),
+            "spearman": _spearman(np.concatenate(self._rows())),
+            "kappa": 1 - ratio(disagreement, expected) if expected else 0.0,
+        }
+        if self.candidates:
+            scalars |= {name: ratio(sums[name], sums["sets"]) for name in ("selected", "regret", "top3_hit")}
+        return scalars
+
+    def _add_calibration(self, probs: np.ndarray, truth: np.ndarray) -> None:
+        predicted = np.nan_to_num(1 - probs.cumsum(1)[:, :-1]).ravel()
+        observed = (truth[:, None] > np.arange(probs.shape[1] - 1)).ravel()
+        bins = (predicted * _CALIBRATION_BINS).astype(np.int64).clip(0, _CALIBRATION_BINS - 1)
+        self.calibration += [np.bincount(bins, sums, _CALIBRATION_BINS) for sums in (None, predicted, observed)]
+
+    def _keep(self, pairs: np.ndarray) -> None:
+        if self._ring is None:
+            self._pairs.append(pairs)
+        else:
+            slots = (int(self.sums["rows"]) + np.arange(len(pairs))) % len(self._ring)
+            self._ring[slots[-len(self._ring) :]] = pairs[-len(self._ring) :]
+
+    def _rows(self) -> list[np.ndarray]:
+        return self._pairs if self._ring is None else [self._ring[: int(self.sums["rows"])]]
+
+
+def _spearman(pairs: np.ndarray) -> float:
+    """The correlation of mean ranks; 0 if either side is constant."""
+    if np.isnan(pairs).any():
+        return float("nan")
+    ranks = []
+    for column in pairs.T:
+        _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+        ranks.append((counts.cumsum() - counts / 2)[inverse] - len(column) / 2)
+    spread = np.sqrt(np.square(ranks).sum(1).prod())
+    return float((ranks[0] * ranks[1]).sum() / spread) if spread else 0.0

@@ -1,0 +1,56 @@
+"""Selectors: a key, an index, a dotted path through mappings, sequences and attributes, or a callable."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+Selector = str | int | Callable[[Any], Any]
+
+
+def select(source: Any, selector: Selector, role: str) -> Any:
+    """The part of `source` that `selector` names. `role` tells the user which of their arguments is at fault.
+
+    >>> select({"labels": [{"rri": 0.5}]}, "labels.0.rri", "target")
+    0.5
+    """
+    if callable(selector):
+        return selector(source)
+    node, path = source, str(selector)
+    while not (isinstance(node, Mapping) and path in node):  # a key may itself hold dots
+        step, dot, path = path.partition(".")
+        try:
+            node = _child(node, step)
+        except (LookupError, AttributeError):
+            raise ValueError(f"{role}={selector!r} selects nothing: no {step!r} in {_describe(node)}.") from None
+        if not dot:
+            return node
+    return node[path]
+
+
+def _child(node: Any, step: str) -> Any:
+    index = int(step) if step.removeprefix("-").isdecimal() else None
+    if isinstance(node, Mapping):
+        if step not in node and index not in node:  # a defaultdict would invent an entry
+            raise KeyError(step)
+        return node[step if step in node else index]
+    if index is not None and isinstance(node, Sequence):
+        return node[index]
+    return getattr(node, step)
+
+
+def _describe(node: Any) -> str:
+    kind = type(node).__name__
+    if node is None:
+        return "None"
+    if isinstance(node, Tensor | np.ndarray):
+        return f"a {kind} of shape {list(node.shape)}"
+    if isinstance(node, Mapping):
+        return f"a {kind} with the keys {list(node)}"
+    if isinstance(node, nn.Module):
+        return f"a {kind} with the modules {[name for name, _ in node.named_children()]}"
+    if isinstance(node, Sequence) and not hasattr(node, "_fields"):
+        return f"a {kind} of length {len(node)}"
+    names = getattr(node, "_fields", None) or [name for name in dir(node) if not name.startswith("_")]
+    return f"a {kind} with the attributes {list(names)}"
