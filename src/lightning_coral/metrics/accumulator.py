@@ -43,7 +43,7 @@ class Accumulator(Metric):
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
         group = process_group or self.process_group
-        tallies = [None] * dist.get_world_size(group)
+        tallies: list[Any] = [None] * dist.get_world_size(group)
         with torch.inference_mode(False):  # gloo cannot write into inference tensors from its own threads
             dist.all_gather_object(tallies, self.tally, group=group)
         self.tally = sum(tallies, self._empty)

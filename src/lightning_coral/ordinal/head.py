@@ -5,18 +5,19 @@ from torch import Tensor, nn
 
 from lightning_coral.ordinal.binner import check_num_classes
 
-_SCALE_PARTS, _GAP_PARTS = 256, 16
+_PARTS = 64
 
 
 class CoralHead(nn.Module):
     """One shared score and K-1 thresholds, ordered by construction: features `[..., D]` to logits `[..., K-1]`.
 
-    Logit k is the log-odds of y > k: `scale * (score - threshold_k)`. The scale and the gaps between thresholds are
-    learned as logarithms, relative to the priors, so weight decay pulls towards the priors and not towards zero.
+    Logit k is the log-odds of y > k: `scale * (score - threshold_k)`, where the score is linear in the features. The
+    scale and the gaps between thresholds are learned on a log-like scale, relative to the priors, so weight decay
+    pulls the prediction towards the priors.
 
-    A sharp prediction needs thresholds tens of units apart, and Adam moves a parameter by about one learning rate
-    a step. So each logarithm is the sum of n parameters over sqrt(n): Adam moves that sum sqrt(n) times as fast,
-    while SGD, which a plain multiplier would throw off, sees one ordinary parameter.
+    A sharp prediction needs logits tens of units apart, and Adam moves a parameter by about one learning rate a
+    step. So each learned number is the sum of 64 parameters over 8. Adam moves that sum 8 times as fast, while SGD
+    and gradient clipping, which a plain multiplier would throw off, see one ordinary parameter.
 
     >>> head = CoralHead(8, num_classes=3)
     >>> head.init_from_priors(torch.tensor([0.5, 0.3, 0.2]))
@@ -30,11 +31,13 @@ class CoralHead(nn.Module):
         super().__init__()
         check_num_classes(num_classes)
         self.in_features, self.num_classes = in_features, num_classes
-        self.score = nn.Linear(in_features, 1)
-        self.log_scale = nn.Parameter(torch.zeros(_SCALE_PARTS))
-        # Flat, because optimizers such as Muon take a matrix for a layer's weights.
-        self.log_gaps = nn.Parameter(torch.zeros(max(num_classes - 2, 1) * _GAP_PARTS))
-        self.register_buffer("prior_logits", _threshold_logits(torch.ones(num_classes)).to(self.log_scale))
+        # All flat, because optimizers such as Muon take a matrix for a hidden layer's weights.
+        self.score_weight = nn.Parameter(torch.empty(_PARTS * in_features).uniform_(-1, 1) / in_features**0.5)
+        self.score_bias = nn.Parameter(torch.zeros(_PARTS))
+        self.log_scale = nn.Parameter(torch.zeros(_PARTS))
+        self.log_gaps = nn.Parameter(torch.zeros(_PARTS * max(num_classes - 2, 1)))  # not every wrapper takes size 0
+        uniform = torch.ones(num_classes, device="cpu")
+        self.register_buffer("prior_logits", _threshold_logits(uniform).to(self.log_scale))
 
     @torch.no_grad()
     def init_from_priors(self, class_priors: Tensor) -> None:
@@ -47,23 +50,28 @@ class CoralHead(nn.Module):
             parameter.zero_()
 
     def forward(self, features: Tensor) -> Tensor:
-        gaps = -self.prior_logits.diff() * _positive(self.log_gaps.view(-1, _GAP_PARTS))
+        score = nn.functional.linear(features, _pooled(self.score_weight).unsqueeze(0), _pooled(self.score_bias))
+        gaps = -self.prior_logits.diff() * _positive(self.log_gaps)
         thresholds = nn.functional.pad(gaps.cumsum(0), (1, 0))
         offsets = self.prior_logits.mean() + thresholds.mean() - thresholds
-        return _positive(self.log_scale) * (self.score(features) + offsets)
+        return _positive(self.log_scale) * (score + offsets)
 
     def extra_repr(self) -> str:
-        return f"num_classes={self.num_classes}"
+        return f"in_features={self.in_features}, num_classes={self.num_classes}"
 
 
 def is_untrained(head: CoralHead) -> bool:
-    """Whether no optimizer step and no checkpoint has touched the head's thresholds."""
-    return not (head.log_scale.any() or head.log_gaps.any())
+    """Whether no optimizer step and no checkpoint has touched the head."""
+    return not (head.score_bias.any() or head.log_scale.any() or head.log_gaps.any())
+
+
+def _pooled(parts: Tensor) -> Tensor:
+    return parts.view(_PARTS, -1).sum(0) * _PARTS**-0.5
 
 
 def _positive(parts: Tensor) -> Tensor:
     """Like exp near 0, but growing only linearly, so that no step can overflow it."""
-    return (parts.sum(-1) * parts.shape[-1] ** -0.5).asinh().exp()
+    return _pooled(parts).asinh().exp()
 
 
 def _threshold_logits(class_shares: Tensor) -> Tensor:
