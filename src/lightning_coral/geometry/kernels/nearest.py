@@ -6,7 +6,6 @@ from lightning_coral.geometry.kernels.bvh import Tree, push_children
 from lightning_coral.geometry.kernels.jit import inline, kernel
 from lightning_coral.geometry.kernels.lanes import (
     first_lane,
-    lane,
     largest,
     load,
     maximum,
@@ -83,7 +82,7 @@ def nearest_points(
         all_lower = splat(smallest(lower[0])), splat(smallest(lower[1])), splat(smallest(lower[2]))
         all_upper = splat(largest(upper[0])), splat(largest(upper[1])), splat(largest(upper[2]))
         best = load(distances, leaf)
-        reach = largest(best)
+        reach, best_slots = largest(best), splat(-1.0)
         triangles = load_triangles(frames, leaf)
         stacked_nodes[0], stacked_keys[0], top = 0, 0.0, 1
         stacked_nodes[1], stacked_keys[1], top = ~hint, 0.0, 2
@@ -110,7 +109,9 @@ def nearest_points(
                 while todo:
                     i = first_lane(todo)
                     todo &= todo - 1
-                    best = minimum(triangle_distance(triangles, _column(points, ~node, 0, i)), best)
+                    found = triangle_distance(triangles, _column(points, ~node, 0, i))
+                    best, best_slots = minimum(found, best), where(found < best, tree.members[~node, i], best_slots)
                 if best < before:
                     reach, hint = largest(best), ~node
         store(distances, leaf, best)
+        store(nearest, leaf, best_slots)

@@ -1,0 +1,78 @@
+"""The differentiable distance between a cloud and a mesh."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from lightning_coral.geometry.inputs import as_coordinates, as_mesh, result_type, to_numpy
+from lightning_coral.geometry.surface import Surface
+from lightning_coral.metrics import DistanceBreakdown
+
+
+def point_mesh_distance(points: Tensor, vertices: Tensor, faces: Tensor) -> DistanceBreakdown:
+    """Accuracy and completeness of a cloud `[N, 3]` against a mesh, with gradients for `points` and `vertices`.
+
+    Accuracy is the mean over points of the squared distance to the nearest triangle, and completeness the mean over
+    triangles of the squared distance to the nearest point. Their sum, `bidirectional`, is what PyTorch3D's
+    `point_mesh_face_distance` defines. The work is done on the CPU in float64; the results are on the points' device.
+
+    >>> vertices, faces = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), torch.tensor([[0, 1, 2]])
+    >>> distance = point_mesh_distance(torch.tensor([[0.0, 0, 1], [0, 0, 3]]), vertices, faces)
+    >>> distance.accuracy, distance.completeness
+    (tensor(5.), tensor(1.))
+    """
+    return DistanceBreakdown(*_PointMeshDistance.apply(*map(torch.as_tensor, (points, vertices, faces))))
+
+
+class _PointMeshDistance(torch.autograd.Function):
+    """Each distance is a minimum, so its gradient is that of the winning pair of points, held fixed."""
+
+    @staticmethod
+    def forward(ctx: Any, points: Tensor, vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
+        cloud = as_coordinates(points, "points")
+        if not len(cloud):
+            raise ValueError("`points` is empty, and a face has no distance to an empty cloud. Pass at least one.")
+        surface = Surface(*as_mesh(vertices, faces))
+        to_mesh, to_cloud = surface.nearest_faces(cloud), surface.nearest_points(cloud)
+        ctx.save_for_backward(points, vertices, faces)
+        ctx.nearest_faces, ctx.nearest_points = to_mesh.indices, to_cloud.indices
+        device, dtype = result_type(points)
+        accuracy, completeness = (torch.tensor(x.distances.mean(), dtype=dtype).to(device) for x in (to_mesh, to_cloud))
+        return accuracy, completeness
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, by_accuracy: Tensor, by_completeness: Tensor) -> tuple[Tensor, Tensor, None]:
+        points, vertices, faces = ctx.saved_tensors
+        cloud, positions = (to_numpy(x).astype(np.float64) for x in (points, vertices))
+        by_point, by_vertex, triples = np.zeros_like(cloud), np.zeros_like(positions), to_numpy(faces)
+        for upstream, point_ids, corner_ids in (
+            (by_accuracy, np.arange(len(cloud)), triples[ctx.nearest_faces]),
+            (by_completeness, ctx.nearest_points, triples),
+        ):
+            corners = positions[corner_ids] - cloud[point_ids, None]
+            weights = _nearest_to_origin(corners)
+            pull = np.einsum("nc,ncx->nx", weights, corners) * (2 * upstream.item() / len(corners))
+            np.add.at(by_point, point_ids, -pull)
+            np.add.at(by_vertex, corner_ids, weights[..., None] * pull[:, None])
+        return torch.from_numpy(by_point).to(points), torch.from_numpy(by_vertex).to(vertices), None
+
+
+def _nearest_to_origin(corners: np.ndarray) -> np.ndarray:
+    """The barycentric weights `[N, 3]` of the point of each triangle `[N, 3, 3]` that is nearest to the origin.
+
+    Each edge and the interior propose a point of the triangle, and the nearest wins. So the interior's formula, which
+    breaks down on a sliver, needs no tolerance: there an edge is as near.
+    """
+    edges = np.roll(corners, -1, 1) - corners
+    normal = np.cross(edges[:, 0], edges[:, 1])
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        along = np.nan_to_num(-np.vecdot(corners, edges) / np.vecdot(edges, edges)).clip(0, 1)[..., None]
+        opposite_areas = np.roll(np.vecdot(np.cross(corners, edges), normal[:, None]), -1, 1).clip(min=0)
+        interior = opposite_areas / opposite_areas.sum(1, keepdims=True)
+    proposals = np.concatenate([interior[:, None], (1 - along) * np.eye(3) + along * np.roll(np.eye(3), -1, 0)], 1)
+    offsets = proposals @ corners
+    return proposals[np.arange(len(corners)), np.nanargmin(np.vecdot(offsets, offsets), 1)]

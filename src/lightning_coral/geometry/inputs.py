@@ -1,0 +1,61 @@
+"""Check what callers pass and bring it to the host, so that the kernels can trust it."""
+
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+Array: TypeAlias = Tensor | np.ndarray
+
+# The search index multiplies up to four lengths, which must stay finite in float64.
+_LARGEST_COORDINATE = 1e60
+
+
+def to_numpy(values: Tensor | ArrayLike) -> np.ndarray:
+    if not isinstance(values, Tensor):
+        return np.asarray(values)
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+
+
+def result_type(points: Array) -> tuple[torch.device, torch.dtype]:
+    """Results follow the points, but are at least float32: squared distances underflow in half precision."""
+    if isinstance(points, Tensor):
+        return points.device, torch.promote_types(points.dtype, torch.float32)
+    return torch.device("cpu"), torch.float64
+
+
+def as_coordinates(values: Array, name: str) -> np.ndarray:
+    """Finite float64 `[N, 3]`, where N may be 0."""
+    array = to_numpy(values)
+    if array.shape == (0,):
+        return np.empty((0, 3))
+    if array.ndim != 2 or array.shape[1] != 3:
+        raise ValueError(f"`{name}` must be one set of xyz coordinates, [N, 3], but has shape {list(array.shape)}.")
+    array = np.ascontiguousarray(array, np.float64)
+    if len(array) and not -_LARGEST_COORDINATE <= array.min() <= array.max() <= _LARGEST_COORDINATE:
+        row = np.argmin((np.abs(array) <= _LARGEST_COORDINATE).all(1))
+        fault = f"coordinates beyond {_LARGEST_COORDINATE}" if np.isfinite(array[row]).all() else "non-finite values"
+        raise ValueError(f"`{name}` has {fault}: row {row} is {array[row].tolist()}. Remove such rows.")
+    return array
+
+
+def as_mesh(vertices: Array, faces: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Finite float64 vertices, and at least one int64 face that indexes them."""
+    vertices, faces = as_coordinates(vertices, "vertices"), to_numpy(faces)
+    if not faces.size:
+        raise ValueError("`faces` is empty, and distances need at least one triangle. Mesh a point cloud first.")
+    if faces.ndim != 2 or faces.shape[1] != 3:
+        raise ValueError(
+            f"`faces` must be [F, 3] but has shape {list(faces.shape)}. Pass one mesh, cut into triangles."
+        )
+    if not np.issubdtype(faces.dtype, np.integer):
+        raise ValueError(f"`faces` must be integers that index `vertices`, but is {faces.dtype}.")
+    if faces.min() < 0 or faces.max() >= len(vertices):
+        row = np.argmax(((faces < 0) | (faces >= len(vertices))).any(1))
+        raise ValueError(
+            f"`faces` has an index out of range: face {row} is {faces[row].tolist()}. "
+            f"There are {len(vertices)} vertices, numbered from 0."
+        )
+    return vertices, np.ascontiguousarray(faces, np.int64)

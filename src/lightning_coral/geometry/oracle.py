@@ -1,0 +1,141 @@
+"""The RRI oracle: how much each candidate view would improve a cloud, measured against the true mesh."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+
+from lightning_coral.geometry.crop import Corners, Crop
+from lightning_coral.geometry.inputs import Array, as_coordinates, as_mesh, result_type, to_numpy
+from lightning_coral.geometry.surface import Surface
+from lightning_coral.geometry.threads import thread_map
+from lightning_coral.geometry.voxels import fuse
+from lightning_coral.metrics import DistanceBreakdown, RriConfig, RriResult, compute_rri
+
+
+class RriOracle:
+    """Exact RRI labels against one mesh, whose search index is built once.
+
+    Args:
+        vertices: `[V, 3]`.
+        faces: `[F, 3]` indices into `vertices`.
+        weighting: completeness counts each `"face"` once, or by its `"area"`.
+        voxel_size: if set, each cloud is replaced by the mean of its points in each voxel of this edge length.
+        crop: `(lower, upper)` corners. Only points inside the box, and faces that reach into it, count.
+        fscore_thresholds: distances, not squared. `fscore_tau[c, t]` is the F-score after candidate c at the t-th.
+        config: RRI's epsilon.
+
+    >>> vertices = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 2], [1, 0, 2], [0, 1, 2]])
+    >>> oracle = RriOracle(vertices, torch.tensor([[0, 1, 2], [3, 4, 5]]))
+    >>> oracle.score(vertices[:3], [vertices[3:], vertices[:1]]).rri
+    tensor([1., 0.])
+    """
+
+    def __init__(
+        self,
+        vertices: Array,
+        faces: Array,
+        *,
+        weighting: Literal["face", "area"] = "face",
+        voxel_size: float | None = None,
+        crop: Corners | None = None,
+        fscore_thresholds: Sequence[float] = (),
+        config: RriConfig = RriConfig(),
+    ) -> None:
+        if weighting not in ("face", "area"):
+            raise ValueError(f"`weighting` must be 'face' or 'area', got {weighting!r}.")
+        if voxel_size is not None and not 0 < voxel_size < math.inf:
+            raise ValueError(f"`voxel_size` must be a positive length or None, got {voxel_size!r}.")
+        thresholds = to_numpy(fscore_thresholds).astype(np.float64)
+        if thresholds.ndim != 1 or not (thresholds > 0).all():
+            raise ValueError(f"`fscore_thresholds` must be a sequence of positive lengths, got {fscore_thresholds!r}.")
+        self._voxel_size, self._squared_thresholds, self._config = voxel_size, thresholds**2, config
+
+        vertices, faces = as_mesh(vertices, faces)
+        self._crop = None if crop is None else Crop(crop)
+        if self._crop is None:
+            self._surface = Surface(vertices, faces)
+            areas = self._surface.areas
+        else:
+            faces, areas = self._crop.faces(vertices, faces)
+            self._surface = Surface(vertices, faces)
+        self._weights = areas if weighting == "area" else np.ones(len(faces))
+        self._total_weight = self._weights.sum()
+        if not self._total_weight:
+            raise ValueError("The faces to be scored have no area. Use `weighting='face'`, or check mesh and crop.")
+
+    def score(
+        self, points: Array, candidates: Array | Sequence[Array], lengths: Array | Sequence[int] | None = None
+    ) -> RriResult:
+        """The RRI of adding each candidate to the cloud `points` `[N, 3]`.
+
+        `candidates` is a list of `[n, 3]` clouds, or a padded `[C, P, 3]` whose first `lengths[c]` rows count. The
+        results have the device and precision of `points`, and no gradient.
+        """
+        base = self._cloud(points, "points")
+        if not len(base):
+            where = "" if self._crop is None else " inside the crop"
+            raise ValueError(f"`points` is empty{where}, so there is no error to improve on. Capture one view first.")
+        views = _unpad(candidates, lengths)
+
+        fused = base if self._voxel_size is None else fuse(base, self._voxel_size)
+        to_mesh, to_cloud = self._surface.point_distances(fused), self._surface.face_distances(fused)
+        point_totals = self._point_totals(to_mesh)
+        before = self._scores(point_totals, to_cloud)
+
+        def after(index: int) -> np.ndarray:
+            view = self._cloud(views[index], f"candidates[{index}]")
+            if not len(view):
+                return before
+            if self._voxel_size is None:
+                added = self._point_totals(self._surface.point_distances(view))
+                return self._scores(point_totals + added, self._surface.face_distances(view, to_cloud))
+            union = fuse(np.concatenate([base, view]), self._voxel_size)
+            totals = self._point_totals(self._surface.point_distances(union))
+            return self._scores(totals, self._surface.face_distances(union))
+
+        scores = torch.from_numpy(np.stack([before, *thread_map(after, range(len(views)))]))
+        breakdowns = DistanceBreakdown(scores[0, 0], scores[0, 1]), DistanceBreakdown(scores[1:, 0], scores[1:, 1])
+        result = compute_rri(*breakdowns, config=self._config)
+        if len(self._squared_thresholds):
+            result.fscore_tau = scores[1:, 2:]
+        device, dtype = result_type(points)
+        return RriResult(**{name: x.to(dtype).to(device) for name, x in vars(result).items() if x is not None})
+
+    def _cloud(self, points: Array, name: str) -> np.ndarray:
+        points = as_coordinates(points, name)
+        return points if self._crop is None else self._crop.points(points)
+
+    def _point_totals(self, to_mesh: np.ndarray) -> np.ndarray:
+        """What adds up over clouds: the points, their squared distances, and those within each threshold."""
+        return np.array([len(to_mesh), to_mesh.sum(), *((to_mesh < tau).sum() for tau in self._squared_thresholds)])
+
+    def _scores(self, point_totals: np.ndarray, to_cloud: np.ndarray) -> np.ndarray:
+        """Accuracy, completeness, and the F-score at each threshold."""
+        accuracy, precision = point_totals[1] / point_totals[0], point_totals[2:] / point_totals[0]
+        recall = np.array([self._face_mean(to_cloud < tau) for tau in self._squared_thresholds])
+        fscores = 2 * precision * recall / np.where(precision > 0, precision + recall, 1)
+        return np.array([accuracy, self._face_mean(to_cloud), *fscores])
+
+    def _face_mean(self, values: np.ndarray) -> float:
+        return (values * self._weights).sum() / self._total_weight
+
+
+def _unpad(candidates: Array | Sequence[Array], lengths: Array | Sequence[int] | None) -> list[Array]:
+    if isinstance(candidates, torch.Tensor | np.ndarray) and candidates.ndim != 3:
+        raise ValueError(
+            f"`candidates` must be a list of clouds or a padded [C, P, 3], but has shape {list(candidates.shape)}. "
+            "Put a single cloud in a list."
+        )
+    views = list(candidates)
+    if lengths is None:
+        return views
+    counts = to_numpy(lengths)
+    if counts.shape != (len(views),) or (views and not np.issubdtype(counts.dtype, np.integer)):
+        raise ValueError(f"`lengths` must be {len(views)} integers, one per candidate, got {lengths!r}.")
+    for index, (view, count) in enumerate(zip(views, counts, strict=True)):
+        if not 0 <= count <= len(view):
+            raise ValueError(f"`lengths[{index}]` is {count}, but must be from 0 to the {len(view)} rows it counts.")
+    return [view[:count] for view, count in zip(views, counts.tolist(), strict=True)]
