@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lightning_coral.files import StrPath, atomic_write, write_new
 from lightning_coral.ordinal.collect import OnProgress, collect
-from lightning_coral.ordinal.edges import class_statistics, fit_edges
+from lightning_coral.ordinal.edges import fit_classes
 from lightning_coral.ordinal.fit_data import FitData, read_fit_data
 
 _STORED = ("edges", "bin_means", "bin_stds", "bin_counts")
@@ -201,14 +201,24 @@ class RriOrdinalBinner:
             collect(items, data, target_items=target_items, on_progress=on_progress, **limits)
         if not any(map(len, data.chunks)):
             raise RuntimeError("There is no finite value to fit the binner on. Check the targets and their mask.")
-        values = data.chunks[0].numpy() if len(data.chunks) == 1 else np.concatenate([c.numpy() for c in data.chunks])
-        values.sort()
-        edges = fit_edges(values, num_classes)
-        return cls(num_classes, torch.from_numpy(edges), None, *map(torch.from_numpy, class_statistics(values, edges)))
+        edges, *statistics = map(torch.from_numpy, fit_classes(_drain(data.chunks), num_classes))
+        return cls(num_classes, edges, None, *statistics)
 
     def _require_fitted(self) -> None:
         if not self.is_fitted:
             raise RuntimeError("The binner is not fitted. Make one with `fit_from_iterable` or `load`.")
+
+
+def _drain(chunks: list[Tensor]) -> np.ndarray:
+    """Concatenate, freeing each chunk on the way, so that the samples are never held twice."""
+    if len(chunks) == 1:
+        return chunks.pop().numpy()
+    stop = sum(map(len, chunks))
+    samples = np.empty(stop, dtype=np.float32)
+    while chunks:
+        start = stop - len(chunks[-1])
+        samples[start:stop], stop = chunks.pop().numpy(), start
+    return samples
 
 
 def _as_vector(name: str, values: Any) -> Tensor:

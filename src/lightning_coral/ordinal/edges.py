@@ -1,21 +1,31 @@
-"""Class edges and statistics from sorted values. Beyond the sort, nothing here needs memory in their number."""
+"""Class edges: the plain quantiles or, where ties spoil them, the most even split that keeps equal values together."""
 
 import warnings
 from itertools import pairwise
 
 import numpy as np
 
+from lightning_coral.ordinal.digest import Digest
+
 Span = tuple[int, int]
-_BLOCK = 1 << 15
 
 
-def fit_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
-    """K-1 strictly increasing float32 edges for sorted float32 `values`: the k/K quantiles, unless ties spoil them."""
-    below, remainder = np.divmod(np.arange(1, num_classes) * (len(values) - 1), num_classes)
-    edges = _between(values[below], values[np.minimum(below + 1, len(values) - 1)], remainder / num_classes)
-    if np.diff(_class_bounds(values, edges)).all():
-        return edges
+def fit_classes(samples: np.ndarray, num_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """K-1 strictly increasing edges, and each class's mean, deviation and count. Reorders the float32 `samples`."""
+    below, remainder = np.divmod(np.arange(1, num_classes) * (len(samples) - 1), num_classes)
+    digest = Digest(samples, np.stack([below, np.minimum(below + 1, len(samples) - 1)]))
+    lower, upper = digest.at_ranks()
+    edges = _between(lower, upper, remainder / num_classes)
+    means, stds, counts = digest.class_statistics(edges)
+    if counts.all():
+        return edges, means, stds, counts
+    if len(digest.sorted) < len(samples):
+        digest = Digest(samples)
+    edges = _edges_with_ties(digest.sorted, num_classes)
+    return edges, *digest.class_statistics(edges)
 
+
+def _edges_with_ties(values: np.ndarray, num_classes: int) -> np.ndarray:
     n_classes = _count_distinct(values, (0, len(values)), limit=num_classes)
     cuts = np.array(_split(values, (0, len(values)), n_classes), dtype=np.int64)
     edges = _between(values[cuts - 1], values[cuts], 0.5)
@@ -23,36 +33,13 @@ def fit_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
         warnings.warn(
             f"The targets have only {n_classes} distinct values for {num_classes} classes. Each gets a class of its "
             f"own, and {num_classes - n_classes} stay empty. Lower num_classes, or fit on more data.",
-            stacklevel=2,
+            stacklevel=4,
         )
         # Spare classes huddle above the largest value, where they cannot pull a prediction far away.
         step = max(float(np.abs(values[[0, -1]]).max()) or 1.0, 1e-30) * 2.0**-18
         spare = float(values[-1]) + step * np.arange(1, num_classes - n_classes + 1)
         edges = np.concatenate([edges, spare.astype(np.float32)])
     return edges
-
-
-def class_statistics(values: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Mean, population standard deviation and count per class. An empty class has its lower edge as its mean."""
-    bounds = _class_bounds(values, edges)
-    means, stds = np.concatenate([edges[:1], edges]).astype(np.float64), np.zeros(len(edges) + 1)
-    for k, (start, stop) in enumerate(pairwise(bounds)):
-        if start == stop:
-            continue
-        # Moments about the median lose no digits, and blocks keep the float64 copy in the cache.
-        median, first, second = float(values[(start + stop) // 2]), 0.0, 0.0
-        for at in range(start, stop, _BLOCK):
-            block = values[at : min(at + _BLOCK, stop)].astype(np.float64)
-            block -= median
-            first += np.einsum("i->", block)
-            second += np.einsum("i,i->", block, block)
-        shift = first / (stop - start)
-        means[k], stds[k] = median + shift, np.sqrt(max(second / (stop - start) - shift**2, 0))
-    return means, stds, np.diff(bounds)
-
-
-def _class_bounds(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], values.searchsorted(edges, side="right"), [len(values)]])
 
 
 def _between(lower: np.ndarray, upper: np.ndarray, fraction: np.ndarray | float) -> np.ndarray:
