@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import count
+from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
@@ -32,14 +32,23 @@ def write_new(path: Path, data: bytes) -> Path:
     with atomic_write(draft) as file:
         file.write(data)
     try:
-        for number in count():
-            name = path.with_stem(f"{path.stem}-{number}") if number else path
-            with suppress(FileExistsError):
-                name.touch(exist_ok=False)  # only one writer can claim a name
-                break
-        return draft.replace(name)
+        numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(1))
+        return next(name for name in chain([path], numbered) if _publish(draft, name))
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _publish(draft: Path, name: Path) -> bool:
+    """Give `draft` the name, unless it is taken. Of several writers only one can succeed."""
+    try:
+        try:
+            name.hardlink_to(draft)
+        except OSError:  # network drives may have no hard links; there the name is empty for an instant
+            name.touch(exist_ok=False)
+            draft.replace(name)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _draft_beside(path: Path) -> Path:

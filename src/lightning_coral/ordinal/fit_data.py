@@ -4,6 +4,7 @@ The file is ARIA-NBV's `{"rri_chunks": [...]}`. Rewriting it for each chunk woul
 runs, new chunks go to an append-only journal beside it, which is folded into the file when the fit ends.
 """
 
+import operator
 import os
 import pickle
 import struct
@@ -41,8 +42,11 @@ class FitData:
         self.path = None if path is None else Path(path).expanduser().resolve()
         self.chunks: list[Tensor] = []
         self.extras: dict[str, Any] = {}  # the file's other keys
+        self._in_file: tuple[list[Tensor], str] | None = None
         if self.path is not None and self.path.exists():
             self.chunks, self.extras = read_fit_data(self.path)
+            if not _journal_path(self.path).exists():
+                self._in_file = (list(self.chunks), repr(self.extras))
         self._n_durable = len(self.chunks)
 
     def __enter__(self) -> Self:
@@ -53,19 +57,20 @@ class FitData:
 
     def __exit__(self, *exception: object) -> None:
         self.write()
+        self._in_file = None  # it would keep the chunks alive
 
     def write(self) -> None:
-        """Write the whole file, and drop the journal."""
-        if self.path is None:
+        """Write the whole file and drop the journal. A file that is up to date may be read-only."""
+        if self.path is None or self._is_up_to_date():
             return
         with atomic_write(self.path) as file:
             torch.save({"rri_chunks": self.chunks, **self.extras}, file)
         _journal_path(self.path).unlink(missing_ok=True)
-        self._n_durable = len(self.chunks)
+        self._in_file, self._n_durable = (list(self.chunks), repr(self.extras)), len(self.chunks)
 
     def flush(self) -> None:
         """Make the chunks added since the last call durable, in time linear in their size."""
-        if self.path is None:
+        if self.path is None or self._n_durable == len(self.chunks):
             return
         with _journal_path(self.path).open("ab") as journal:
             for index in range(self._n_durable, len(self.chunks)):
@@ -75,6 +80,13 @@ class FitData:
             journal.flush()
             os.fsync(journal.fileno())
         self._n_durable = len(self.chunks)
+
+    def _is_up_to_date(self) -> bool:
+        if self._in_file is None:
+            return False
+        chunks, extras = self._in_file
+        same_chunks = len(chunks) == len(self.chunks) and all(map(operator.is_, chunks, self.chunks))
+        return same_chunks and extras == repr(self.extras)
 
 
 def read_fit_data(path: Path) -> tuple[list[Tensor], dict[str, Any]]:
