@@ -33,7 +33,7 @@ def coral_loss(
     >>> coral_loss(torch.zeros(1, 2), torch.tensor([1]))
     tensor(1.3863)
     """
-    terms = weighted_losses(logits, _checked(labels, logits, mask), mask, weight, class_weights, threshold_weights)
+    terms = weighted_terms(logits, _checked(labels, logits, mask), mask, weight, class_weights, threshold_weights)
     return reduce(*terms, reduction)
 
 
@@ -53,11 +53,11 @@ def corn_loss(
     the number of terms, where "mean" here divides by the number of samples.
     """
     labels = _checked(labels, logits, mask)
-    terms = weighted_losses(logits, labels, mask, weight, class_weights, threshold_weights, conditional=True)
+    terms = weighted_terms(logits, labels, mask, weight, class_weights, threshold_weights, conditional=True)
     return reduce(*terms, reduction)
 
 
-def weighted_losses(
+def weighted_terms(
     logits: Tensor,
     labels: Tensor,
     mask: Tensor | None,
@@ -67,19 +67,18 @@ def weighted_losses(
     *,
     conditional: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Each sample's weighted loss, and its weight. Both are 0 where the mask is false."""
+    """The weighted cross-entropies `[..., K-1]`, and each sample's weight. Both are 0 where the mask is false."""
     check_shapes(logits, labels, mask, weight)
     n_thresholds = logits.shape[-1]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     # Label minus threshold is at least 1 where the logit should be positive, and at most 0 where it should not.
-    distance = labels.unsqueeze(-1).to(logits.dtype) - torch.arange(n_thresholds, device=logits.device)
-    signs = 1 - 2 * distance.clamp(0, 1)
-    errors = logits * signs
+    distance = labels.unsqueeze(-1).to(logits) - torch.arange(n_thresholds, dtype=logits.dtype, device=logits.device)
+    errors = logits * (1 - 2 * distance.clamp(0, 1))
     counted = distance >= 0 if conditional else None
-    weights = logits.new_ones(labels.shape) if weight is None else weight.to(logits.dtype).expand(labels.shape)
+    weights = logits.new_ones(labels.shape) if weight is None else weight.to(logits.dtype)
     if class_weights is not None:
         table = as_weights("class_weights", class_weights, n_thresholds + 1).to(logits)
-        weights = weights * table[labels.clamp(0, n_thresholds)]
+        weights = weights * table.take(labels.clamp(0, n_thresholds))
     if mask is not None:
         valid = mask.bool()
         weights = torch.where(valid, weights, 0)
@@ -89,17 +88,20 @@ def weighted_losses(
     terms = softplus(errors)
     if threshold_weights is not None:
         terms = terms * as_weights("threshold_weights", threshold_weights, n_thresholds).to(logits)
-    return terms.sum(-1) * weights, weights
+    if weight is not None or class_weights is not None:
+        terms = terms * weights.unsqueeze(-1)
+    return terms, weights
 
 
-def reduce(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
+def reduce(terms: Tensor, weights: Tensor, reduction: str) -> Tensor:
     check_reduction(reduction)
     if reduction == "none":
-        return losses
+        return terms.sum(-1)
+    # One sum over both axes: a sum per sample first costs as much as all the rest, because the rows are so short.
     if reduction == "sum":
-        return losses.sum()
+        return terms.sum()
     total = weights.sum()
-    return losses.sum() / torch.where(total == 0, 1, total)
+    return terms.sum() / torch.where(total == 0, 1, total)
 
 
 def check_reduction(reduction: str) -> None:

@@ -13,7 +13,7 @@ from lightning_coral.ordinal.functional import (
     check_reduction,
     check_shapes,
     reduce,
-    weighted_losses,
+    weighted_terms,
 )
 from lightning_coral.ordinal.prediction import OrdinalPrediction
 
@@ -69,7 +69,7 @@ class OrdinalLoss(nn.Module):
         self, logits: Tensor, target: Tensor, *, mask: Tensor | None = None, weight: Tensor | None = None
     ) -> Tensor:
         """The loss of logits `[..., K-1]` on raw targets `[...]`. Masked and non-finite targets add nothing."""
-        return reduce(*self._weighted_losses(logits, target, mask, weight), self.reduction)
+        return reduce(*self._weighted_terms(logits, target, mask, weight), self.reduction)
 
     def decode(self, logits: Tensor) -> OrdinalPrediction:
         """The distribution of the target that `logits` predict."""
@@ -91,11 +91,18 @@ class OrdinalLoss(nn.Module):
     def _weighted_losses(
         self, logits: Tensor, target: Tensor, mask: Tensor | None, weight: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        """Each sample's weighted loss, and its weight."""
+        terms, weights = self._weighted_terms(logits, target, mask, weight)
+        return terms.sum(-1), weights
+
+    def _weighted_terms(
+        self, logits: Tensor, target: Tensor, mask: Tensor | None, weight: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         self._check(logits)
         check_shapes(logits, target, mask, weight)
         labels = torch.bucketize(target.detach().float().contiguous(), self._edges_on(target.device))
         valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
-        return weighted_losses(
+        return weighted_terms(
             logits, labels, valid, weight, self.class_weights, self.threshold_weights, conditional=self._conditional
         )
 
