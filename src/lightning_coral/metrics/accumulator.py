@@ -1,5 +1,6 @@
 """The base of this package's metrics."""
 
+import math
 from copy import copy
 from typing import Any
 
@@ -30,9 +31,26 @@ class Accumulator(Metric):
     def metric_state(self) -> dict[str, Any]:
         return {"tally": copy(self.tally)}
 
+    def compute(self) -> Tensor:
+        return self._scalar(self._value())
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Add a batch and return its own value, or NaN if it is empty. An error leaves the earlier batches in."""
+        earlier, self.tally = self.tally, copy(self._empty)
+        try:
+            self.update(*args, **kwargs)
+            with self.sync_context(should_sync=self.dist_sync_on_step):
+                self._forward_cache = value = self._scalar(self._value() if len(self.tally) else math.nan)
+        finally:
+            self.tally = earlier + self.tally
+        return value
+
     def reset(self) -> None:
         super().reset()
         self.tally = copy(self._empty)
+
+    def _value(self) -> float:
+        raise NotImplementedError
 
     def _copy_state_dict(self) -> dict[str, Any]:
         return self.metric_state
@@ -67,4 +85,4 @@ def to_host(values: Any) -> Tensor:
 
 def ratio(total: float, count: float) -> float:
     """`total / count`, or NaN for a mean of nothing."""
-    return float(total / count) if count else float("nan")
+    return float(total / count) if count else math.nan

@@ -66,11 +66,13 @@ class Desirability:
         if not any(self.weights.get(name, 1) for name in columns):
             raise MetricError("All of JEDI's weights are 0.", hint="Give at least one metric a positive weight.")
 
-    def __call__(self, names: Sequence[str], values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Values `[M, N]` to scores `[N]`, desirabilities `[M, N]` and out-of-bounds flags `[M, N]`."""
-        specs = [find_spec(name, self.specs) for name in names]
-        best, worst = np.array([[spec.best, spec.worst] for spec in specs], dtype=np.float64).T[..., None]
-        unclipped = (values - worst) / (best - worst)
+    def rescale(self, name: str, values: np.ndarray) -> np.ndarray:
+        """0 at the metric's worst and 1 at its best, not yet clipped."""
+        spec = find_spec(name, self.specs)
+        return (values - spec.worst) / (spec.best - spec.worst)
+
+    def score(self, names: Sequence[str], unclipped: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rescaled values `[M, N]` to scores `[N]`, desirabilities `[M, N]` and out-of-bounds flags `[M, N]`."""
         desirability = unclipped.clip(self.epsilon, 1) + 0.0  # no negative zero
         weights = np.array([self.weights.get(name, 1) for name in names], dtype=np.float64)
         with np.errstate(divide="ignore"):  # log(0) is -inf, which rightly gives a score of 0
@@ -94,10 +96,12 @@ def compute_jedi(
     0.6
     """
     formula = Desirability(specs, epsilon, weights)
-    columns = {name: np.array([to_host(value).item()]) for name, value in raw_metrics.items()}
+    columns = {name: as_column(name, value) for name, value in raw_metrics.items()}
     formula.check(columns)
+    if several := [name for name, column in columns.items() if len(column) != 1]:
+        raise MetricError(f"{several} must each be one number.", hint="For many cells, use the `JEDI` metric.")
     names = list(columns)
-    scores, desirability, outside = formula(names, np.stack(list(columns.values())))
+    scores, desirability, outside = formula.score(names, np.stack([formula.rescale(*item) for item in columns.items()]))
     return JEDIResult(
         score=scores.item(),
         individual=dict(zip(names, desirability[:, 0].tolist(), strict=True)),
@@ -120,6 +124,14 @@ def summarise_cells(scores: np.ndarray, phases: list[Any], codes: np.ndarray, n_
         raise MetricError("JEDI has no cells.", hint="Add at least one row or result first.")
     means = np.bincount(codes, scores) / np.bincount(codes)
     return JEDIModelResult(float(scores.mean()), dict(zip(phases, means.tolist(), strict=True)), len(scores), n_outside)
+
+
+def as_column(name: str, values: Any) -> np.ndarray:
+    """A flat float64 copy of a metric's values."""
+    try:
+        return to_host(values).numpy().flatten()
+    except (TypeError, ValueError) as error:
+        raise MetricError(f"The metric {name!r} is not numeric: {error}.", hint="Give numbers or tensors.") from error
 
 
 def encode_labels(labels: Sequence[Hashable]) -> tuple[list[Any], np.ndarray]:

@@ -5,10 +5,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from lightning_coral.metrics.accumulator import Accumulator, to_host
-from lightning_coral.metrics.jedi import Desirability, JEDIModelResult, encode_labels, summarise_cells
+from lightning_coral.metrics.accumulator import Accumulator
+from lightning_coral.metrics.jedi import Desirability, JEDIModelResult, as_column, encode_labels, summarise_cells
 from lightning_coral.metrics.specs import MetricError, Specs
 
 
@@ -45,7 +44,7 @@ class JEDI(Accumulator):
         With `scene`, the rows of one (scene, phase) cell are averaged, across batches and ranks, before the cell is
         scored. Without it each row is a cell. Rows without a phase have the phase "all".
         """
-        columns = {name: to_host(column).numpy().flatten() for name, column in values.items()}
+        columns = {name: as_column(name, column) for name, column in values.items()}
         self._formula.check(columns)
         lengths = {name: len(column) for name, column in columns.items()}
         if len(set(lengths.values())) > 1:
@@ -57,19 +56,21 @@ class JEDI(Accumulator):
             _check_alike([*self.tally[:1], rows])
             self.tally.append(rows)
 
-    def compute(self) -> Tensor:
-        return self._scalar(self._summarise(self.tally).jedi)
-
     def summary(self) -> JEDIModelResult:
         """The score with its per-phase means and counts."""
         return self._summarise(self._gathered_tally())
+
+    def _value(self) -> float:
+        return self._summarise(self.tally).jedi
 
     def _summarise(self, batches: list[_Rows]) -> JEDIModelResult:
         if not batches:
             raise MetricError("JEDI has no cells.", hint="Call `update` with at least one row first.")
         _check_alike(batches)
         names = list(batches[0].columns)
-        values = np.stack([np.concatenate([rows.columns[name] for rows in batches]) for name in names])
+        # Averaging after rescaling keeps a cell whose rows all lie on a bound exactly on it.
+        columns = {name: np.concatenate([rows.columns[name] for rows in batches]) for name in names}
+        values = np.stack([self._formula.rescale(*item) for item in columns.items()])
         phases, phase_codes = encode_labels(list(chain.from_iterable(rows.phases for rows in batches)))
         if batches[0].scenes is not None:
             _, scene_codes = encode_labels(list(chain.from_iterable(rows.scenes or () for rows in batches)))
@@ -78,7 +79,7 @@ class JEDI(Accumulator):
             )
             values = np.stack([np.bincount(cell_of_row, column) for column in values]) / sizes
             phase_codes = cells % len(phases)
-        scores, _, outside = self._formula(names, values)
+        scores, _, outside = self._formula.score(names, values)
         return summarise_cells(scores, phases, phase_codes, int(outside.sum()))
 
 

@@ -141,10 +141,6 @@ class RRI(Accumulator):
         columns = (torch.ones_like(rri), rri, rri < 0, has_parts, accuracy.nan_to_num(), completeness.nan_to_num())
         self.tally += [(weight * column).sum().item() for column in columns]
 
-    def compute(self) -> Tensor:
-        count, total, *_ = self.tally
-        return self._scalar(ratio(total, count))
-
     def summary(self) -> dict[str, float]:
         """`rri`, `negative_share` and, if breakdowns were given, the parts due to `accuracy` and `completeness`."""
         count, total, negative, with_parts, accuracy, completeness = self._gathered_tally()
@@ -152,6 +148,10 @@ class RRI(Accumulator):
         if with_parts:
             summary |= {"accuracy": ratio(accuracy, with_parts), "completeness": ratio(completeness, with_parts)}
         return summary
+
+    def _value(self) -> float:
+        count, total, *_ = self.tally
+        return ratio(total, count)
 
 
 def _on_host(error: DistanceBreakdown | Tensor) -> DistanceBreakdown:

@@ -68,8 +68,8 @@ class _MeanOverSets(Accumulator):
             values = self._per_set(scores, target, valid)[valid.any(-1)]
             self.tally += (values.sum().item(), values.numel())
 
-    def compute(self) -> Tensor:
-        return self._scalar(ratio(*self.tally))
+    def _value(self) -> float:
+        return ratio(*self.tally)
 
 
 class SelectionRegret(_MeanOverSets):
