@@ -1,0 +1,80 @@
+"""A training step is one graph that never asks the device for a value."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from lightning_coral import CoralHead, CoralLoss, CornLoss, RriOrdinalBinner, coral_loss, corn_loss
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+class Step(nn.Module):
+    def __init__(self, kind, function):
+        super().__init__()
+        binner = RriOrdinalBinner.fit_from_iterable([torch.randn(100)], num_classes=4)
+        self.head, self.function = CoralHead(8, 4), function
+        self.loss = kind(4, binner=binner, class_weights=[1, 2, 3, 4], threshold_weights=[1, 2, 3])
+
+    def forward(self, features, target):
+        logits = self.head(features)
+        on_targets = self.loss(logits, target, mask=target < 1, weight=target.abs())
+        return on_targets + self.function(logits, (target > 0).long())
+
+
+@pytest.fixture(params=[(CoralLoss, coral_loss), (CornLoss, corn_loss)], ids=["coral", "corn"])
+def step(request):
+    torch.manual_seed(0)
+    return Step(*request.param)
+
+
+@pytest.fixture
+def batch(step):
+    return torch.randn(16, 8), torch.randn(16)
+
+
+def run(step, batch, device="cpu"):
+    value = step(*(tensor.to(device) for tensor in batch))
+    return value, *torch.autograd.grad(value, list(step.parameters()))
+
+
+def test_a_step_runs_on_a_device_that_holds_no_values(step, batch):
+    assert all(tensor.is_meta for tensor in run(step.to("meta"), batch, "meta"))
+    assert step.loss.binner.edges.is_cpu
+
+
+def test_a_step_compiles_to_one_graph_that_follows_a_new_binner(step, batch):
+    compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
+    assert_close(run(compiled, batch), run(step, batch))
+    step.loss.binner = RriOrdinalBinner(4, torch.tensor([5.0, 6, 7]))
+    assert_close(run(compiled, batch), run(step, batch))
+
+
+def test_autocast_keeps_the_loss_in_float32(step, batch):
+    with torch.autocast("cpu", torch.bfloat16):
+        value = step(*batch)
+    assert_close(value, step(*batch), rtol=0.01, atol=0)
+
+
+@needs_cuda
+def test_cuda_agrees_with_the_cpu_and_never_synchronises(step, batch):
+    on_gpu, gpu_batch = deepcopy(step).cuda(), [tensor.cuda() for tensor in batch]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        result = run(on_gpu, gpu_batch, "cuda")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_close(result, run(step, batch), check_device=False, rtol=1e-4, atol=1e-5)
+
+
+@needs_cuda
+def test_decoding_and_binning_stay_on_the_gpu(step, batch):
+    def outputs(device):
+        prediction = step.loss.decode(batch[0][:, :3].to(device))
+        labels = step.loss.binner.transform(batch[1].to(device))
+        return prediction.probs, prediction.label, prediction.value, prediction.quantile([0.1, 0.9]), labels
+
+    assert_close(outputs("cuda"), [tensor.cuda() for tensor in outputs("cpu")])
