@@ -1,9 +1,13 @@
 """Finding the ordinal losses and heads in a user's module."""
 
+import re
+import warnings
+
 from torch import nn
 
 from lightning_coral.callbacks.selectors import Selector, select
 from lightning_coral.ordinal import CoralHead, CoralLoss
+from lightning_coral.ordinal.head import is_untrained
 from lightning_coral.ordinal.losses import OrdinalLoss
 
 
@@ -26,21 +30,45 @@ def find_losses(module: nn.Module, selector: Selector | None, owner: str) -> dic
     return found
 
 
-def find_heads(module: nn.Module, loss: OrdinalLoss, selector: Selector | None, owner: str) -> list[str]:
-    """The names of the heads that feed `loss`: those at or below `selector`, else those that can feed no other."""
-    chosen = _below(module, selector, f"{owner}'s head")
+def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> dict[str, CoralHead]:
+    """The heads that feed a loss: those at or below `selector`, else those that its size and name point to."""
+    losses = {name: loss for name, loss in ordinal_losses(module).items() if isinstance(loss, CoralLoss)}
+    if loss_name not in losses:
+        return {}
+    size = losses[loss_name].num_classes
+    chosen = _below(module, selector, "BinnerWarmup's head")
     heads = {name: head for name, head in module.named_modules() if isinstance(head, CoralHead) and head in chosen}
-    matching = [name for name, head in heads.items() if head.num_classes == loss.num_classes]
-    others = [other for other in ordinal_losses(module).values() if other is not loss]
-    unclaimed = {head.num_classes for head in heads.values()} - {other.num_classes for other in others}
+    matching = {name: head for name, head in heads.items() if head.num_classes == size}
+    sizes = {name: head.num_classes for name, head in heads.items()}
+    if selector is not None and not heads:
+        everywhere = [name for name, head in module.named_modules() if isinstance(head, CoralHead)]
+        raise ValueError(f"BinnerWarmup's head={selector!r} is not a CoralHead. The module has {everywhere}.")
+    unclaimed = set(sizes.values()) - {loss.num_classes for loss in ordinal_losses(module).values()}
     if not matching and (unclaimed or selector is not None):
-        sizes = {name: head.num_classes for name, head in heads.items()}
         raise ValueError(
-            f"{type(loss).__name__} has num_classes={loss.num_classes}, but the CoralHeads found have {sizes}. "
+            f"The CoralLoss {loss_name!r} has num_classes={size}, but the CoralHeads found have {sizes}. "
             "Give the head and the loss the same num_classes."
         )
-    contested = any(isinstance(other, CoralLoss) and other.num_classes == loss.num_classes for other in others)
-    return matching if isinstance(loss, CoralLoss) and (selector is not None or not contested) else []
+    if selector is not None:
+        return matching
+
+    rivals = [name for name, loss in losses.items() if loss.num_classes == size]
+    owners = {name: _most_alike(name, rivals) for name in matching}
+    found = {name: head for name, head in matching.items() if owners[name] == [loss_name]}
+    if not found and any(map(is_untrained, matching.values())):
+        warnings.warn(
+            f"BinnerWarmup cannot tell which of {list(matching)} feeds {loss_name!r}, so none starts from its priors. "
+            "Name it with `head=`.",
+            stacklevel=2,
+        )
+    return found
+
+
+def _most_alike(name: str, candidates: list[str]) -> list[str]:
+    """The candidates that share the most words with `name`, as "age_loss" does with "heads.age"."""
+    words = set(re.split(r"[._]", name))
+    shared = {candidate: len(words.intersection(re.split(r"[._]", candidate))) for candidate in candidates}
+    return [candidate for candidate, n_words in shared.items() if n_words == max(shared.values())]
 
 
 def _below(module: nn.Module, selector: Selector | None, role: str) -> set[nn.Module]:

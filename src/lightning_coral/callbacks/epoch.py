@@ -10,54 +10,45 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
-from lightning_utilities import apply_to_collection
-from torch.utils._pytree import tree_unflatten
+from lightning_utilities.core.apply_func import apply_to_collection
+from torch.utils._pytree import TreeSpec, tree_unflatten
 from torch.utils.data import DataLoader
 
-from lightning_coral.callbacks.loaders import IndexedReader, StreamReader, is_indexed, length
+from lightning_coral.callbacks.loaders import IndexedReader, StreamReader, is_indexed, length, undistributed
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _END = object()
 
 
 class WarmupEpoch:
-    """One pass over the training data, or over `given`, in the batches that a single process would see.
+    """One pass over `loaders`, in the batches that a single process would see.
 
     It draws on the global random numbers and reseeds them, so use it inside `isolate_rng()`.
     """
 
-    def __init__(self, trainer: Trainer, given: Any, max_batches: int | None) -> None:
-        source = trainer.fit_loop._data_source
-        self.is_training_data = given is None or given is source.instance
-        # Before any seeding: `train_dataloader()` may split at random, and must split as it will for training.
-        loaders = source.dataloader() if self.is_training_data else given
-        if loaders is None:
-            raise ValueError("BinnerWarmup found no training data. Pass it to `fit`, or give it a `dataloader=`.")
-        if hasattr(loaders, "flattened") or self.is_training_data or _is_collection_of_loaders(loaders):
-            combined: Any = loaders if hasattr(loaders, "flattened") else CombinedLoader(loaders, "max_size_cycle")
-            leaves, self._structure, self._to_shortest = (
-                combined.flattened,
-                combined._spec,
-                combined._mode == "min_size",
-            )
-        else:
-            leaves, self._structure, self._to_shortest = [loaders], None, False
-
+    def __init__(self, trainer: Trainer, loaders: Any, max_batches: int | None, *, is_training_data: bool) -> None:
+        self.is_training_data = is_training_data
+        given, self._structure, self._to_shortest = _flatten(loaders, is_training_data)
+        leaves = [undistributed(leaf) for leaf in given]
         limit = self._limit(trainer, [length(leaf) for leaf in leaves], max_batches)
-        overfit = self.is_training_data and trainer.overfit_batches > 0
-        shards = trainer._accelerator_connector.use_distributed_sampler or not self.is_training_data
+        overfit = is_training_data and trainer.overfit_batches > 0  # type: ignore[attr-defined]
         _seed(0)
         self._readers = [
-            IndexedReader(leaf, limit, overfit=overfit, lightning_shards=shards)
+            IndexedReader(leaf, limit, overfit=overfit)
             if is_indexed(leaf)
-            else StreamReader(leaf, limit, protect=self.is_training_data)
+            else StreamReader(leaf, limit, protect=is_training_data)
             for leaf in leaves
         ]
         plans = [reader.batches for reader in self._readers if isinstance(reader, IndexedReader)]
         self.is_stream = len(plans) < len(leaves)
-        self.same_on_all_ranks = all(reader.same_on_all_ranks for reader in self._readers)
         self.n_batches = limit if self.is_stream else max(map(len, plans))
+        self.may_be_endless = self.n_batches is None and any(length(leaf) is None for leaf in leaves)
         self.fingerprint = hashlib.sha256(repr((plans, self.n_batches)).encode()).hexdigest()
+        # A distributed sampler, Lightning's or the user's, presumes that every rank holds the whole dataset.
+        self.is_replicated = not self.is_stream and (
+            trainer._accelerator_connector.use_distributed_sampler
+            or all(leaf is not original for leaf, original in zip(leaves, given, strict=True))
+        )
 
     def batches(self, start: int = 0, stride: int = 1) -> Iterator[Any]:
         """Batch `start`, `start + stride`, ... A loader that has run out gives empty tensors instead of cycling."""
@@ -90,6 +81,17 @@ class WarmupEpoch:
         return min((limit for limit in limits if limit is not None), default=None)
 
 
+def training_loaders(trainer: Trainer) -> Any:
+    """What training will read. `train_dataloader()` may split at random, so Lightning's result counts if it has one."""
+    loop = trainer.fit_loop
+    return loop._data_source.dataloader() if loop._combined_loader is None else loop._combined_loader
+
+
+def is_training_source(trainer: Trainer, loaders: Any) -> bool:
+    """Whether `loaders` is the very object that was passed to `fit`."""
+    return loaders is trainer.fit_loop._data_source.instance
+
+
 def has_transfer_hooks(trainer: Trainer) -> bool:
     """Whether the module or the datamodule changes batches on their way to the device."""
     owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]  # type: ignore[attr-defined]
@@ -104,13 +106,19 @@ def transfer(trainer: Trainer, batch: Any) -> Any:
     return trainer.strategy.batch_to_device(batch, dataloader_idx=0)
 
 
-def _is_collection_of_loaders(loaders: Any) -> bool:
-    members = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
-    return isinstance(members, list | tuple) and any(isinstance(member, DataLoader) for member in members)
+def _flatten(loaders: Any, is_training_data: bool) -> tuple[list[Any], TreeSpec | None, bool]:
+    """The single loaders, how their batches nest, and whether an epoch ends with the shortest."""
+    if not hasattr(loaders, "flattened"):  # a `CombinedLoader`, under either of Lightning's import names
+        members = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+        are_several = isinstance(members, list | tuple) and any(isinstance(member, DataLoader) for member in members)
+        if not (is_training_data or are_several):
+            return [loaders], None, False
+        loaders = CombinedLoader(loaders, "max_size_cycle")
+    return loaders.flattened, loaders._spec, loaders._mode == "min_size"
 
 
 def _emptied(values: Any) -> Any:
-    return values[:0] if values.ndim else values
+    return (values if values.ndim else values[None])[:0]
 
 
 def _seed(seed: int) -> None:

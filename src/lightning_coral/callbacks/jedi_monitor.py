@@ -2,10 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_coral.callbacks.ranks import together
 from lightning_coral.callbacks.reporting import log_scalars
 from lightning_coral.metrics import MetricError, compute_jedi
 from lightning_coral.metrics.jedi import Desirability
@@ -28,41 +29,51 @@ class JediMonitor(Callback):
         self.name, self._settings = name, Desirability(specs, epsilon, weights)
         if not self._settings.specs:
             raise MetricError("JediMonitor got no metrics.", hint="Give a spec for at least one logged name.")
-        self._stage = next((stage for stage in ("train", "test") if name.startswith(stage)), "validation")
+        stage = next((stage for stage in ("train", "test") if name.startswith(stage)), "validation")
+        self._hook = f"on_{stage}_epoch_end"
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(name=self.name)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if sum(isinstance(other, JediMonitor) and other.name == self.name for other in trainer.callbacks) > 1:  # type: ignore[attr-defined]
+            raise ValueError(f"Two JediMonitors log {self.name!r}, and Lightning would log their mean. Rename one.")
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._follow_module(trainer, pl_module, "train")
+        self._follow_module(trainer, pl_module, "on_train_epoch_end")
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._follow_module(trainer, pl_module, "validation")
+        self._follow_module(trainer, pl_module, "on_validation_epoch_end")
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._follow_module(trainer, pl_module, "test")
+        self._follow_module(trainer, pl_module, "on_test_epoch_end")
 
-    def _follow_module(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(pending := vars(pl_module).get(self._hook), _Sequel):
+            pending.remove()
+
+    def _follow_module(self, trainer: Trainer, module: LightningModule, hook: str) -> None:
         """Log right after the module's own hook, which Lightning calls once the callbacks' have run.
 
         No callback hook lies there: this one comes before the module and later callbacks have logged, and in the
         next one logging is closed.
         """
-        if stage != self._stage:
-            return
-        hook = f"on_{stage}_epoch_end"
-        original, was_on_instance = getattr(module, hook), hook in vars(module)
-
-        def hook_then_log() -> None:
-            setattr(module, hook, original) if was_on_instance else delattr(module, hook)
-            original()
-            self._log(trainer, module)
-
-        setattr(module, hook, hook_then_log)
+        if hook == self._hook:
+            pending = vars(module).get(hook)
+            sequel = pending if isinstance(pending, _Sequel) else _Sequel(module, hook)
+            sequel.actions.append(lambda: self._log(trainer, module))
 
     def _log(self, trainer: Trainer, module: LightningModule) -> None:
         logged, settings = trainer.callback_metrics, self._settings
         # What training logs does not exist yet in the sanity check.
         due = [name for name in settings.specs if not trainer.sanity_checking or name.startswith("val")]
-        if missing := [name for name in due if name not in logged]:
-            raise MetricError(f"JediMonitor needs {missing}, which nothing logs.", hint=f"Logged: {sorted(logged)}.")
+        with together(trainer):
+            if missing := [name for name in due if name not in logged]:
+                hint = f"Logged so far: {sorted(logged)}."
+                if self._hook == "on_validation_epoch_end" and any(name.startswith("train") for name in missing):
+                    hint += " A training epoch's values come after validation; to fold them, use name='train/jedi'."
+                raise MetricError(f"JediMonitor({self.name!r}) needs {missing}, which nothing has logged.", hint=hint)
         if trainer.sanity_checking:
             return
         values = {name: logged[name].item() for name in settings.specs}
@@ -72,3 +83,23 @@ class JediMonitor(Callback):
             warnings.warn(f"{self.name} is NaN in this epoch, because not all of {values} are finite.", stacklevel=2)
             score = math.nan
         log_scalars(module, {self.name: score})
+
+
+class _Sequel:
+    """Stands in for one call of a module's hook, and runs `actions` after it."""
+
+    def __init__(self, module: LightningModule, hook: str) -> None:
+        self.actions: list[Callable[[], None]] = []
+        self._module, self._hook, self._shadowed = module, hook, vars(module).get(hook)
+        setattr(module, hook, self)
+
+    def __call__(self) -> None:
+        self.remove()
+        getattr(self._module, self._hook)()
+        for action in self.actions:
+            action()
+
+    def remove(self) -> None:
+        delattr(self._module, self._hook)
+        if self._shadowed is not None:
+            setattr(self._module, self._hook, self._shadowed)

@@ -1,7 +1,7 @@
 """Reading a user's loader once more: every sample once, and with no trace left on the loader itself."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -9,35 +9,34 @@ import numpy as np
 import torch
 from torch.utils import data
 
-ONE_SHOT = (
-    "The training data can be read only once ({}), so a warm-up would use it up. Make it restart whenever it is "
-    "iterated, give BinnerWarmup a `dataloader=` of its own, or give the loss a fitted `binner=`."
-)
+from lightning_coral.callbacks.traces import private_copy
+
+# Drawing with replacement 20 times a dataset's length misses two samples in a billion.
+_ENDLESS_SAMPLER_EPOCHS = 20
 
 
 class IndexedReader:
     """Reads a map-style `DataLoader` by a fixed list of index batches, so a pass can be shared out and resumed."""
 
-    def __init__(self, loader: data.DataLoader, limit: int | None, *, overfit: bool, lightning_shards: bool) -> None:
+    def __init__(self, loader: Any, limit: int | None, *, overfit: bool) -> None:
         self.loader = loader
-        batcher: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        batcher = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         is_stock = type(batcher) is data.BatchSampler
-        sampler = batcher.sampler if is_stock else batcher
-        population = range(len(loader.dataset)) if overfit else _population(sampler)  # type: ignore[arg-type]
-        # Otherwise each rank may hold other data, or draw other indices.
-        self.same_on_all_ranks = population is not None and (
-            lightning_shards or isinstance(sampler, data.DistributedSampler)
-        )
+        sampler, size = (batcher.sampler, batcher.batch_size) if is_stock else (batcher, 1)
+        if overfit and not isinstance(loader.sampler, data.SequentialSampler):
+            sampler = data.SequentialSampler(loader.dataset)  # as Lightning will
+        n_wanted = None if limit is None else limit * size
 
-        size = batcher.batch_size if is_stock else 1
-        if population is None:
-            drawn = islice(copy.deepcopy(sampler, {id(loader.dataset): loader.dataset}), limit and limit * size)
-            keys = _without_repeats(drawn)
+        if (population := _population(sampler)) is None:
+            n_draws = n_wanted
+            if n_draws is None and length(sampler) is None:
+                n_draws = _ENDLESS_SAMPLER_EPOCHS * (length(loader.dataset) or 0) or None
+            keys = _without_repeats(islice(private_copy(sampler, loader.dataset), n_draws))
         else:
             keys = list(population)
-            if limit is not None and limit * size < len(keys) and not overfit and _shuffles(sampler):
+            if n_wanted is not None and n_wanted < len(keys) and type(sampler) is not data.SequentialSampler:
                 # Training will see all of the data in time, and its first rows may be sorted.
-                keys = [keys[i] for i in np.random.default_rng(0).permutation(len(keys))[: limit * size]]
+                keys = [keys[i] for i in np.random.default_rng(0).permutation(len(keys))[:n_wanted]]
         self.batches = (list(data.BatchSampler(keys, size, drop_last=False)) if is_stock else keys)[:limit]
 
     def read(self, start: int, stride: int) -> Iterator[Any]:
@@ -48,17 +47,15 @@ class IndexedReader:
 class StreamReader:
     """Reads an iterable dataset, or any other iterable, from its start."""
 
-    same_on_all_ranks = False
-
     def __init__(self, loader: Iterable[Any], limit: int | None, *, protect: bool) -> None:
         self.loader, self.limit, self.protect = loader, limit, protect
 
     def read(self, start: int, stride: int) -> Iterator[Any]:
-        own = _private_copy if self.protect else lambda source: source
-        if isinstance(self.loader, data.DataLoader):
-            loader = _variant(self.loader, dataset=own(self.loader.dataset))
-        else:
-            loader = own(self.loader)
+        loader = self.loader
+        if isinstance(loader, data.DataLoader):
+            loader = _variant(loader, dataset=private_copy(loader.dataset) if self.protect else loader.dataset)
+        elif self.protect:
+            loader = private_copy(loader)
         return islice(loader, start, self.limit, stride)
 
 
@@ -74,6 +71,24 @@ def length(loader: Any) -> int | None:
         return None
 
 
+def undistributed(loader: Any) -> Any:
+    """The loader of a single process, or `loader` itself if it is one. A `DistributedSampler` pads the data."""
+    if not is_indexed(loader):
+        return loader
+    sampler: Any = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    if type(sampler) is data.DistributedSampler:
+        dataset: Any = sampler.dataset
+        sampler = data.RandomSampler(dataset) if sampler.shuffle else data.SequentialSampler(dataset)
+    elif type(sampler).__name__ == "DistributedSamplerWrapper":  # Lightning's, under either of its import names
+        sampler = sampler.dataset._sampler
+    else:
+        return loader
+    batcher = copy.copy(loader.batch_sampler)
+    if batcher is not None:
+        batcher.sampler = sampler
+    return _variant(loader, sampler=sampler, batch_sampler=batcher)
+
+
 def _variant(loader: data.DataLoader, **changes: Any) -> data.DataLoader:
     """A copy with its own workers and random numbers. Unlike a new `DataLoader`, it keeps a subclass's behaviour."""
     clone = copy.copy(loader)
@@ -83,13 +98,11 @@ def _variant(loader: data.DataLoader, **changes: Any) -> data.DataLoader:
     return clone
 
 
-def _population(sampler: Any) -> Any:
+def _population(sampler: Any) -> Sequence[int] | None:
     """Every index that one of torch's own samplers can draw; None for any other sampler."""
     kind = type(sampler)
     if kind in (data.SequentialSampler, data.RandomSampler):
         return range(len(sampler.data_source))
-    if kind is data.DistributedSampler:
-        return range(len(sampler.dataset))
     if kind is data.SubsetRandomSampler:
         return sorted({int(index) for index in sampler.indices})
     if kind is data.WeightedRandomSampler:
@@ -97,36 +110,21 @@ def _population(sampler: Any) -> Any:
     return None
 
 
-def _shuffles(sampler: Any) -> bool:
-    return getattr(sampler, "shuffle", type(sampler) is not data.SequentialSampler)
-
-
 def _without_repeats(keys: Iterable[Any]) -> list[Any]:
     """Drop each index that was drawn before, whether it comes alone or in a batch."""
     seen: set[Any] = set()
 
-    def is_new(index: Any) -> bool:
-        index = index.item() if isinstance(index, torch.Tensor) else index
-        return index not in seen and not seen.add(index)  # type: ignore[func-returns-value]
+    def first_sightings(indices: Iterable[Any]) -> Iterator[Any]:
+        for index in indices:
+            index = index.item() if isinstance(index, torch.Tensor | np.generic) else index
+            if index not in seen:
+                seen.add(index)
+                yield index
 
-    kept = []
+    kept: list[Any] = []
     for key in keys:
-        if isinstance(key, list) or getattr(key, "ndim", 0):
-            if batch := [index for index in key if is_new(index)]:
-                kept.append(batch)
-        elif is_new(key):
-            kept.append(key)
+        if not isinstance(key, list | range) and getattr(key, "ndim", 0) == 0:
+            kept += first_sightings([key])
+        elif batch := list(first_sightings(key)):
+            kept.append(batch)
     return kept
-
-
-def _private_copy(source: Any) -> Any:
-    """A copy to read instead of `source`, whose epoch counter, random state or position training depends on."""
-    parts = list(getattr(source, "__dict__", {}).values())
-    bulk = {id(part): part for part in parts if isinstance(part, torch.Tensor | np.ndarray)}
-    try:
-        return copy.deepcopy(source, bulk)
-    except Exception:  # whatever refuses to be copied (a lock, a connection) raises what it likes
-        for part in (source, *parts):
-            if isinstance(part, Iterator) and not isinstance(part, Sized):
-                raise ValueError(ONE_SHOT.format(f"it is or holds a {type(part).__name__}")) from None
-        return source

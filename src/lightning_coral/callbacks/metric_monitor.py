@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
 from torchmetrics import Metric
 
-from lightning_coral.callbacks.ranks import gather
+from lightning_coral.callbacks.ranks import gather, together
 from lightning_coral.callbacks.reporting import count_loaders, loader_suffix, log_scalars, warn_of_half_precision
 from lightning_coral.callbacks.selectors import select
 from lightning_coral.metrics import JEDIModelResult
@@ -42,18 +43,28 @@ class MetricMonitor(Callback):
                 f"{list(signature.parameters)}: {error}."
             ) from None
         self._copies: list[Metric] = []
-        self._had_no_outputs = False
+        self._failure: Exception | None = None
+        self._reason_to_skip: str | None = None
 
     def __str__(self) -> str:
         return f"MetricMonitor({self.name!r})"
 
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(name=self.name, stages=self.stages)
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         warn_of_half_precision(trainer)
+        for other in trainer.callbacks:  # type: ignore[attr-defined]
+            is_namesake = isinstance(other, MetricMonitor) and other is not self and other.name == self.name
+            if is_namesake and set(other.stages) & set(self.stages):
+                raise ValueError(f"There are two of {self}, and Lightning would log their mean. Rename one.")
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         stage = _stage(trainer)
         n_copies = count_loaders(trainer, stage) if stage in self.stages else 0
-        self._copies, self._had_no_outputs = [self.metric.clone().to(pl_module.device) for _ in range(n_copies)], False
+        self._copies = [self.metric.clone().to(pl_module.device) for _ in range(n_copies)]
+        self._failure = self._reason_to_skip = None
         for metric in self._copies:
             metric.reset()
 
@@ -66,33 +77,46 @@ class MetricMonitor(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if not self._copies:
+        if not self._copies or self._failure is not None:
             return
         try:
-            arguments = self._select({"batch": batch, "outputs": outputs}, self.inputs)
-        except ValueError:
-            if outputs is not None:
+            self._update(self._copies[dataloader_idx], batch, outputs)
+        except Exception as error:
+            if trainer.world_size == 1:
                 raise
-            self._had_no_outputs = True  # a step may skip a batch, but not all of them
-        else:
-            self._copies[dataloader_idx].update(**arguments)
+            self._failure = error  # the other ranks next listen at the end of the epoch
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         copies, self._copies = self._copies, []
+        with together(trainer):
+            if self._failure is not None:
+                raise self._failure
         for index, metric in enumerate(copies):
-            updated, skipped = zip(*gather(trainer, (metric.update_called, self._had_no_outputs)), strict=True)
+            updated, reasons = zip(*gather(trainer, (metric.update_called, self._reason_to_skip)), strict=True)
             if any(updated):
+                if not all(updated):
+                    _leave_out_idle_ranks(trainer, metric, updated)
                 name, suffix = f"{_stage(trainer)}/{self.name}", loader_suffix(index, len(copies))
                 log_scalars(pl_module, {name + key + suffix: value for key, value in _scalars(metric).items()})
-            elif any(skipped):
+            elif reason := next(filter(None, reasons), None):
                 raise ValueError(
-                    f"{self} could not select {dict(self.inputs)} in any {_stage(trainer)} step, and the steps "
-                    "returned None. Return the outputs that it needs, or check its `inputs` and `stages`."
+                    f"{self} got its inputs from no {_stage(trainer)} step, and the steps returned None. "
+                    f"Return the outputs that it needs, or check its `inputs` and `stages`. {reason}"
                 )
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
+
+    def _update(self, metric: Metric, batch: Any, outputs: Any) -> None:
+        try:
+            arguments = self._select({"batch": batch, "outputs": outputs}, self.inputs)
+        except (ValueError, TypeError, AttributeError) as error:
+            if outputs is not None:
+                raise
+            self._reason_to_skip = str(error)  # a step may skip a batch, but not all of them
+        else:
+            metric.update(**arguments)
 
     def _select(self, step: dict[str, Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -104,6 +128,18 @@ class MetricMonitor(Callback):
 
 def _stage(trainer: Trainer) -> str:
     return "test" if trainer.testing else "val"
+
+
+def _leave_out_idle_ranks(trainer: Trainer, metric: Metric, updated: Sequence[bool]) -> None:
+    """A rank that saw no rows has empty states of the wrong type and shape, with which torchmetrics aborts gloo."""
+
+    def gather_updated(state: Tensor, group: Any = None) -> list[Tensor]:
+        return [part.to(state.device) for part in compress(gather(trainer, state.cpu()), updated)]
+
+    for part in metric.modules():
+        if isinstance(part, Metric):
+            part.dist_sync_fn = gather_updated
+            part._update_count = max(part._update_count, 1)  # or it warns that it was not updated
 
 
 def _scalars(metric: Any) -> dict[str, float]:
@@ -118,7 +154,7 @@ def _scalars(metric: Any) -> dict[str, float]:
 
 
 def _flatten(value: Any, suffix: str = "") -> dict[str, float]:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         value = value.squeeze().tolist()
     if not isinstance(value, Mapping | list | tuple):
         return {suffix: float(value)}

@@ -84,6 +84,8 @@ class OrdinalStatistics:
         }
         if self.candidates:
             scalars |= {name: ratio(sums[name], sums["sets"]) for name in ("selected", "regret", "top3_hit")}
+        if np.isnan(sums["value_error"]):  # NaN logits decode to class 0, which would pass for a prediction
+            scalars |= {"label_mae": np.nan, "kappa": np.nan}
         return scalars
 
     def _add_calibration(self, probs: np.ndarray, truth: np.ndarray) -> None:

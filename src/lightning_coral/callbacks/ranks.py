@@ -1,6 +1,7 @@
 """Keeping the ranks of a distributed run in step."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -20,15 +21,14 @@ def gather(trainer: Trainer, value: T) -> list[T]:
     return values
 
 
-def together(trainer: Trainer, work: Callable[[], T]) -> list[T]:
-    """Every rank's `work()`. If it fails on one rank it fails on all, so that none waits for ever."""
+@contextmanager
+def together(trainer: Trainer) -> Iterator[None]:
+    """If the block fails on one rank it fails on all, so that none waits for ever. It must not `gather`."""
     try:
-        result = work()
+        yield
     except Exception as error:
-        gather(trainer, (None, f"{type(error).__name__}: {error}"))
+        gather(trainer, f"{type(error).__name__}: {error}")
         raise
-    outcomes: list[tuple[T, str | None]] = gather(trainer, (result, None))
-    for rank, (_, failure) in enumerate(outcomes):
+    for rank, failure in enumerate(gather(trainer, None)):
         if failure is not None:
             raise RuntimeError(f"Rank {rank} failed with {failure}")
-    return [result for result, _ in outcomes]

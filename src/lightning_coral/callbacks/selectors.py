@@ -16,17 +16,26 @@ def select(source: Any, selector: Selector, role: str) -> Any:
     0.5
     """
     if callable(selector):
-        return selector(source)
+        try:
+            return selector(source)
+        except Exception as error:
+            error.add_note(f"{role} function was given {describe(source)}.")
+            raise
     node, path = source, str(selector)
     while not (isinstance(node, Mapping) and path in node):  # a key may itself hold dots
         step, dot, path = path.partition(".")
         try:
             node = _child(node, step)
         except (LookupError, AttributeError):
-            raise ValueError(f"{role}={selector!r} selects nothing: no {step!r} in {_describe(node)}.") from None
+            raise ValueError(f"{role}={selector!r} selects nothing: no {step!r} in {describe(node)}.") from None
         if not dot:
             return node
     return node[path]
+
+
+def spelling(selector: Selector | None) -> str:
+    """A selector as text that is the same in every process."""
+    return "<function>" if callable(selector) else repr(selector)
 
 
 def _child(node: Any, step: str) -> Any:
@@ -40,7 +49,8 @@ def _child(node: Any, step: str) -> Any:
     return getattr(node, step)
 
 
-def _describe(node: Any) -> str:
+def describe(node: Any) -> str:
+    """What a selector could pick from `node`, for an error message."""
     kind = type(node).__name__
     if node is None:
         return "None"

@@ -1,7 +1,8 @@
 """The callback that fits the bins before training."""
 
-from functools import partial
+from contextlib import ExitStack
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -9,17 +10,22 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 
+from lightning_coral.callbacks.collector import TargetCollector
 from lightning_coral.callbacks.discovery import find_heads, find_losses
-from lightning_coral.callbacks.epoch import WarmupEpoch, has_transfer_hooks, transfer
+from lightning_coral.callbacks.epoch import WarmupEpoch, has_transfer_hooks, is_training_source, training_loaders
+from lightning_coral.callbacks.extractor import TargetExtractor
 from lightning_coral.callbacks.figures import target_histogram
-from lightning_coral.callbacks.ranks import together
+from lightning_coral.callbacks.ranks import gather, together
 from lightning_coral.callbacks.reporting import log_picture, warn_of_half_precision
-from lightning_coral.callbacks.selectors import Selector, select
-from lightning_coral.callbacks.targets import TargetCollector
+from lightning_coral.callbacks.selectors import Selector, select, spelling
+from lightning_coral.callbacks.target_check import TargetCheck
+from lightning_coral.callbacks.traces import ONE_SHOT, isolate_buffers, isolate_generators
 from lightning_coral.files import StrPath
 from lightning_coral.ordinal import RriOrdinalBinner
-from lightning_coral.ordinal.fit_data import finite_chunk
 from lightning_coral.ordinal.head import is_untrained
+
+# The binners that a `fast_dev_run` fitted on its one batch, with the heads it started. The next fit redoes both.
+_REHEARSALS: WeakKeyDictionary[RriOrdinalBinner, list[str]] = WeakKeyDictionary()
 
 
 class BinnerWarmup(Callback):
@@ -30,9 +36,9 @@ class BinnerWarmup(Callback):
 
     Args:
         target: Selects the raw targets in a batch: a key, an index, a dotted path or a callable.
-        mask: Selects a mask of the targets' shape, false where a target is invalid.
+        mask: Selects a mask, one entry per target or per row of targets, that is false where they are invalid.
         loss: Selects the loss in the module, where it has several.
-        head: Selects the loss's head, where several losses have the same number of classes.
+        head: Selects the loss's head, where several losses have the same number of classes and names do not tell.
         dataloader: Read this instead of the training data: a tensor of targets, an iterable of such tensors or of
             batches, a function that returns one, or a path from the Trainer to one ("datamodule.train_targets").
         max_batches: Read at most this many batches.
@@ -57,74 +63,107 @@ class BinnerWarmup(Callback):
         self.target, self.mask, self.loss, self.head = target, mask, loss, head
         self.dataloader, self.max_batches = dataloader, max_batches
         self.fit_data_path, self.save_path = fit_data_path, save_path
+        self._check: TargetCheck | None = None
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(target=spelling(self.target), loss=self.loss)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # The Tuner puts its callbacks first, and they train in their `on_fit_start`.
         trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: not isinstance(callback, BinnerWarmup))  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        losses = find_losses(pl_module, self.loss, "BinnerWarmup")
         warn_of_half_precision(trainer)
-        if all(loss.binner.is_fitted for loss in losses.values()):
+        if (name := self._loss_to_fit(trainer, pl_module)) is None:
             return
-        if len(losses) > 1:
-            raise ValueError(
-                f"The module has several ordinal losses: {list(losses)}. "
-                f"Give each its own BinnerWarmup(target=..., loss={next(iter(losses))!r})."
-            )
-        [(name, loss)] = losses.items()
-        heads = find_heads(pl_module, loss, self.head, "BinnerWarmup")
+        loss: Any = pl_module.get_submodule(name)
+        heads = [
+            head
+            for head, module in find_heads(pl_module, name, self.head).items()
+            if is_untrained(module) or head in _REHEARSALS.get(loss.binner, ())
+        ]
         with isolate_rng():
             chunks = self._collect(trainer, pl_module)
-            if not any(map(len, chunks)):
-                raise ValueError(
-                    f"BinnerWarmup found no valid, finite target in {len(chunks)} batches with target={self.target!r} "
-                    f"and mask={self.mask!r}. The mask must be true where a target is valid."
-                )
             binner = RriOrdinalBinner.fit_from_iterable(chunks, num_classes=loss.num_classes)
             for module in (pl_module, *_averaged_copies(trainer)):
                 _install(module, binner, name, heads)
-            together(trainer, partial(self._report, trainer, binner, chunks, name))
+            if trainer.fast_dev_run:  # type: ignore[attr-defined]
+                _REHEARSALS[binner] = heads
+            with together(trainer):
+                self._report(trainer, binner, chunks, name)
+        kept_all_targets = self.mask is None and self.dataloader is None and not callable(self.target)
+        self._check = TargetCheck(loss, chunks, kept_all_targets=kept_all_targets)
+
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        if self._check is not None and self._check.has_enough:
+            self._check.conclude()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._check is None:
+            return
+        if trainer.fit_loop.total_batch_idx < 0:
+            raise ValueError(ONE_SHOT.format("the first epoch had no batches"))
+        self._check.conclude()
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._check is not None:
+            self._check.close()
+        self._check = None
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")
+
+    def _loss_to_fit(self, trainer: Trainer, module: LightningModule) -> str | None:
+        with together(trainer):
+            losses = find_losses(module, self.loss, "BinnerWarmup")
+        fitted = gather(trainer, all(x.binner.is_fitted and x.binner not in _REHEARSALS for x in losses.values()))
+        if all(fitted):
+            return None
+        if any(fitted):
+            raise ValueError(f"Only some ranks have a fitted binner: {fitted}. Give it to all of them, or to none.")
+        name, *others = losses
+        if others:
+            raise ValueError(
+                f"The module has several ordinal losses: {list(losses)}. "
+                f"Give each its own BinnerWarmup(target=..., loss={name!r})."
+            )
+        return name
 
     def _collect(self, trainer: Trainer, module: LightningModule) -> list[Tensor]:
-        collectors: list[TargetCollector] = []
-
-        def prepare() -> None:
-            epoch = WarmupEpoch(trainer, self._given_data(trainer), self.max_batches)
-            collectors.append(TargetCollector(trainer, epoch, partial(self._targets, trainer, epoch.is_training_data)))
-
-        # A transfer hook may run part of the model, and its batch norms must not count the warm-up.
-        buffers = [(buffer, buffer.clone()) for buffer in module.buffers()] if has_transfer_hooks(trainer) else []
-        with torch.no_grad():
-            together(trainer, prepare)
-            chunks = collectors[0].collect(None if trainer.fast_dev_run else self.fit_data_path)  # type: ignore[attr-defined]
-            for buffer, saved in buffers:
-                buffer.copy_(saved)
+        with torch.no_grad(), ExitStack() as isolation:
+            with together(trainer):
+                isolation.enter_context(isolate_generators(module, trainer.datamodule))  # type: ignore[attr-defined]
+                if has_transfer_hooks(trainer):  # they may run part of the model
+                    isolation.enter_context(isolate_buffers(module))
+                # Before the epoch reseeds: `train_dataloader()` may split at random, as it will for training.
+                loaders, is_training_data = self._loaders(trainer)
+                isolation.enter_context(isolate_generators(loaders))
+                epoch = WarmupEpoch(trainer, loaders, self.max_batches, is_training_data=is_training_data)
+            extract = TargetExtractor(trainer, self.target, self.mask, is_training_data=is_training_data)
+            path = None if trainer.fast_dev_run else self.fit_data_path  # type: ignore[attr-defined]
+            chunks = TargetCollector(trainer, epoch, extract).collect(path)
+        if not any(map(len, chunks)):
+            raise ValueError(
+                f"BinnerWarmup found no valid, finite target in {len(chunks)} batches with {extract}. "
+                "Check the data, and that the mask is true where a target is valid."
+            )
         return chunks
 
-    def _given_data(self, trainer: Trainer) -> Any:
+    def _loaders(self, trainer: Trainer) -> tuple[Any, bool]:
+        """What to read, and whether training reads it too."""
         given = self.dataloader
         if isinstance(given, str):
             given = select(trainer, given, "BinnerWarmup's dataloader")
         if callable(given) and not hasattr(given, "__iter__"):
             given = given()
-        return [given] if isinstance(given, Tensor | np.ndarray) else given
-
-    def _targets(self, trainer: Trainer, is_training_data: bool, batch: Any) -> Tensor:
-        if not is_training_data and isinstance(batch, Tensor | np.ndarray | np.number | int | float):
-            return finite_chunk(torch.as_tensor(batch))
-        if has_transfer_hooks(trainer):
-            batch = transfer(trainer, batch)
-        target = _select_tensor(batch, self.target, "target")
-        if self.mask is None:
-            return finite_chunk(target)
-        mask = _select_tensor(batch, self.mask, "mask")
-        if mask.shape != target.shape:
-            raise ValueError(
-                f"BinnerWarmup's mask={self.mask!r} has shape {list(mask.shape)}, but target={self.target!r} has "
-                f"{list(target.shape)}. Select one mask entry per target."
-            )
-        return finite_chunk(target[mask.bool()])
+        is_training_data = self.dataloader is None or is_training_source(trainer, given)
+        loaders = training_loaders(trainer) if is_training_data else given
+        if isinstance(loaders, str | bytes) or not (hasattr(loaders, "__iter__") or hasattr(loaders, "__getitem__")):
+            source = "`train_dataloader()`" if is_training_data else f"its dataloader={self.dataloader!r}"
+            raise ValueError(f"BinnerWarmup got {loaders!r} from {source}. It needs a loader or a tensor of targets.")
+        is_array = isinstance(loaders, Tensor | np.ndarray) and not is_training_data
+        return [loaders] if is_array else loaders, is_training_data
 
     def _report(self, trainer: Trainer, binner: RriOrdinalBinner, chunks: list[Tensor], loss_name: str) -> None:
         if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -138,17 +177,6 @@ class BinnerWarmup(Callback):
         log_picture(trainer, f"{prefix}/targets", lambda: target_histogram(torch.cat(chunks).numpy(), binner))
 
 
-def _select_tensor(batch: Any, selector: Selector, role: str) -> Tensor:
-    found = select(batch, selector, f"BinnerWarmup's {role}")
-    try:
-        return torch.as_tensor(found).cpu()
-    except (TypeError, ValueError, RuntimeError):
-        inside = f" with the keys {list(found.keys())}" if hasattr(found, "keys") else ""
-        raise ValueError(
-            f"BinnerWarmup's {role}={selector!r} selects a {type(found).__name__}{inside}. Select a tensor."
-        ) from None
-
-
 def _averaged_copies(trainer: Trainer) -> list[nn.Module]:
     """Weight-averaging callbacks copy the module in `setup`, before the fit, and write the copy to checkpoints."""
     copies = [getattr(callback, "_average_model", None) for callback in trainer.callbacks]  # type: ignore[attr-defined]
@@ -159,5 +187,4 @@ def _averaged_copies(trainer: Trainer) -> list[nn.Module]:
 def _install(module: Any, binner: RriOrdinalBinner, loss_name: str, head_names: list[str]) -> None:
     module.get_submodule(loss_name).binner = binner
     for head in map(module.get_submodule, head_names):
-        if is_untrained(head):
-            head.init_from_priors(binner.class_priors())
+        head.init_from_priors(binner.class_priors())

@@ -1,0 +1,119 @@
+"""A small module, its data and a quiet Trainer, as a user might write them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning as L
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, RriOrdinalBinner
+
+K = 4
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+
+
+def table(*shape, seed=0):
+    """Features `[*shape, 3]` and skewed, distinct targets that depend on them."""
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(*shape, 3, generator=generator)
+    return x, (x[..., 0] + 0.5 * torch.randn(shape, generator=generator)).exp()
+
+
+X, Y = table(43)
+
+
+def loader(*columns, batch_size=8, **settings):
+    return DataLoader(TensorDataset(*(columns or (X, Y))), batch_size=batch_size, **settings)
+
+
+def fitted(targets=Y, num_classes=K):
+    return RriOrdinalBinner.fit_from_iterable([targets], num_classes=num_classes)
+
+
+def assert_fitted_on(loss, targets):
+    """The edges, means, deviations and counts are those of exactly `targets`, bit for bit."""
+    assert loss.binner.to_dict() == fitted(targets, loss.num_classes).to_dict()
+
+
+def assert_same_weights(one, other):
+    for (name, ours), theirs in zip(one.state_dict().items(), other.state_dict().values(), strict=True):
+        assert torch.equal(ours, theirs) if isinstance(ours, torch.Tensor) else ours == theirs, name
+
+
+class Scorer(L.LightningModule):
+    """Trains on `(x, y)` or `(x, y, mask)`, and notes the targets of each training step in `seen`."""
+
+    def __init__(self, binner=None, num_classes=K, dropout=0.0):
+        super().__init__()
+        torch.manual_seed(0)
+        self.body = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(dropout))
+        self.head = CoralHead(8, num_classes)
+        self.loss = CoralLoss(num_classes, binner=binner)
+        self.lr, self.seen = 0.01, []
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+    def unpack(self, batch):
+        return batch
+
+    def step(self, batch):
+        x, y, *mask = self.unpack(batch)
+        return self.loss(self(x), y, mask=mask[0] if mask else None)
+
+    def training_step(self, batch, batch_idx):
+        self.seen.append(self.unpack(batch)[1].tolist())
+        return self.step(batch)
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.step(batch)
+        return {"scores": self.loss.decode(self(self.unpack(batch)[0])).value}
+
+    test_step = validation_step
+
+    def predict_step(self, batch):
+        return self.loss.decode(self(batch[0])).value
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters(), lr=self.lr)
+
+
+class Rows(IterableDataset):
+    """A stream of samples that restarts whenever it is iterated."""
+
+    def __init__(self, x=X, y=Y):
+        self.x, self.y = x, y
+
+    def __iter__(self):
+        return zip(self.x, self.y, strict=True)
+
+
+def trainer(*callbacks, **settings):
+    defaults = QUIET | {"accelerator": "cpu", "max_epochs": 1}
+    return L.Trainer(callbacks=list(callbacks), **defaults | settings)
+
+
+def fit(data, *callbacks, module=None, val=None, **settings):
+    """The module after a fit, with a default `BinnerWarmup` if no callback is given."""
+    module = Scorer() if module is None else module
+    trainer(*(callbacks or [BinnerWarmup()]), **settings).fit(module, data, val)
+    return module
+
+
+def start_script(name, *arguments, **settings):
+    """Run a script of this folder in a process group of its own."""
+    here = Path(__file__).parent
+    path = os.pathsep.join(filter(None, [str(here.parent), os.environ.get("PYTHONPATH")]))
+    return subprocess.Popen(
+        [sys.executable, str(here / name), *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        **settings,
+    )

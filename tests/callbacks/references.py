@@ -1,0 +1,44 @@
+"""What `OrdinalMonitor` should log, from scipy and scikit-learn."""
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import spearmanr
+from sklearn.metrics import cohen_kappa_score, log_loss, mean_absolute_error
+
+
+def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=False, candidates=False):
+    logits, target = logits.detach().double().numpy(), target.double().numpy()
+    valid = np.isfinite(target) if mask is None else np.isfinite(target) & mask.numpy()
+    weight = np.ones(valid.sum()) if weight is None else weight.double().numpy()[valid]
+    classes, counts = np.arange(binner.num_classes), binner.bin_counts.double().numpy()
+    above = expit(logits).cumprod(-1) if corn else expit(logits)
+    probs = -np.diff(above, prepend=1, append=0)
+    value, label = probs @ binner.bin_means.double().numpy(), (above > 0.5).sum(-1)[valid]
+    truth = np.digitize(target[valid], binner.edges.double().numpy(), right=True)
+
+    def loss_of(probs):
+        if corn:
+            return log_loss(truth, probs, labels=classes, sample_weight=weight)
+        tails = {k: probs[:, k + 1 :].sum(1) for k in classes[:-1]}
+        return sum(log_loss(truth > k, tail, labels=[0, 1], sample_weight=weight) for k, tail in tails.items())
+
+    scalars = {
+        "ordinal_loss": loss_of(probs[valid]),
+        "skill": 1 - loss_of(probs[valid]) / loss_of(np.tile(counts / counts.sum(), (len(truth), 1))),
+        "label_mae": mean_absolute_error(truth, label),
+        "value_mae": mean_absolute_error(target[valid], value[valid]),
+        "spearman": spearmanr(value[valid], target[valid]).statistic,
+        "kappa": cohen_kappa_score(truth, label, labels=classes, weights="quadratic"),
+    }
+    if candidates:
+        ranked = [y[ok][np.argsort(-score[ok])] for score, y, ok in zip(value, target, valid, strict=True) if ok.any()]
+        scalars["selected"] = np.mean([y[0] for y in ranked])
+        scalars["regret"] = np.mean([y.max() - y[0] for y in ranked])
+        scalars["top3_hit"] = np.mean([y.max() in y[:3] for y in ranked])
+    return scalars
+
+
+def logged(trainer, prefix, suffix=""):
+    """The Trainer's latest values named `<prefix><key><suffix>`, by key."""
+    names = [name for name in trainer.callback_metrics if name.startswith(prefix) and name.endswith(suffix)]
+    return {name.removeprefix(prefix).removesuffix(suffix): trainer.callback_metrics[name].item() for name in names}
