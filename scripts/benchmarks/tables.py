@@ -1,0 +1,55 @@
+"""The two tabular data sets of the accuracy benchmark, split and standardised."""
+
+import csv
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+GRADES = {
+    "cut": ["Fair", "Good", "Very Good", "Premium", "Ideal"],
+    "color": list("JIHGFED"),
+    "clarity": ["I1", "SI2", "SI1", "VS2", "VS1", "VVS2", "VVS1", "IF"],
+}
+
+
+class Split(NamedTuple):
+    features: Tensor
+    target: Tensor
+
+    def rows(self, indices: list[int]) -> tuple[Tensor, Tensor]:
+        index = torch.tensor(indices)
+        return self.features[index], self.target[index]
+
+
+def fireman(folder: Path) -> dict[str, Split]:
+    """The CORN paper's split; the target is a label from 0 to 15."""
+    splits = {name: _read(folder / f"fireman_{name}.csv", "response") for name in ("train", "valid", "test")}
+    lowest = splits["train"].target.min()
+    return _standardised({name: Split(features, target - lowest) for name, (features, target) in splits.items()})
+
+
+def diamonds(folder: Path) -> dict[str, Split]:
+    """A fixed random 70/10/20 split; the target is the price in dollars."""
+    features, price = _read(folder / "diamonds.csv", "price")
+    order = torch.randperm(len(price), generator=torch.Generator().manual_seed(0))
+    parts = order.tensor_split([len(order) * 7 // 10, len(order) * 8 // 10])
+    names = ("train", "valid", "test")
+    return _standardised({name: Split(features[rows], price[rows]) for name, rows in zip(names, parts, strict=True)})
+
+
+def _read(path: Path, target: str) -> Split:
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    features = [[_number(name, cell) for name, cell in row.items() if name != target] for row in rows]
+    return Split(torch.tensor(features), torch.tensor([float(row[target]) for row in rows]))
+
+
+def _number(column: str, cell: str) -> float:
+    return GRADES[column].index(cell) if column in GRADES else float(cell)
+
+
+def _standardised(splits: dict[str, Split]) -> dict[str, Split]:
+    std, mean = torch.std_mean(splits["train"].features, dim=0)
+    return {name: Split((features - mean) / std, target) for name, (features, target) in splits.items()}
