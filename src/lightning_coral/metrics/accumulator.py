@@ -1,6 +1,7 @@
 """The base of this package's metrics."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 
@@ -21,10 +22,11 @@ class Accumulator(Metric):
 
     is_differentiable = False
     full_state_update = False
+    _forward_cache: Any  # Lightning logs this on a step
 
     def __init__(self, empty: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._empty = empty
+        self._empty = self._latest = empty
         self.tally = copy(empty)
 
     @property
@@ -32,25 +34,30 @@ class Accumulator(Metric):
         return {"tally": copy(self.tally)}
 
     def compute(self) -> Tensor:
-        return self._scalar(self._value())
+        return self._scalar(self._value(self.tally))
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         """Add a batch and return its own value, or NaN if it is empty. An error leaves the earlier batches in."""
-        earlier, self.tally = self.tally, copy(self._empty)
-        try:
-            self.update(*args, **kwargs)
-            with self.sync_context(should_sync=self.dist_sync_on_step):
-                self._forward_cache = value = self._scalar(self._value() if len(self.tally) else math.nan)
-        finally:
-            self.tally = earlier + self.tally
+        self._latest = self._empty
+        self.update(*args, **kwargs)
+        shared = self.dist_sync_on_step and self.distributed_available_fn()
+        batch = _sum_over_ranks(self._latest, self.process_group) if shared else self._latest
+        self._forward_cache = value = self._scalar(self._value(batch) if len(batch) else math.nan)
         return value
 
     def reset(self) -> None:
         super().reset()
         self.tally = copy(self._empty)
 
-    def _value(self) -> float:
+    def _add(self, batch: Any) -> None:
+        self.tally += batch
+        self._latest = batch
+
+    def _value(self, tally: Any) -> float:
         raise NotImplementedError
+
+    def _wrap_update(self, update: Callable) -> Callable:
+        return torch.compiler.disable(super()._wrap_update(update))  # host code, not worth a compilation per shape
 
     def _copy_state_dict(self) -> dict[str, Any]:
         return self.metric_state
@@ -60,11 +67,7 @@ class Accumulator(Metric):
         self._computed = None
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
-        group = process_group or self.process_group
-        tallies: list[Any] = [None] * dist.get_world_size(group)
-        with torch.inference_mode(False):  # gloo cannot write into inference tensors from its own threads
-            dist.all_gather_object(tallies, self.tally, group=group)
-        self.tally = sum(tallies, self._empty)
+        self.tally = _sum_over_ranks(self.tally, process_group or self.process_group)
 
     def _gathered_tally(self) -> Any:
         """The tally of all ranks, for methods other than `compute`, which torchmetrics synchronises itself."""
@@ -74,6 +77,13 @@ class Accumulator(Metric):
     def _scalar(self, value: float) -> Tensor:
         dtype = torch.float32 if self.device.type == "mps" else torch.float64
         return torch.tensor(value, dtype=dtype, device=self.device)
+
+
+def _sum_over_ranks(tally: Any, group: Any) -> Any:
+    tallies: list[Any] = [None] * dist.get_world_size(group)
+    with torch.inference_mode(False):  # gloo cannot write into inference tensors from its own threads
+        dist.all_gather_object(tallies, tally, group=group)
+    return sum(tallies[1:], tallies[0])
 
 
 def to_host(values: Any) -> Tensor:

@@ -1,8 +1,10 @@
 """The Joint Empirical Desirability Index of the RPX benchmark: metrics of any scale folded into one score."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -134,8 +136,8 @@ def as_column(name: str, values: Any) -> np.ndarray:
         raise MetricError(f"The metric {name!r} is not numeric: {error}.", hint="Give numbers or tensors.") from error
 
 
-def encode_labels(labels: Sequence[Hashable]) -> tuple[list[Any], np.ndarray]:
+def encode_labels(labels: Iterable[Hashable]) -> tuple[list[Any], np.ndarray]:
     """The distinct labels in order of appearance, and each label's index among them."""
-    distinct = list(dict.fromkeys(labels))
-    index = dict(zip(distinct, range(len(distinct)), strict=True))
-    return distinct, np.fromiter(map(index.__getitem__, labels), np.int64, len(labels))
+    index: dict[Hashable, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(index.__getitem__, labels), np.int64)
+    return list(index), codes

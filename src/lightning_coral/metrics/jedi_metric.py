@@ -54,14 +54,14 @@ class JEDI(Accumulator):
         rows = _Rows(columns, scenes, _row_labels("phase", "all" if phase is None else phase, n_rows))
         if n_rows:
             _check_alike([*self.tally[:1], rows])
-            self.tally.append(rows)
+            self._add([rows])
 
     def summary(self) -> JEDIModelResult:
         """The score with its per-phase means and counts."""
         return self._summarise(self._gathered_tally())
 
-    def _value(self) -> float:
-        return self._summarise(self.tally).jedi
+    def _value(self, tally: list[_Rows]) -> float:
+        return self._summarise(tally).jedi
 
     def _summarise(self, batches: list[_Rows]) -> JEDIModelResult:
         if not batches:
@@ -71,9 +71,9 @@ class JEDI(Accumulator):
         # Averaging after rescaling keeps a cell whose rows all lie on a bound exactly on it.
         columns = {name: np.concatenate([rows.columns[name] for rows in batches]) for name in names}
         values = np.stack([self._formula.rescale(*item) for item in columns.items()])
-        phases, phase_codes = encode_labels(list(chain.from_iterable(rows.phases for rows in batches)))
+        phases, phase_codes = encode_labels(chain.from_iterable(rows.phases for rows in batches))
         if batches[0].scenes is not None:
-            _, scene_codes = encode_labels(list(chain.from_iterable(rows.scenes or () for rows in batches)))
+            _, scene_codes = encode_labels(chain.from_iterable(rows.scenes or () for rows in batches))
             cells, cell_of_row, sizes = np.unique(
                 scene_codes * len(phases) + phase_codes, return_inverse=True, return_counts=True
             )

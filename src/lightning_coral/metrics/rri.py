@@ -139,7 +139,7 @@ class RRI(Accumulator):
         completeness = (result.pm_comp_before - result.pm_comp_after)[valid] / scale
         has_parts = accuracy.isfinite()
         columns = (torch.ones_like(rri), rri, rri < 0, has_parts, accuracy.nan_to_num(), completeness.nan_to_num())
-        self.tally += [(weight * column).sum().item() for column in columns]
+        self._add(np.array([(weight * column).sum().item() for column in columns]))
 
     def summary(self) -> dict[str, float]:
         """`rri`, `negative_share` and, if breakdowns were given, the parts due to `accuracy` and `completeness`."""
@@ -149,8 +149,8 @@ class RRI(Accumulator):
             summary |= {"accuracy": ratio(accuracy, with_parts), "completeness": ratio(completeness, with_parts)}
         return summary
 
-    def _value(self) -> float:
-        count, total, *_ = self.tally
+    def _value(self, tally: np.ndarray) -> float:
+        count, total, *_ = tally
         return ratio(total, count)
 
 

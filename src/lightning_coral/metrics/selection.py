@@ -66,10 +66,10 @@ class _MeanOverSets(Accumulator):
         valid = valid_candidates(target, mask, scores)
         if valid.any():
             values = self._per_set(scores, target, valid)[valid.any(-1)]
-            self.tally += (values.sum().item(), values.numel())
+            self._add(np.array([values.sum().item(), values.numel()]))
 
-    def _value(self) -> float:
-        return ratio(*self.tally)
+    def _value(self, tally: np.ndarray) -> float:
+        return ratio(*tally)
 
 
 class SelectionRegret(_MeanOverSets):
