@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import trimesh
 
+from lightning_coral.geometry import RriOracle
+
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs the folder of real meshes")
 
@@ -80,3 +82,19 @@ def cloud(rng, vertices, faces, count):
     points += rng.normal(size=(count, 3)) * rng.choice([1e-4, 1e-2, 0.5], (count, 1), p=[0.45, 0.45, 0.1])
     points[rng.integers(count, size=count // 5)] = points[rng.integers(count, size=count // 5)]
     return points
+
+
+class Labels:
+    """A data set that labels on demand. It is here because a spawned worker cannot import a test module."""
+
+    def __init__(self):
+        self.mesh = soup(scattered(np.random.default_rng(0), 50, 0.2))
+        self.oracle = RriOracle(*self.mesh)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        rng = np.random.default_rng(index)
+        base, *views = (cloud(rng, *self.mesh, 10_000) for _ in range(4))
+        return self.oracle.score(base, views).rri

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-
 from geometry import brute_force, scenes
+
 from lightning_coral.geometry import point_mesh_distance
 
 

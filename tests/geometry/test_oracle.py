@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from geometry import brute_force, scenes
 from torch.nn.utils.rnn import pad_sequence
 
-from geometry import brute_force, scenes
 from lightning_coral.geometry import RriOracle
 from lightning_coral.geometry.crop import Crop
 from lightning_coral.metrics import RriConfig

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-
 from geometry import brute_force, scenes
+
 from lightning_coral.geometry import load_mesh
 from lightning_coral.geometry.surface import Surface
 
@@ -59,8 +59,8 @@ def test_every_distance_matches_brute_force(make, seed):
     np.testing.assert_allclose(np.sqrt(to_points.distances), pairs.min(0), **tolerance)
     np.testing.assert_allclose(pairs[np.arange(len(points)), to_faces.indices], pairs.min(1), **tolerance)
     np.testing.assert_allclose(pairs[to_points.indices, np.arange(len(faces))], pairs.min(0), **tolerance)
-    bounded = surface.face_distances(points[100:], surface.face_distances(points[:100]))
-    np.testing.assert_allclose(np.sqrt(bounded), pairs.min(0), **tolerance)
+    lowered = surface.lower_distances(surface.pack(surface.face_distances(points[:100])), points[100:])
+    np.testing.assert_allclose(np.sqrt(lowered), surface.pack(pairs.min(0)), **tolerance)
     np.testing.assert_allclose(surface.areas, brute_force.areas(vertices, faces), rtol=1e-9, atol=1e-15)
 
 

@@ -1,5 +1,6 @@
 """Read mesh files."""
 
+import io
 import os
 from pathlib import Path
 
@@ -8,18 +9,70 @@ import torch
 import trimesh
 from torch import Tensor
 
-MESH_SUFFIXES = (".glb", ".obj", ".off", ".ply", ".stl")
+from lightning_coral.geometry.formats import PREPARE, UnusableFileError, check_face_count
+from lightning_coral.geometry.inputs import as_mesh
+
+MESH_SUFFIXES = tuple(PREPARE)
 
 
-def load_mesh(path: str | os.PathLike[str]) -> tuple[Tensor, Tensor]:
-    """Return a file's float64 vertices `[V, 3]` and int64 faces `[F, 3]`."""
+def load_mesh(
+    path: str | os.PathLike[str], *, max_faces: int = 10_000_000, max_bytes: int = 1_000_000_000
+) -> tuple[Tensor, Tensor]:
+    """Read an OBJ, PLY, STL, OFF or GLB file as float64 vertices `[V, 3]` and int64 triangles `[F, 3]`.
+
+    The parts of a scene are put in place and joined. Nothing is merged, repaired or rescaled.
+
+    Raises:
+        OSError: the file cannot be opened.
+        ValueError: it is not a whole mesh, or is over a limit. The message has its name and the cause.
+    """
     path = Path(path)
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such file.")
     try:
-        mesh = trimesh.load_scene(path, process=False, skip_materials=True).to_mesh()
-    except Exception as error:
-        raise ValueError(f"{path}: cannot be read as a mesh ({error}).") from error
-    if not len(mesh.faces):
-        raise ValueError(f"{path}: holds no triangles.")
-    return torch.tensor(np.asarray(mesh.vertices)), torch.tensor(np.asarray(mesh.faces))
+        vertices, faces = _flatten(_read_scene(path, max_faces, max_bytes), max_faces)
+    except UnusableFileError as error:
+        raise ValueError(f"{path} {error}") from None
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # trimesh's parsers raise whatever the damage leads to.
+        raise ValueError(
+            f"{path} is cut off or damaged, or uses a feature that trimesh cannot read "
+            f"({type(error).__name__}: {error}). Copy it again, or export it again with triangles only."
+        ) from error
+    return torch.from_numpy(vertices), torch.from_numpy(faces)
+
+
+def _read_scene(path: Path, max_faces: int, max_bytes: int) -> trimesh.Scene:
+    size, suffix = path.stat().st_size, path.suffix.lower()
+    if path.is_dir():
+        raise UnusableFileError("is a folder. Pass one mesh file.")
+    if suffix not in PREPARE:
+        raise UnusableFileError(
+            f"lacks the suffix of a mesh format ({', '.join(PREPARE)}). Convert it; a point cloud needs meshing first."
+        )
+    if not size:
+        raise UnusableFileError("is empty. Copy or export it again.")
+    if size > max_bytes:
+        raise UnusableFileError(
+            f"has {size:,} bytes, over the limit of {max_bytes:,}. Simplify the mesh, or raise `max_bytes`."
+        )
+    data = PREPARE[suffix](path.read_bytes(), max_faces)
+    return trimesh.load_scene(io.BytesIO(data), suffix[1:], process=False, skip_materials=True, fix_texture=False)
+
+
+def _flatten(scene: trimesh.Scene, max_faces: int) -> tuple[np.ndarray, np.ndarray]:
+    """Join the scene's meshes. `Scene.to_mesh` would copy them all, textures too, before they could be counted."""
+    placed = [(scene.geometry[name], matrix) for matrix, name in map(scene.graph.get, scene.graph.nodes_geometry)]
+    meshes = [(part, matrix) for part, matrix in placed if isinstance(part, trimesh.Trimesh) and len(part.faces)]
+    if not meshes and any(len(part.vertices) for part, _ in placed):
+        raise UnusableFileError(
+            "has points but no faces: it is a point cloud, or is cut off before its faces. Distances need a surface, "
+            "so mesh a point cloud first."
+        )
+    if not meshes:
+        raise UnusableFileError("is empty of geometry, or is text in UTF-16. Export it again.")
+    check_face_count(sum(len(mesh.faces) for mesh, _ in meshes), max_faces)
+    vertices = [mesh.vertices @ matrix[:3, :3].T + matrix[:3, 3] for mesh, matrix in meshes]
+    try:
+        return as_mesh(*trimesh.util.append_faces(vertices, [mesh.faces for mesh, _ in meshes]))
+    except ValueError as error:
+        raise UnusableFileError(f"is damaged: {error}") from None

@@ -9,9 +9,9 @@ import torch
 
 from lightning_coral.geometry.crop import Corners, Crop
 from lightning_coral.geometry.inputs import Array, as_coordinates, as_mesh, result_type, to_numpy
+from lightning_coral.geometry.kernels.voxels import fuse
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.geometry.threads import thread_map
-from lightning_coral.geometry.voxels import fuse
 from lightning_coral.metrics import DistanceBreakdown, RriConfig, RriResult, compute_rri
 
 
@@ -42,7 +42,7 @@ class RriOracle:
         voxel_size: float | None = None,
         crop: Corners | None = None,
         fscore_thresholds: Sequence[float] = (),
-        config: RriConfig = RriConfig(),
+        config: RriConfig = RriConfig(),  # noqa: B008 (frozen)
     ) -> None:
         if weighting not in ("face", "area"):
             raise ValueError(f"`weighting` must be 'face' or 'area', got {weighting!r}.")
@@ -61,7 +61,7 @@ class RriOracle:
         else:
             faces, areas = self._crop.faces(vertices, faces)
             self._surface = Surface(vertices, faces)
-        self._weights = areas if weighting == "area" else np.ones(len(faces))
+        self._weights = self._surface.pack(areas if weighting == "area" else 1.0)
         self._total_weight = self._weights.sum()
         if not self._total_weight:
             raise ValueError("The faces to be scored have no area. Use `weighting='face'`, or check mesh and crop.")
@@ -81,8 +81,7 @@ class RriOracle:
         views = _unpad(candidates, lengths)
 
         fused = base if self._voxel_size is None else fuse(base, self._voxel_size)
-        to_mesh, to_cloud = self._surface.point_distances(fused), self._surface.face_distances(fused)
-        point_totals = self._point_totals(to_mesh)
+        point_totals, to_cloud = self._point_totals(fused), self._to_cloud(fused)
         before = self._scores(point_totals, to_cloud)
 
         def after(index: int) -> np.ndarray:
@@ -90,11 +89,10 @@ class RriOracle:
             if not len(view):
                 return before
             if self._voxel_size is None:
-                added = self._point_totals(self._surface.point_distances(view))
-                return self._scores(point_totals + added, self._surface.face_distances(view, to_cloud))
+                lowered = self._surface.lower_distances(to_cloud.copy(), view)
+                return self._scores(point_totals + self._point_totals(view), lowered)
             union = fuse(np.concatenate([base, view]), self._voxel_size)
-            totals = self._point_totals(self._surface.point_distances(union))
-            return self._scores(totals, self._surface.face_distances(union))
+            return self._scores(self._point_totals(union), self._to_cloud(union))
 
         scores = torch.from_numpy(np.stack([before, *thread_map(after, range(len(views)))]))
         breakdowns = DistanceBreakdown(scores[0, 0], scores[0, 1]), DistanceBreakdown(scores[1:, 0], scores[1:, 1])
@@ -108,19 +106,23 @@ class RriOracle:
         points = as_coordinates(points, name)
         return points if self._crop is None else self._crop.points(points)
 
-    def _point_totals(self, to_mesh: np.ndarray) -> np.ndarray:
+    def _to_cloud(self, points: np.ndarray) -> np.ndarray:
+        return self._surface.lower_distances(self._surface.pack(np.inf), points)
+
+    def _point_totals(self, points: np.ndarray) -> np.ndarray:
         """What adds up over clouds: the points, their squared distances, and those within each threshold."""
+        to_mesh = self._surface.point_distances(points)
         return np.array([len(to_mesh), to_mesh.sum(), *((to_mesh < tau).sum() for tau in self._squared_thresholds)])
 
     def _scores(self, point_totals: np.ndarray, to_cloud: np.ndarray) -> np.ndarray:
         """Accuracy, completeness, and the F-score at each threshold."""
         accuracy, precision = point_totals[1] / point_totals[0], point_totals[2:] / point_totals[0]
-        recall = np.array([self._face_mean(to_cloud < tau) for tau in self._squared_thresholds])
+        recall = (
+            np.array([self._weights[to_cloud < tau].sum() for tau in self._squared_thresholds]) / self._total_weight
+        )
         fscores = 2 * precision * recall / np.where(precision > 0, precision + recall, 1)
-        return np.array([accuracy, self._face_mean(to_cloud), *fscores])
-
-    def _face_mean(self, values: np.ndarray) -> float:
-        return (values * self._weights).sum() / self._total_weight
+        completeness = np.einsum("lw,lw", to_cloud, self._weights) / self._total_weight  # `@` would start BLAS threads.
+        return np.array([accuracy, completeness, *fscores])
 
 
 def _unpad(candidates: Array | Sequence[Array], lengths: Array | Sequence[int] | None) -> list[Array]:

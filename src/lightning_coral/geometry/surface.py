@@ -4,31 +4,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_coral.geometry.kernels.bvh import Tree, aligned_empty, build_tree
+from lightning_coral.geometry.kernels.bvh import aligned_empty, build_tree
 from lightning_coral.geometry.kernels.lanes import WIDTH
-from lightning_coral.geometry.kernels.nearest import nearest_faces, nearest_points
 from lightning_coral.geometry.kernels.rays import first_hits
+from lightning_coral.geometry.kernels.to_cloud import nearest_points
+from lightning_coral.geometry.kernels.to_mesh import nearest_faces
 from lightning_coral.geometry.kernels.triangles import BASE, FRAME_ROWS, HEIGHT, gather_corners, pack_frames
 from lightning_coral.geometry.threads import chunks, thread_map
+
+_POINTS_PER_JOB, _LEAVES_PER_JOB = 8192, 4096
+_NO_INDICES = np.empty((0, WIDTH))
 
 
 class Nearest(NamedTuple):
     distances: np.ndarray
-    """Squared."""
     indices: np.ndarray
 
 
-def _stack(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
-    return np.empty(tree.stack_size, np.int32), np.empty(tree.stack_size)
-
-
 class Surface:
-    """Exact distances and ray casts on one mesh."""
+    """Exact squared distances and ray casts on one mesh.
+
+    Nothing is checked here: a mesh must be one that `inputs.as_mesh` passes, and points must be finite.
+    """
 
     def __init__(self, vertices: np.ndarray, faces: np.ndarray) -> None:
         vertices, faces = np.ascontiguousarray(vertices, np.float64), np.ascontiguousarray(faces, np.int64)
         self._tree = build_tree(vertices, faces)
-        members = self._tree.members
+        self._leaf_boxes, members = self._tree.leaf_boxes(), self._tree.members
         self._corners = aligned_empty(len(members), 9, WIDTH)
         gather_corners(vertices, faces, members, self._corners)
         self._frames = aligned_empty(len(members), FRAME_ROWS, WIDTH)
@@ -36,49 +38,65 @@ class Surface:
         used = np.flatnonzero(members >= 0)
         self._slots = np.empty(len(faces), np.intp)
         self._slots[members.ravel()[used]] = used
-        self.areas = (self._frames[:, BASE] * self._frames[:, HEIGHT] / 2).ravel()[self._slots]
+        self.areas = self._unpack(self._frames[:, BASE] * self._frames[:, HEIGHT] / 2)
 
     def nearest_faces(self, points: np.ndarray) -> Nearest:
         """For each point, the nearest face."""
-        points = np.ascontiguousarray(points, np.float64)
-        distances, nearest = np.empty(len(points)), np.empty(len(points), np.int64)
+        points, tree = np.ascontiguousarray(points, np.float64), self._tree
+        distances, indices = np.empty(len(points)), np.empty(len(points), np.int64)
         thread_map(
-            lambda s: nearest_faces(self._tree, self._frames, points[s], distances[s], nearest[s], _stack(self._tree)),
-            chunks(len(points), 8192),
+            lambda s: nearest_faces(tree, self._frames, points[s], distances[s], indices[s], tree.new_stack()),
+            chunks(len(points), _POINTS_PER_JOB),
         )
-        return Nearest(distances, nearest)
+        return Nearest(distances, indices)
 
-    def nearest_points(self, points: np.ndarray, bounds: np.ndarray | float = np.inf) -> Nearest:
-        """For each face, the nearest point that is nearer than the face's bound. Without one: the bound, and -1."""
-        points = np.ascontiguousarray(points, np.float64)
-        distances, nearest = np.zeros((len(self._frames), WIDTH)), np.full((len(self._frames), WIDTH), -1.0)
-        distances.ravel()[self._slots] = bounds
-        if len(points):
-            items = np.arange(len(points))[:, None]
-            tree = build_tree(points, items)
-            blocks = aligned_empty(len(tree.members), 3, WIDTH)
-            gather_corners(points, items, tree.members, blocks)
-            thread_map(
-                lambda s: nearest_points(
-                    self._corners[s], self._frames[s], tree, blocks, distances[s], nearest[s], _stack(tree)
-                ),
-                chunks(len(distances), 4096),
-            )
-        return Nearest(distances.ravel()[self._slots], nearest.ravel()[self._slots].astype(np.int64))
+    def nearest_points(self, points: np.ndarray) -> Nearest:
+        """For each face, the nearest point."""
+        distances, indices = np.full(self._tree.members.shape, np.inf), np.full(self._tree.members.shape, -1.0)
+        self.lower_distances(distances, points, indices)
+        return Nearest(self._unpack(distances), self._unpack(indices).astype(np.int64))
 
     def point_distances(self, points: np.ndarray) -> np.ndarray:
-        """Each point's squared distance to the mesh."""
+        """From each point to the mesh."""
         return self.nearest_faces(points).distances
 
-    def face_distances(self, points: np.ndarray, bounds: np.ndarray | float = np.inf) -> np.ndarray:
-        """Each face's squared distance to the cloud, or its bound where that is less."""
-        return self.nearest_points(points, bounds).distances
+    def face_distances(self, points: np.ndarray) -> np.ndarray:
+        """From each face to the cloud: inf if that is empty."""
+        return self._unpack(self.lower_distances(np.full(self._tree.members.shape, np.inf), points))
+
+    def pack(self, per_face: np.ndarray | float) -> np.ndarray:
+        """Lay values out as the index holds the faces, with 0 in the spare slots.
+
+        Sums over faces can be taken in that order, and reordering a large mesh costs as much as searching it.
+        """
+        packed = np.zeros(self._tree.members.shape)
+        packed.ravel()[self._slots] = per_face
+        return packed
+
+    def lower_distances(self, packed: np.ndarray, points: np.ndarray, indices: np.ndarray = _NO_INDICES) -> np.ndarray:
+        """Lower packed distances in place to each face's distance to the cloud. The lower they start, the faster."""
+        if not len(points):
+            return packed
+        points, items = np.ascontiguousarray(points, np.float64), np.arange(len(points))[:, None]
+        tree = build_tree(points, items)
+        blocks = aligned_empty(len(tree.members), 3, WIDTH)
+        gather_corners(points, items, tree.members, blocks)
+        boxes, frames = self._leaf_boxes, self._frames
+        thread_map(
+            lambda s: nearest_points(boxes[s], frames[s], tree, blocks, packed[s], indices[s], tree.new_stack()),
+            chunks(len(packed), _LEAVES_PER_JOB),
+        )
+        return packed
 
     def cast(self, origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """For each direction, the least t > 0 at which `origin + t * direction` is on the mesh, or inf."""
         origin, directions = np.ascontiguousarray(origin, np.float64), np.ascontiguousarray(directions, np.float64)
         hits = np.empty(len(directions))
         thread_map(
-            lambda s: first_hits(self._tree, self._corners, origin, directions[s], hits[s], _stack(self._tree)),
-            chunks(len(directions), 8192),
+            lambda s: first_hits(self._tree, self._corners, origin, directions[s], hits[s], self._tree.new_stack()),
+            chunks(len(directions), _POINTS_PER_JOB),
         )
         return hits
+
+    def _unpack(self, packed: np.ndarray) -> np.ndarray:
+        return packed.ravel()[self._slots]

@@ -25,6 +25,15 @@ class Tree(NamedTuple):
     stack_size: int
     """The most entries that a depth-first search can have pending."""
 
+    def new_stack(self) -> tuple[np.ndarray, np.ndarray]:
+        """Room for one search's pending nodes, and for their keys."""
+        return np.empty(self.stack_size, np.int64), np.empty(self.stack_size)
+
+    def leaf_boxes(self) -> np.ndarray:
+        """float64 `[leaves, 6]`: lower xyz and upper xyz."""
+        is_leaf = (self.children < 0) & (self.boxes[:, 0] < np.inf)
+        return self.boxes.transpose(0, 2, 1)[is_leaf][np.argsort(~self.children[is_leaf])]
+
 
 def aligned_empty(*shape: int) -> np.ndarray:
     """A float64 array that starts on a cache line, so that no row of `WIDTH` values straddles two."""
@@ -97,7 +106,7 @@ def _split(records: np.ndarray, begin: int, end: int, scratch: tuple[np.ndarray,
     if z1 - z0 > extent:
         axis, start, extent = 2, z0, z1 - z0
     scale = (_BINS - 0.01) / extent
-    if not 0 < scale < np.inf:
+    if not 0 < scale < np.inf:  # The centres coincide, so any split is as good.
         middle = (begin + end) // 2
         return middle, _union(records, begin, middle), _union(records, middle, end)
 
@@ -121,6 +130,7 @@ def _split(records: np.ndarray, begin: int, end: int, scratch: tuple[np.ndarray,
         if cost < best:
             best, cut = cost, b
 
+    # Swapping every record costs less than a branch that cannot be predicted.
     middle = begin
     for i in range(begin, end):
         goes_left = (_centre(records, i, axis) - start) * scale < cut
@@ -142,6 +152,7 @@ def _build(
     parts: np.ndarray,
     scratch: tuple[np.ndarray, ...],
 ) -> tuple[int, int, int]:
+    """Fill the tree's arrays depth first, and return how many nodes and leaves it has, and its depth."""
     nodes = leaves = deepest = 0
     pending[0, 0], pending[0, 1], pending[0, 2], pending[0, 3], pending[0, 4] = 0, len(records), 0, 0, 0
     top = 1
@@ -158,6 +169,7 @@ def _build(
         children[parent, slot] = node = nodes
         nodes, deepest = nodes + 1, max(deepest, depth)
 
+        # Split the costliest part until there is one for each child, or each fits a leaf.
         parts[0, 0], parts[0, 1], count = begin, end, 1
         if end - begin <= WIDTH:
             store(part_boxes, 0, _union(records, begin, end))

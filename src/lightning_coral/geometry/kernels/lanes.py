@@ -1,6 +1,6 @@
 """Eight float64 values as one number: explicit SIMD for numba.
 
-Inside a kernel, `Lanes` take `+ - * /` with each other and with scalars, and `lanes[i]` reads one. A comparison gives
+Inside a kernel, `Lanes` take `+ - * /` with each other and with scalars, and `lane` reads one. A comparison gives
 an integer whose bit i is lane i's answer. LLVM maps the type to one AVX-512 register, two of AVX2 or four of NEON.
 Nothing is fused or reordered, so every lane rounds as scalar code would.
 """

@@ -21,7 +21,7 @@ def _clip(boxes: np.ndarray, node: int, axis: int, start: float, inverse: float,
 
 
 @inline
-def _project(corners: np.ndarray, leaf: int, row: int, axes: tuple, start: Vector, shear: Vector) -> Vector:
+def _project(corners: np.ndarray, leaf: int, row: np.int64, axes: tuple, start: Vector, shear: Vector) -> Vector:
     """One corner of each triangle, in the sheared frame where the ray runs from the origin to (0, 0, 1)."""
     depth = load(corners, (leaf, row + axes[2])) - start[2]
     x = load(corners, (leaf, row + axes[0])) - start[0] - depth * shear[0]
@@ -48,7 +48,7 @@ def first_hits(
         stacked_nodes[0], stacked_keys[0], top = 0, 0.0, 1
         while top:
             top -= 1
-            node = np.int64(stacked_nodes[np.uint64(top)])
+            node = stacked_nodes[np.uint64(top)]
             if stacked_keys[np.uint64(top)] >= best:
                 continue
             if node >= 0:
@@ -57,6 +57,7 @@ def first_hits(
                     span = _clip(tree.boxes, node, axis, origin[axis], inverse[axis], span)
                 top = push_children(tree, node, span[0], span[0] <= span[1] * _WIDEN, stack, top)
             else:
+                # Plain literals would each compile the helper anew.
                 a = _project(corners, ~node, np.int64(0), axes, start, shear)
                 b = _project(corners, ~node, np.int64(3), axes, start, shear)
                 c = _project(corners, ~node, np.int64(6), axes, start, shear)
