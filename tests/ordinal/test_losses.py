@@ -143,7 +143,7 @@ def test_the_binner_travels_in_the_state_dict(kind):
         (lambda: CoralLoss(K, threshold_weights=[1, 1, -1, 1]), ValueError, "not negative"),
         (lambda: CoralLoss(K, reduction="batchmean"), ValueError, "reduction"),
         (lambda: coral_loss(torch.ones(2, 4), torch.ones(2)), TypeError, "use CoralLoss"),
-        (lambda: corn_loss(torch.ones(2, 4), torch.tensor([0, 5])), ValueError, "0 to 4, got 5"),
+        (lambda: corn_loss(torch.ones(2, 4), torch.tensor([0, 5])), ValueError, "0 to 4, got 0 to 5"),
     ],
 )
 def test_misuse_is_explained(call, error, message):

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from itertools import count
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from lightning_coral.metrics.accumulator import to_host
 from lightning_coral.metrics.specs import MetricError, Specs, find_spec, parse_specs
@@ -73,14 +74,19 @@ class Desirability:
         spec = find_spec(name, self.specs)
         return (values - spec.worst) / (spec.best - spec.worst)
 
-    def score(self, names: Sequence[str], unclipped: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Rescaled values `[M, N]` to scores `[N]`, desirabilities `[M, N]` and out-of-bounds flags `[M, N]`."""
-        desirability = unclipped.clip(self.epsilon, 1) + 0.0  # no negative zero
-        weights = np.array([self.weights.get(name, 1) for name in names], dtype=np.float64)
+    def clip(self, rescaled: np.ndarray) -> np.ndarray:
+        return rescaled.clip(self.epsilon, 1)
+
+    def score(self, rescaled: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Each cell's weighted geometric mean."""
+        weights = {name: weight for name in rescaled if (weight := self.weights.get(name, 1))}
         with np.errstate(divide="ignore"):  # log(0) is -inf, which rightly gives a score of 0
-            logs = np.log(desirability[weights > 0])
-        scores = np.exp(np.average(logs, axis=0, weights=weights[weights > 0]))
-        return scores, desirability, (unclipped < 0) | (unclipped > 1)
+            logs = sum(weight * np.log(self.clip(rescaled[name])) for name, weight in weights.items())
+        return np.exp(logs / sum(weights.values()))
+
+
+def count_outside(rescaled: np.ndarray) -> int:
+    return int(np.count_nonzero((rescaled < 0) | (rescaled > 1)))
 
 
 def compute_jedi(
@@ -102,12 +108,11 @@ def compute_jedi(
     formula.check(columns)
     if several := [name for name, column in columns.items() if len(column) != 1]:
         raise MetricError(f"{several} must each be one number.", hint="For many cells, use the `JEDI` metric.")
-    names = list(columns)
-    scores, desirability, outside = formula.score(names, np.stack([formula.rescale(*item) for item in columns.items()]))
+    rescaled = {name: formula.rescale(name, column) for name, column in columns.items()}
     return JEDIResult(
-        score=scores.item(),
-        individual=dict(zip(names, desirability[:, 0].tolist(), strict=True)),
-        out_of_bounds=[name for name, flag in zip(names, outside[:, 0], strict=True) if flag],
+        score=formula.score(rescaled).item(),
+        individual={name: abs(formula.clip(column).item()) for name, column in rescaled.items()},  # never -0.0
+        out_of_bounds=[name for name, column in rescaled.items() if count_outside(column)],
         epsilon=formula.epsilon,
     )
 
@@ -131,7 +136,7 @@ def summarise_cells(scores: np.ndarray, phases: list[Any], codes: np.ndarray, n_
 def as_column(name: str, values: Any) -> np.ndarray:
     """A flat float64 copy of a metric's values."""
     try:
-        return to_host(values).numpy().flatten()
+        return np.array(to_host(values).numpy() if isinstance(values, Tensor) else values, np.float64).ravel()
     except (TypeError, ValueError) as error:
         raise MetricError(f"The metric {name!r} is not numeric: {error}.", hint="Give numbers or tensors.") from error
 

@@ -1,20 +1,35 @@
 """JEDI as a torchmetrics metric over (scene, phase) cells."""
 
+import operator
 from collections.abc import Mapping
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_coral.metrics.accumulator import Accumulator
-from lightning_coral.metrics.jedi import Desirability, JEDIModelResult, as_column, encode_labels, summarise_cells
+from lightning_coral.metrics.jedi import (
+    Desirability,
+    JEDIModelResult,
+    as_column,
+    count_outside,
+    encode_labels,
+    summarise_cells,
+)
 from lightning_coral.metrics.specs import MetricError, Specs
+
+
+class _Labels(NamedTuple):
+    """Row i has the label `names[codes[i]]`."""
+
+    names: list[Any]
+    codes: np.ndarray
 
 
 class _Rows(NamedTuple):
     columns: dict[str, np.ndarray]
-    scenes: list[str | int] | None
-    phases: list[str | int]
+    scenes: _Labels | None
+    phases: _Labels
 
 
 class JEDI(Accumulator):
@@ -67,20 +82,19 @@ class JEDI(Accumulator):
         if not batches:
             raise MetricError("JEDI has no cells.", hint="Call `update` with at least one row first.")
         _check_alike(batches)
-        names = list(batches[0].columns)
         # Averaging after rescaling keeps a cell whose rows all lie on a bound exactly on it.
-        columns = {name: np.concatenate([rows.columns[name] for rows in batches]) for name in names}
-        values = np.stack([self._formula.rescale(*item) for item in columns.items()])
-        phases, phase_codes = encode_labels(chain.from_iterable(rows.phases for rows in batches))
-        if batches[0].scenes is not None:
-            _, scene_codes = encode_labels(chain.from_iterable(rows.scenes or () for rows in batches))
-            cells, cell_of_row, sizes = np.unique(
-                scene_codes * len(phases) + phase_codes, return_inverse=True, return_counts=True
-            )
-            values = np.stack([np.bincount(cell_of_row, column) for column in values]) / sizes
+        rescaled = {
+            name: self._formula.rescale(name, np.concatenate([rows.columns[name] for rows in batches]))
+            for name in batches[0].columns
+        }
+        phases, phase_codes = _joined([rows.phases for rows in batches])
+        if scenes := [rows.scenes for rows in batches if rows.scenes is not None]:
+            keys = _joined(scenes).codes * len(phases) + phase_codes
+            cells, cell_of_row, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+            rescaled = {name: np.bincount(cell_of_row, column) / sizes for name, column in rescaled.items()}
             phase_codes = cells % len(phases)
-        scores, _, outside = self._formula.score(names, values)
-        return summarise_cells(scores, phases, phase_codes, int(outside.sum()))
+        n_outside = sum(map(count_outside, rescaled.values()))
+        return summarise_cells(self._formula.score(rescaled), phases, phase_codes, n_outside)
 
 
 def _check_alike(batches: list[_Rows]) -> None:
@@ -95,13 +109,22 @@ def _check_alike(batches: list[_Rows]) -> None:
             raise MetricError("Only some rows have a scene.", hint="Give `scene` in every update or in none.")
 
 
-def _row_labels(name: str, labels: Any, n_rows: int) -> list[str | int]:
+def _row_labels(role: str, labels: Any, n_rows: int) -> _Labels:
     labels = labels.tolist() if hasattr(labels, "tolist") else labels
-    labels = [labels] * n_rows if isinstance(labels, str | int | float) else list(labels)
-    if not set(map(type, labels)) <= {str, int}:  # tensors hash by identity, which would split their cell
-        labels = [label.item() if hasattr(label, "item") else label for label in labels]
-        if not all(isinstance(label, str | int) for label in labels):
-            raise MetricError(f"`{name}` holds {labels[:3]}.", hint="Labels must be strings or integers.")
-    if len(labels) != n_rows:
-        raise MetricError(f"`{name}` has {len(labels)} labels for {n_rows} rows.", hint="Give one, or one per row.")
-    return labels
+    try:
+        is_one = isinstance(labels, str | int)
+        names, codes = ([labels], np.zeros(n_rows, np.int64)) if is_one else encode_labels(labels)
+        if not set(map(type, names)) <= {str, int}:  # tensors hash by identity, which would split their cell
+            names = [str(name) if isinstance(name, str) else operator.index(name) for name in names]
+    except TypeError as error:
+        raise MetricError(f"Cannot read `{role}`: {error}.", hint="Labels must be strings or integers.") from error
+    if len(codes) != n_rows:
+        raise MetricError(f"`{role}` has {len(codes)} labels for {n_rows} rows.", hint="Give one, or one per row.")
+    return _Labels(names, codes)
+
+
+def _joined(parts: list[_Labels]) -> _Labels:
+    """The labels of all rows, under distinct names."""
+    names, merged = encode_labels(chain.from_iterable(part.names for part in parts))
+    starts = accumulate((len(part.names) for part in parts), initial=0)
+    return _Labels(names, merged[np.concatenate([part.codes + at for part, at in zip(parts, starts, strict=False)])])

@@ -71,10 +71,11 @@ def weighted_terms(
     check_shapes(logits, labels, mask, weight)
     n_thresholds = logits.shape[-1]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    # Label minus threshold is at least 1 where the logit should be positive, and at most 0 where it should not.
-    distance = labels.unsqueeze(-1).to(logits) - torch.arange(n_thresholds, dtype=logits.dtype, device=logits.device)
-    errors = logits * (1 - 2 * distance.clamp(0, 1))
-    counted = distance >= 0 if conditional else None
+    # Threshold k lies at k + 0.5, and its logit is wrong by as much as it points away from the label.
+    thresholds = torch.arange(0.5, n_thresholds, dtype=logits.dtype, device=logits.device)
+    distance = thresholds - labels.unsqueeze(-1).to(logits)
+    errors = logits * distance.sign()
+    counted = distance < 1 if conditional else None
     weights = logits.new_ones(labels.shape) if weight is None else weight.to(logits.dtype)
     if class_weights is not None:
         table = as_weights("class_weights", class_weights, n_thresholds + 1).to(logits)
@@ -133,11 +134,11 @@ def _checked(labels: Tensor, logits: Tensor, mask: Tensor | None) -> Tensor:
         raise TypeError(f"`labels` must be integer classes, got {labels.dtype}. For raw targets use CoralLoss.")
     check_shapes(logits, labels, mask, None)
     labels = labels.long()
-    if labels.is_cpu and not torch.compiler.is_compiling():  # elsewhere, looking would wait for the device
-        outside = (labels < 0) | (labels > logits.shape[-1])
-        if (outside if mask is None else outside & mask.bool()).any():
+    if labels.is_cpu and labels.numel() and not torch.compiler.is_compiling():  # elsewhere, looking would wait
+        lowest, highest = map(int, (labels if mask is None else labels * mask.bool()).aminmax())
+        if lowest < 0 or highest > logits.shape[-1]:
             raise ValueError(
-                f"{logits.shape[-1]} logits take labels from 0 to {logits.shape[-1]}, got {labels[outside][0]}. "
+                f"{logits.shape[-1]} logits take labels from 0 to {logits.shape[-1]}, got {lowest} to {highest}. "
                 "K classes need K-1 logits; mask samples that have no label."
             )
     return labels
