@@ -56,7 +56,10 @@ def test_labels_are_scikit_learns():
 
 def test_more_values_than_torch_quantile_takes():
     values = np.random.default_rng(0).random(2**24 + 1, dtype="f4")
-    assert_numpy_quantiles(fit(values, 2), values)
+    whole = fit(values, 2)
+    assert_numpy_quantiles(whole, values)
+    in_items = RriOrdinalBinner.fit_from_iterable(np.array_split(values, 100), num_classes=2)
+    assert in_items.to_dict() == whole.to_dict()
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64, torch.int64, torch.uint8])

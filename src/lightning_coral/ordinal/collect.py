@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_coral.ordinal.fit_data import FitData, finite_chunk
 
 OnProgress = Callable[[int, int, Tensor | None, Any], None]
+_SLAB = 1 << 24
 
 
 def collect(
@@ -26,11 +27,12 @@ def collect(
     if target_items is not None and successes >= target_items:
         return
     kept = "" if data.path is None else f" What was collected is in {data.path}; continue with resume=True."
+    append = data.chunks.append if data.path else _SlabPacker(data.chunks).append  # a file keeps one chunk per item
     for item in iterable:
         values, metadata = _unpack(item)
         chunk = finite_chunk(values)
         if len(chunk):
-            data.chunks.append(chunk)
+            append(chunk)
             successes += 1
             if save_every > 0 and successes % save_every == 0:
                 data.flush()
@@ -44,6 +46,21 @@ def collect(
             return
     if target_items is not None:
         raise RuntimeError(f"The iterable ran out after {successes} of {target_items} target_items.{kept}")
+
+
+class _SlabPacker:
+    """Appends to `chunks`, and joins small ones into slabs: the allocator returns only large blocks to the system."""
+
+    def __init__(self, chunks: list[Tensor]) -> None:
+        self.chunks, self.n_loose, self.size = chunks, 0, 0
+
+    def append(self, chunk: Tensor) -> None:
+        if self.size + len(chunk) > _SLAB:
+            if self.n_loose > 1:
+                self.chunks[-self.n_loose :] = [torch.cat(self.chunks[-self.n_loose :])]
+            self.n_loose = self.size = 0
+        self.chunks.append(chunk)
+        self.n_loose, self.size = self.n_loose + 1, self.size + len(chunk)
 
 
 def _unpack(item: Any) -> tuple[Tensor, Any]:
