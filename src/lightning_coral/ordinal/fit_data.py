@@ -42,7 +42,7 @@ class FitData:
         self.path = None if path is None else Path(path).expanduser().resolve()
         self.chunks: list[Tensor] = []
         self.extras: dict[str, Any] = {}  # the file's other keys
-        self._in_file: tuple[list[Tensor], str] | None = None
+        self._in_file: tuple[list[Tensor], str] | None = None  # what the file holds, while it has no journal
         if self.path is not None and self.path.exists():
             self.chunks, self.extras = read_fit_data(self.path)
             if not _journal_path(self.path).exists():
@@ -72,6 +72,7 @@ class FitData:
         """Make the chunks added since the last call durable, in time linear in their size."""
         if self.path is None or self._n_durable == len(self.chunks):
             return
+        self._in_file = None
         with _journal_path(self.path).open("ab") as journal:
             for index in range(self._n_durable, len(self.chunks)):
                 data = self.chunks[index].numpy().astype("<f4").tobytes()
