@@ -1,18 +1,21 @@
 """A small module, its data and a quiet Trainer, as a user might write them."""
 
 import os
-import subprocess
+import signal
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 
 import lightning as L
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, RriOrdinalBinner
 
 K = 4
+PATIENCE = 600  # seconds after which a process counts as hung
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
@@ -92,6 +95,22 @@ class Rows(IterableDataset):
         return zip(self.x, self.y, strict=True)
 
 
+class Counted(Dataset):
+    """Notes the rows that are read, and can fail at one or add noise to the targets."""
+
+    def __init__(self, y=Y, fails_at=None, noise=0.0):
+        self.y, self.fails_at, self.noise, self.reads = y, fails_at, noise, []
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, index):
+        if index == self.fails_at:
+            raise OSError("the share is offline")
+        self.reads.append(index)
+        return X[index], self.y[index] + self.noise * torch.rand(())
+
+
 def trainer(*callbacks, **settings):
     defaults = QUIET | {"accelerator": "cpu", "max_epochs": 1}
     return L.Trainer(callbacks=list(callbacks), **defaults | settings)
@@ -104,16 +123,16 @@ def fit(data, *callbacks, module=None, val=None, **settings):
     return module
 
 
-def start_script(name, *arguments, **settings):
-    """Run a script of this folder in a process group of its own."""
+@contextmanager
+def running(script, *arguments, **environment):
+    """Run a script of this folder in a process group of its own, and end what is left of that group afterwards."""
     here = Path(__file__).parent
     path = os.pathsep.join(filter(None, [str(here.parent), os.environ.get("PYTHONPATH")]))
-    return subprocess.Popen(
-        [sys.executable, str(here / name), *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-        **settings,
-    )
+    command = [sys.executable, str(here / script), *map(str, arguments)]
+    env = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | environment
+    with Popen(command, env=env, stdout=PIPE, stderr=STDOUT, text=True, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

@@ -1,29 +1,25 @@
-"""A fit whose data stalls at a given row, so that a test can send it a signal there. Run by `test_resume.py`."""
+"""A fit whose data stalls at a given row, so that `test_resume.py` can send it a signal there."""
 
 import signal
 import sys
 import time
 
-from callbacks.harness import X, Y, fit
-from torch.utils.data import DataLoader, Dataset
+from callbacks.harness import PATIENCE, Counted, fit
+from torch.utils.data import DataLoader
 
 from lightning_coral import BinnerWarmup
 
 
-class Stalling(Dataset):
-    def __init__(self, row):
-        self.row = row
-
-    def __len__(self):
-        return len(Y)
-
+class Stalling(Counted):
     def __getitem__(self, index):
-        if index == self.row:
+        if index == self.fails_at:
             print("stalled", flush=True)
-            time.sleep(600)
-        return X[index], Y[index]
+            time.sleep(PATIENCE)
+        return super().__getitem__(index)
 
 
 if __name__ == "__main__":
+    path, row, n_ranks = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it ignored
-    fit(DataLoader(Stalling(int(sys.argv[2])), 8, shuffle=True), BinnerWarmup(fit_data_path=sys.argv[1]))
+    data = DataLoader(Stalling(fails_at=int(row)), 8, shuffle=True)
+    fit(data, BinnerWarmup(fit_data_path=path), devices=int(n_ranks))

@@ -116,7 +116,9 @@ def test_one_name_may_have_a_metric_for_each_stage():
     sources = {"val": "batch.1", "test": "batch.0"}
     run = trainer(*(MetricMonitor("mean", MeanMetric(), {"value": v}, stages=[s]) for s, v in sources.items()))
     assert run.validate(Scorer(fitted()), loader(), verbose=False) == [pytest.approx({"val/mean": Y.mean().item()})]
-    assert run.test(Scorer(fitted()), loader(), verbose=False) == [pytest.approx({"test/mean": X.mean().item()}, abs=1e-6)]
+    assert run.test(Scorer(fitted()), loader(), verbose=False) == [
+        pytest.approx({"test/mean": X.mean().item()}, abs=1e-6)
+    ]
 
 
 class Skipping(Scorer):

@@ -1,28 +1,14 @@
 """A warm-up with `fit_data_path` goes on where it stopped."""
 
+import os
 import signal
-import sys
 
 import pytest
 import torch
-from callbacks.harness import Rows, Scorer, X, Y, assert_fitted_on, fit, fitted, loader, start_script
-from torch.utils.data import DataLoader, Dataset
+from callbacks.harness import PATIENCE, Counted, Rows, Scorer, X, Y, assert_fitted_on, fit, fitted, loader, running
+from torch.utils.data import DataLoader
 
 from lightning_coral import BinnerWarmup, RriOrdinalBinner
-
-
-class Counted(Dataset):
-    def __init__(self, y=Y, fails_at=None, noise=0.0):
-        self.y, self.fails_at, self.noise, self.reads = y, fails_at, noise, []
-
-    def __len__(self):
-        return len(self.y)
-
-    def __getitem__(self, index):
-        if index == self.fails_at:
-            raise OSError("the share is offline")
-        self.reads.append(index)
-        return X[index], self.y[index] + self.noise * torch.rand(())
 
 
 def warm_up(data, path, module=None, **settings):
@@ -36,21 +22,17 @@ def path(tmp_path):
     return tmp_path / "fit data [ü]" / "targets.pt"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
-def test_after_a_signal(name, path):
-    with start_script("interrupted_fit.py", path, 27) as process:
-        try:
-            assert "stalled\n" in iter(process.stdout.readline, "")
-            process.send_signal(getattr(signal, name))
-            assert process.wait(timeout=300) == (1 if name == "SIGINT" else -signal.SIGKILL)
-        finally:
-            process.kill()
-    assert torch.equal(RriOrdinalBinner.load_fit_data(path), Y[:24])
+@pytest.mark.parametrize(("name", "n_ranks"), [("SIGINT", 1), ("SIGKILL", 1), ("SIGKILL", 2)])
+def test_after_a_signal(name, n_ranks, path):
+    with running("interrupted_fit.py", path, 32, n_ranks) as process:
+        assert "stalled\n" in iter(process.stdout.readline, "")
+        os.killpg(process.pid, getattr(signal, name))  # as a terminal does
+        assert process.wait(PATIENCE) == (1 if name == "SIGINT" else -signal.SIGKILL)
+    assert torch.equal(RriOrdinalBinner.load_fit_data(path), Y[:32])
 
     data = Counted()
     assert_fitted_on(warm_up(data, path).loss, Y)
-    assert data.reads == [*range(8), *range(24, len(Y))]  # the first batch checks that the data is the same
+    assert data.reads == [*range(8), *range(32, len(Y))]  # the first batch checks that the data is the same
     assert torch.equal(torch.cat(torch.load(path, weights_only=True)["rri_chunks"]), Y)
     assert list(path.parent.iterdir()) == [path]
 

@@ -99,6 +99,10 @@ class EvenTwice(data.Sampler):
         return iter([*range(0, len(Y), 2)] * 2)
 
 
+class OwnBatches(data.BatchSampler):
+    pass
+
+
 SOME = list(range(5, 30))
 
 
@@ -114,6 +118,7 @@ SOME = list(range(5, 30))
         ({"sampler": data.DistributedSampler(Y, num_replicas=4, rank=1)}, ...),
         ({"sampler": EvenTwice()}, slice(None, None, 2)),
         ({"batch_size": 1, "batch_sampler": data.BatchSampler(data.SubsetRandomSampler(SOME), 4, True)}, SOME),
+        ({"batch_size": 1, "batch_sampler": OwnBatches(data.SubsetRandomSampler(SOME), 4, True)}, SOME),
         ({"batch_size": 1, "batch_sampler": Buckets()}, [0, 1, 2, 3, 8, 9]),
         ({"batch_size": None, "sampler": data.BatchSampler(data.SubsetRandomSampler(SOME), 4, True)}, SOME),
         ({"batch_size": None}, ...),
@@ -258,6 +263,7 @@ class Augmenting(Scorer):
         (loader(Y / 2), {"target": lambda batch: batch[0] * 2}),
         (data.DataLoader(data.StackDataset(y=Y), batch_size=5), {"target": "y"}),
         ([{"y": torch.cat([Y, -Y]), "ok": torch.arange(2 * len(Y)) < len(Y)}], {"target": "y", "mask": "ok"}),
+        ([(torch.cat([Y, -Y]), torch.arange(2 * len(Y)) < len(Y))], {"target": 0, "mask": 1}),
         (loader(), {}),
     ],
 )

@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, StackDataset
 
 from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, OrdinalMonitor
+from lightning_coral.callbacks import collector
 
 
 def assert_stops(data, callback, message, module=None, error=ValueError):
@@ -38,6 +39,7 @@ def assert_stops(data, callback, message, module=None, error=ValueError):
         ({"dataloader": "datamodule.train_targets"}, "no 'train_targets' in None"),
         ({"dataloader": lambda: None}, "It needs a loader or a tensor of targets"),
         ({"dataloader": [{"x": X}], "target": "rri"}, r"keys \['x'\]"),
+        ({"dataloader": (Y, Y > 1)}, "yields a mask where targets should be"),
         ({"dataloader": Y.split(8), "target": lambda batch: batch[1]}, "picks one number"),
     ],
 )
@@ -139,6 +141,13 @@ def test_own_dataloader_that_drains_the_training_stream():
     rows = one_shot()
     warmup = BinnerWarmup(dataloader=(y for _, y in rows))
     assert_stops(DataLoader(Draining(rows), 8), warmup, "the first epoch had no batches")
+
+
+def test_stream_that_may_be_endless(monkeypatch):
+    monkeypatch.setattr(collector, "_SUSPICIOUSLY_MANY_BATCHES", 3)
+    fit(loader())
+    with pytest.warns(UserWarning, match="If the data is endless, give it `max_batches=`"):
+        fit(DataLoader(Rows(), 8))
 
 
 def test_forgotten_mask():

@@ -1,6 +1,7 @@
 """Training after a warm-up is the training of a module whose binner was fitted beforehand."""
 
 import random
+from functools import partial
 
 import lightning as L
 import numpy as np
@@ -66,7 +67,7 @@ class Jitter:
 
 class Augmented(data.Dataset):
     def __init__(self):
-        self.transforms = [Jitter()]
+        self.transforms = [partial(Jitter().__call__)]
 
     def __len__(self):
         return len(Y)

@@ -15,6 +15,7 @@ from torch.utils._pytree import TreeSpec, tree_unflatten
 from torch.utils.data import DataLoader
 
 from lightning_coral.callbacks.loaders import IndexedReader, StreamReader, is_indexed, length, undistributed
+from lightning_coral.callbacks.selectors import select
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _END = object()
@@ -81,15 +82,23 @@ class WarmupEpoch:
         return min((limit for limit in limits if limit is not None), default=None)
 
 
-def training_loaders(trainer: Trainer) -> Any:
-    """What training will read. `train_dataloader()` may split at random, so Lightning's result counts if it has one."""
-    loop = trainer.fit_loop
-    return loop._data_source.dataloader() if loop._combined_loader is None else loop._combined_loader
-
-
-def is_training_source(trainer: Trainer, loaders: Any) -> bool:
-    """Whether `loaders` is the very object that was passed to `fit`."""
-    return loaders is trainer.fit_loop._data_source.instance
+def choose_loaders(trainer: Trainer, dataloader: Any) -> tuple[Any, bool]:
+    """What `BinnerWarmup(dataloader=)` asks to read, and whether training reads it too."""
+    loop, given = trainer.fit_loop, dataloader
+    if isinstance(given, str):
+        given = select(trainer, given, "BinnerWarmup's dataloader")
+    if callable(given) and not hasattr(given, "__iter__"):
+        given = given()
+    if dataloader is None or given is loop._data_source.instance:
+        # `train_dataloader()` may split at random, so if Lightning has called it already, that result counts.
+        return loop._data_source.dataloader() if loop._combined_loader is None else loop._combined_loader, True
+    if isinstance(given, torch.Tensor):
+        return [given], False
+    if hasattr(given, "__array__") or (isinstance(given, list) and all(map(np.isscalar, given))):
+        return [np.asarray(given)], False
+    if isinstance(given, str | bytes) or not (hasattr(given, "__iter__") or hasattr(given, "__getitem__")):
+        raise ValueError(f"BinnerWarmup's dataloader gave {given!r}. It needs a loader or a tensor of targets.")
+    return given, False
 
 
 def has_transfer_hooks(trainer: Trainer) -> bool:
@@ -108,6 +117,8 @@ def transfer(trainer: Trainer, batch: Any) -> Any:
 
 def _flatten(loaders: Any, is_training_data: bool) -> tuple[list[Any], TreeSpec | None, bool]:
     """The single loaders, how their batches nest, and whether an epoch ends with the shortest."""
+    if loaders is None:
+        raise ValueError("BinnerWarmup found no training data: `train_dataloader()` returned None. Return a loader.")
     if not hasattr(loaders, "flattened"):  # a `CombinedLoader`, under either of Lightning's import names
         members = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
         are_several = isinstance(members, list | tuple) and any(isinstance(member, DataLoader) for member in members)

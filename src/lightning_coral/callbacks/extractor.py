@@ -36,6 +36,11 @@ class TargetExtractor:
     def _targets_alone(self, batch: Any) -> Tensor | None:
         """The valid targets, if the batch holds nothing else."""
         if (bare := _bare_numbers(batch)) is not None:
+            if bare.dtype == torch.bool:
+                raise ValueError(
+                    "BinnerWarmup's `dataloader` yields a mask where targets should be. Give it the valid targets "
+                    "alone, `y[mask]`, or a list of batches, `[(y, mask)]` with target=0 and mask=1."
+                )
             if not callable(self.target):
                 return bare
             if (targets := _select_tensor(batch, self.target, "target")).ndim or bare.numel() == 1:
@@ -44,13 +49,12 @@ class TargetExtractor:
                 f"BinnerWarmup's `dataloader` yields {describe(bare)}, of which the `target` function picks one "
                 "number. If the dataloader yields the targets alone, leave `target` out."
             )
-        if isinstance(batch, Mapping):
-            n_members = len(tree_leaves(batch))
-            with suppress(ValueError, LookupError):  # a transfer hook may yet make what the selectors name
-                if n_members == 1:
-                    return _select_tensor(batch, self.target, "target")
-                if n_members == 2 and self.mask is not None:
-                    return self._valid_targets(batch)
+        n_members = len(tree_leaves(batch)) if isinstance(batch, Mapping | list | tuple) else None
+        with suppress(ValueError, LookupError):  # a transfer hook may yet make what the selectors name
+            if n_members == 1:
+                return _select_tensor(batch, self.target, "target")
+            if n_members == 2 and self.mask is not None and not callable(self.mask):
+                return self._valid_targets(batch)
         return None
 
     def _valid_targets(self, batch: Any) -> Tensor:

@@ -50,5 +50,7 @@ def calibration_curve(count: np.ndarray, predicted: np.ndarray, observed: np.nda
 def _figure(size: tuple[float, float], **grid: Any) -> tuple["Figure", Any]:
     from matplotlib.figure import Figure  # slow to import, and many runs draw nothing
 
-    figure = Figure(figsize=size, dpi=100, layout="tight")
+    figure = Figure(figsize=size, dpi=100)
+    # Fixed margins: a layout engine draws everything twice.
+    figure.subplots_adjust(left=0.8 / size[0], right=1 - 0.3 / size[0], bottom=0.15, top=0.9, wspace=0.25)
     return figure, figure.subplots(**grid)

@@ -28,10 +28,7 @@ class IndexedReader:
         n_wanted = None if limit is None else limit * size
 
         if (population := _population(sampler)) is None:
-            n_draws = n_wanted
-            if n_draws is None and length(sampler) is None:
-                n_draws = _ENDLESS_SAMPLER_EPOCHS * (length(loader.dataset) or 0) or None
-            keys = _without_repeats(islice(private_copy(sampler, loader.dataset), n_draws))
+            keys = _without_repeats(islice(_one_epoch(sampler, loader.dataset), n_wanted))
         else:
             keys = list(population)
             if n_wanted is not None and n_wanted < len(keys) and type(sampler) is not data.SequentialSampler:
@@ -108,6 +105,17 @@ def _population(sampler: Any) -> Sequence[int] | None:
     if kind is data.WeightedRandomSampler:
         return sampler.weights.nonzero().flatten().tolist()
     return None
+
+
+def _one_epoch(sampler: Any, dataset: Any) -> Iterable[Any]:
+    """What a sampler of the user's draws, short last batch included, without advancing it."""
+    sampler = private_copy(sampler, dataset)
+    if getattr(sampler, "__dict__", {}).get("drop_last"):
+        sampler = copy.copy(sampler)  # the private copy is the original where that cannot be copied
+        sampler.drop_last = False
+    if length(sampler) is None and (n_samples := length(dataset)):
+        return islice(sampler, _ENDLESS_SAMPLER_EPOCHS * n_samples)
+    return sampler
 
 
 def _without_repeats(keys: Iterable[Any]) -> list[Any]:

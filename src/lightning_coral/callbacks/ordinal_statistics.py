@@ -12,6 +12,7 @@ from lightning_coral.metrics.selection import picked_target, selection_regret, t
 from lightning_coral.ordinal.losses import OrdinalLoss
 
 _CALIBRATION_BINS = 10
+_TRAIN_CALIBRATION_ROWS = 2048  # of each `add`: on all rows, this one picture costs a third of the whole
 
 
 class LossCall(NamedTuple):
@@ -26,7 +27,8 @@ class LossCall(NamedTuple):
 class OrdinalStatistics:
     """Sums that give the same metrics for any batch size and any number of ranks.
 
-    Spearman's correlation alone needs the rows themselves. With a `window`, only so many of the latest are kept.
+    Spearman's correlation alone needs the rows themselves. Training gives a `window`: only so many of the latest
+    rows are kept, and calibration is taken from a sample.
     """
 
     def __init__(self, num_classes: int, *, candidates: bool, window: int | None) -> None:
@@ -38,26 +40,27 @@ class OrdinalStatistics:
         self._ring = None if window is None else np.zeros((window, 2), dtype=np.float32)
 
     def add(self, loss: OrdinalLoss, call: LossCall) -> None:
-        losses, weights = loss._weighted_losses(*call)
-        prior_logits = loss._prior_logits().to(call.logits.device).expand_as(call.logits)
-        prior_losses, _ = loss._weighted_losses(prior_logits, *call[1:])
-        prediction = loss.decode(call.logits)
-        valid, value, target = call.valid.cpu(), prediction.value.cpu().double(), call.target.cpu().double()
-        if not valid.any():
+        rows = call.valid.flatten().nonzero().squeeze(1)
+        if not len(rows):
             return
+        logits, target, weight = (
+            x.flatten(0, 1).index_select(0, rows) for x in (call.logits, call.target, call.weight)
+        )
+        losses, weights = loss._weighted_losses(logits, target, None, weight)
+        prediction = loss.decode(logits)
+        probs, label, truth = prediction.probs.cpu(), prediction.label.cpu(), loss.binner.transform(target).cpu()
+        value, target = loss.binner.expected_from_probs(probs).double(), target.cpu().double()
 
-        truth, label = loss.binner.transform(target[valid]).numpy(), prediction.label.cpu()[valid].numpy()
-        np.add.at(self.confusion, (truth, label), 1)
-        self._add_calibration(prediction.probs.cpu()[valid].numpy(), truth)
-        self._keep(torch.stack([value[valid], target[valid]], dim=1).float().numpy())
-        terms = {"loss": losses, "prior_loss": prior_losses, "weight": weights, "rows": valid}
-        terms["value_error"] = (value - target).abs()[valid]
+        cells = torch.bincount(truth * loss.num_classes + label, minlength=self.confusion.size)
+        self.confusion += cells.reshape(self.confusion.shape).numpy()
+        stride = 1 if self._ring is None else len(rows) // _TRAIN_CALIBRATION_ROWS | 1
+        self._add_calibration(probs[::stride].numpy(), truth[::stride].numpy())
+        self._keep(torch.stack([value, target], dim=1).float().numpy())
+        terms = {"loss": losses, "weight": weights, "value_error": (value - target).abs()}
+        terms["prior_loss"] = _prior_losses(loss, logits.device).take(truth) * weight.cpu()
         if self.candidates:
-            sets = valid.any(-1)
-            choice = (value[sets], target[sets], valid[sets])
-            terms |= {"sets": sets, "selected": picked_target(*choice), "regret": selection_regret(*choice)}
-            terms["top3_hit"] = top_k_hit(*choice, k=3)
-        self.sums.update({name: term.cpu().double().sum().item() for name, term in terms.items()})
+            terms |= _choices(value, target, call.valid.cpu())
+        self.sums.update({name: term.cpu().double().sum().item() for name, term in terms.items()}, rows=len(rows))
 
     def merge(self, others: list[Self]) -> Self:
         """Take in the other ranks' statistics."""
@@ -103,6 +106,26 @@ class OrdinalStatistics:
 
     def _rows(self) -> list[np.ndarray]:
         return self._pairs if self._ring is None else [self._ring[: int(self.sums["rows"])]]
+
+
+def _prior_losses(loss: OrdinalLoss, device: torch.device) -> Tensor:
+    """For a sample of each class, the loss of predicting the priors."""
+    edges = loss.binner.edges
+    members = torch.cat([edges, edges[-1:].nextafter(edges.new_tensor(torch.inf))])  # an edge is in the class below
+    logits = loss._prior_logits().expand(loss.num_classes, -1)
+    return loss._weighted_losses(logits.to(device), members.to(device), None, None)[0].cpu()
+
+
+def _choices(value: Tensor, target: Tensor, valid: Tensor) -> dict[str, Tensor]:
+    """How each set's pick fares, from the predicted values and the targets of the valid candidates."""
+    valid = valid[valid.any(-1)]
+    value, target = (column.new_zeros(valid.shape).masked_scatter_(valid, column) for column in (value, target))
+    return {
+        "sets": torch.tensor(len(valid)),
+        "selected": picked_target(value, target, valid),
+        "regret": selection_regret(value, target, valid),
+        "top3_hit": top_k_hit(value, target, valid, k=3),
+    }
 
 
 def _spearman(pairs: np.ndarray) -> float:

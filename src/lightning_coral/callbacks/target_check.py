@@ -77,6 +77,8 @@ class _FirstTargets:
         if torch.compiler.is_compiling() or not (self.on and loss.training):
             return
         given = loss_arguments(args, kwargs)
+        if "target" not in given:  # a subclass with arguments of its own
+            return
         target = given["target"].detach().cpu()
         finite = target.isfinite()
         valid = finite & given.get("mask", finite).cpu().bool()

@@ -5,6 +5,7 @@ import random
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -73,6 +74,8 @@ def _parts(*owners: Any) -> Iterator[Any]:
         yield part
         if isinstance(part, MethodType):
             queue.append(part.__self__)
+        elif isinstance(part, partial):
+            queue += (part.func, part.args, part.keywords)
         elif isinstance(part, dict | list | tuple):
             queue.extend(islice(part.values() if isinstance(part, dict) else part, _MOST_ITEMS))
         elif not _is_trainer(part):

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
@@ -12,12 +11,12 @@ from torch import Tensor, nn
 
 from lightning_coral.callbacks.collector import TargetCollector
 from lightning_coral.callbacks.discovery import find_heads, find_losses
-from lightning_coral.callbacks.epoch import WarmupEpoch, has_transfer_hooks, is_training_source, training_loaders
+from lightning_coral.callbacks.epoch import WarmupEpoch, choose_loaders, has_transfer_hooks
 from lightning_coral.callbacks.extractor import TargetExtractor
 from lightning_coral.callbacks.figures import target_histogram
 from lightning_coral.callbacks.ranks import gather, together
 from lightning_coral.callbacks.reporting import log_picture, warn_of_half_precision
-from lightning_coral.callbacks.selectors import Selector, select, spelling
+from lightning_coral.callbacks.selectors import Selector, spelling
 from lightning_coral.callbacks.target_check import TargetCheck
 from lightning_coral.callbacks.traces import ONE_SHOT, isolate_buffers, isolate_generators
 from lightning_coral.files import StrPath
@@ -102,7 +101,7 @@ class BinnerWarmup(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._check is None:
             return
-        if trainer.fit_loop.total_batch_idx < 0:
+        if all(gather(trainer, trainer.fit_loop.total_batch_idx < 0)):
             raise ValueError(ONE_SHOT.format("the first epoch had no batches"))
         self._check.conclude()
 
@@ -137,7 +136,7 @@ class BinnerWarmup(Callback):
                 if has_transfer_hooks(trainer):  # they may run part of the model
                     isolation.enter_context(isolate_buffers(module))
                 # Before the epoch reseeds: `train_dataloader()` may split at random, as it will for training.
-                loaders, is_training_data = self._loaders(trainer)
+                loaders, is_training_data = choose_loaders(trainer, self.dataloader)
                 isolation.enter_context(isolate_generators(loaders))
                 epoch = WarmupEpoch(trainer, loaders, self.max_batches, is_training_data=is_training_data)
             extract = TargetExtractor(trainer, self.target, self.mask, is_training_data=is_training_data)
@@ -149,21 +148,6 @@ class BinnerWarmup(Callback):
                 "Check the data, and that the mask is true where a target is valid."
             )
         return chunks
-
-    def _loaders(self, trainer: Trainer) -> tuple[Any, bool]:
-        """What to read, and whether training reads it too."""
-        given = self.dataloader
-        if isinstance(given, str):
-            given = select(trainer, given, "BinnerWarmup's dataloader")
-        if callable(given) and not hasattr(given, "__iter__"):
-            given = given()
-        is_training_data = self.dataloader is None or is_training_source(trainer, given)
-        loaders = training_loaders(trainer) if is_training_data else given
-        if isinstance(loaders, str | bytes) or not (hasattr(loaders, "__iter__") or hasattr(loaders, "__getitem__")):
-            source = "`train_dataloader()`" if is_training_data else f"its dataloader={self.dataloader!r}"
-            raise ValueError(f"BinnerWarmup got {loaders!r} from {source}. It needs a loader or a tensor of targets.")
-        is_array = isinstance(loaders, Tensor | np.ndarray) and not is_training_data
-        return [loaders] if is_array else loaders, is_training_data
 
     def _report(self, trainer: Trainer, binner: RriOrdinalBinner, chunks: list[Tensor], loss_name: str) -> None:
         if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]

@@ -11,7 +11,7 @@ from lightning_coral.callbacks.ordinal_statistics import LossCall, OrdinalStatis
 from lightning_coral.ordinal.losses import OrdinalLoss
 
 _TRAIN_SPEARMAN_ROWS = 1 << 16
-_BACKLOG_CALLS, _BACKLOG_ROWS = 32, 1 << 15
+_BACKLOG_CALLS, _BACKLOG_ROWS = 32, 1 << 14
 
 
 class LossWatcher:
@@ -66,8 +66,9 @@ class LossWatcher:
 
 def loss_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
     """The tensors that a loss was called with, by the names in `OrdinalLoss.forward`."""
-    given = dict(zip(("logits", "target"), args, strict=False), **kwargs)
-    return {name: given[name] for name in ("logits", "target", "mask", "weight") if given.get(name) is not None}
+    names = ("logits", "target", "mask", "weight")  # a subclass may take all four by position
+    given = dict(zip(names, args, strict=False), **kwargs)
+    return {name: given[name] for name in names if isinstance(given.get(name), Tensor)}
 
 
 class _Recorder:
