@@ -8,6 +8,7 @@ import pytest
 import torch
 from callbacks.harness import K, Scorer, X, Y, fit, fitted, loader, table, trainer
 from callbacks.references import logged, ordinal_scalars
+from lightning.pytorch.utilities import CombinedLoader
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -96,6 +97,13 @@ def test_several_validation_loaders():
     for index, y in enumerate([Y, Y + 1]):
         expected = ordinal_scalars(fitted(), module(X), y)
         assert logged(module.trainer, "val/", f"/dataloader_idx_{index}") == approx(expected)
+
+
+def test_loaders_read_side_by_side_count_as_one():
+    module, run = frozen(), trainer(OrdinalMonitor())
+    module.unpack = lambda batch: batch["b"]
+    run.validate(module, CombinedLoader({"a": loader(X, -Y), "b": loader()}, "min_size"), verbose=False)
+    assert logged(run, "val/") == approx(ordinal_scalars(fitted(), module(X), Y))
 
 
 @pytest.mark.parametrize(

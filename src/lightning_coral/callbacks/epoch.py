@@ -1,4 +1,4 @@
-"""The batches of the warm-up epoch. What we need of Lightning's private interface to data is all in this file."""
+"""The batches of the warm-up epoch. What it needs of Lightning's private interface to data is all here."""
 
 import hashlib
 import random

@@ -12,11 +12,10 @@ if TYPE_CHECKING:
 
 
 def count_loaders(trainer: Trainer, stage: str) -> int:
-    """How many loaders the running stage has."""
-    if stage == "train":
+    """How many loaders the running stage goes through in turn. Those that it reads side by side count as one."""
+    if stage == "train" or not trainer._evaluation_loop._is_sequential:
         return 1
-    sizes = trainer.num_test_batches if stage == "test" else trainer.num_val_batches
-    return len(sizes)
+    return trainer._evaluation_loop.num_dataloaders
 
 
 def loader_suffix(index: int, n_loaders: int) -> str:
