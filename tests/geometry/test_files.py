@@ -134,6 +134,7 @@ def test_a_cut_off_file_is_named(load, suffix, data):
         *((suffix, b"", "is empty") for suffix in ("glb", "obj", "off", "ply", "stl")),
         ("obj", b"# nothing\n", "is empty"),
         ("stl", bytes(84), "is empty"),
+        ("stl", BINARY["stl"] + BINARY["stl"][-50:], "more than the 80 faces"),
         ("obj", TRIANGLE, "point cloud"),
         ("off", b"OFF\n1 0 0\n0 0 0\n", "point cloud"),
         ("ply", trimesh.PointCloud(MESH.vertices).export(file_type="ply"), "point cloud"),
@@ -181,3 +182,46 @@ def test_files_from_real_tools():
         assert brute_force.areas(vertices, faces).sum() == pytest.approx(float(row["area"]), rel=1e-7), path
         bounds = [float(value) for value in f"{row['bounds_min']} {row['bounds_max']}".split()]
         assert [*vertices.min(0), *vertices.max(0)] == pytest.approx(bounds, abs=1e-7), path
+
+
+def binary_ply(polygons, order="<"):
+    name = {"<": "little", ">": "big"}[order]
+    header = f"ply\nformat binary_{name}_endian 1.0\nelement vertex 4\n"
+    header += "".join(f"property double {axis}\n" for axis in "xyz")
+    header += f"element face {len(polygons)}\nproperty list uchar int vertex_indices\nend_header\n"
+    faces = b"".join(struct.pack(f"{order}B{len(polygon)}i", len(polygon), *polygon) for polygon in polygons)
+    return header.encode() + struct.pack(f"{order}12d", 0, 0, 0, 2, 0, 0, 2, 1, 0, 0, 1, 0) + faces
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_binary_ply_of_quads_in_either_byte_order(load, order):
+    assert brute_force.areas(*scenes.soup(load("ply", binary_ply([(0, 1, 2, 3)], order)))).tolist() == [1, 1]
+
+
+def test_binary_ply_of_mixed_polygons_is_refused_with_the_remedy(load):
+    with pytest.raises(ValueError, match=r"scan\.ply .*triangles only"):
+        load("ply", binary_ply([(0, 1, 2, 3), (0, 1, 2)]))
+
+
+def test_off_with_counts_joined_to_its_keyword(load):
+    assert load("off", b"OFF3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n").tolist() == [[[0, 0, 0], [1, 0, 0], [0, 1, 0]]]
+
+
+def test_a_concave_polygon_is_cut_as_a_fan_as_the_docs_warn(load):
+    dart = b"v 0 0 0\nv 2 1 0\nv 4 0 0\nv 2 3 0\n"  # Its area is 4.
+    areas = [
+        brute_force.areas(*scenes.soup(load("obj", dart + face))).sum() for face in (b"f 2 3 4 1\n", b"f 1 2 3 4\n")
+    ]
+    assert areas == [4, 8]
+
+
+@pytest.mark.parametrize(("suffix", "data"), FILES)
+def test_the_face_limit_is_exact(load, suffix, data):
+    assert len(load(suffix, data, max_faces=80)) == 80
+    with pytest.raises(ValueError, match=rf"scan\.{suffix} has 80 faces, over the limit of 79"):
+        load(suffix, data, max_faces=79)
+
+
+def test_a_header_over_the_limit_is_refused_before_the_body_is_parsed(load):
+    with pytest.raises(ValueError, match=r"scan\.ply has 50,000,000 faces, over the limit of 10,000,000"):
+        load("ply", TEXT["ply"].replace(b"element face 80", b"element face 50000000"))

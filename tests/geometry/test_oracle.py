@@ -221,3 +221,15 @@ def test_bad_clouds(change, message):
     oracle = RriOracle(torch.eye(3), torch.tensor([[0, 1, 2]]), crop=([0] * 3, [1] * 3))
     with pytest.raises(ValueError, match=message):
         oracle.score(**{"points": torch.eye(3), "candidates": torch.ones(2, 4, 3)} | change)
+
+
+def test_area_weighting_undoes_uneven_cutting():
+    """Two views of a square mirror each other. Cutting one half finer must not favour the view of that half."""
+    vertices, faces = np.array([[0.0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]]), np.array([[0, 1, 2], [0, 2, 3]])
+    for _ in range(5):
+        vertices, faces = trimesh.remesh.subdivide(vertices, faces)
+    vertices, faces = trimesh.remesh.subdivide(vertices, faces, np.flatnonzero(vertices[faces, 0].mean(1) < 0.5))
+    base, views = np.array([[0.5, 0.5, 0]]), [np.array([[x, 0.5, 0]]) for x in (0.1, 0.9)]
+    by_face, by_area = (score(vertices, faces, base, views, weighting=weighting).rri for weighting in ("face", "area"))
+    assert by_face[0] / by_face[1] == pytest.approx(4, rel=0.1)
+    assert by_area[0] / by_area[1] == pytest.approx(1, rel=0.1)

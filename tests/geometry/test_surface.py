@@ -142,3 +142,13 @@ def test_no_ray_slips_through_an_edge_or_a_vertex(mesh, origin):
 
 def test_a_ray_without_direction_misses():
     assert Surface(*scenes.blob(np.random.default_rng(0))).cast(np.zeros(3), np.zeros((1, 3))) == [np.inf]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dense_patch_seen_from_near_and_far_faces(seed):
+    """From afar the patch's points are almost equally near, and the pivot decides which ones are ever measured."""
+    rng = np.random.default_rng(seed)
+    corners = scenes.scattered(rng, 120, 10 ** rng.uniform(-4, -1, (120, 1, 1))) * 10 ** rng.uniform(-1, 2, (120, 1, 1))
+    points = (rng.uniform(-1, 1, (2000, 3)) * [1, 1, 10.0**-seed / 10]) @ scenes.rotation(rng)
+    expected = brute_force.pair_distances(points, *scenes.soup(corners)).min(0)
+    np.testing.assert_allclose(Surface(*scenes.soup(corners)).face_distances(points), expected, rtol=1e-10)

@@ -37,7 +37,7 @@ def _require_format(matches: object, name: str) -> None:
 
 def _lines(data: bytes) -> list[str]:
     """The lines that hold something, without `#` comments. Only names and comments have more than ASCII."""
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="ignore")
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace")
     return [content for line in lines if (content := line.partition("#")[0].strip())]
 
 
@@ -83,6 +83,7 @@ def _obj(data: bytes, max_faces: int) -> bytes:
 
 
 def _off(data: bytes, max_faces: int) -> bytes:
+    """Leave no comments: trimesh repeats the rows before one."""
     first, *lines = _lines(data) or [""]
     _require_format(re.match("(ST)?C?N?OFF", first), "an OFF file")
     if counts := first.partition("OFF")[2].strip():  # ModelNet has them on the first line, with no space before.
@@ -100,6 +101,7 @@ def _off(data: bytes, max_faces: int) -> bytes:
 
 
 def _ply(data: bytes, max_faces: int) -> bytes:
+    """Leave no comments or blank lines: trimesh fails on any that is not UTF-8, and takes a blank line for a row."""
     _require_format(b"ply" in data[:16].lower(), "a PLY file")
     end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r?\n|\r)", data)
     if end is None:
@@ -122,11 +124,14 @@ def _ply(data: bytes, max_faces: int) -> bytes:
 
 
 def _stl(data: bytes, max_faces: int) -> bytes:
+    """Leave no names in a text file: trimesh finds keywords in them."""
     count = int.from_bytes(data[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
     size = _STL_HEADER_BYTES + count * _STL_FACE_BYTES
     # Many binary files start with "solid" too, so that word decides nothing.
     if len(data) == size or b"\0" in data[:_STL_HEADER_BYTES]:
         _require_whole(len(data) >= size, f"read as binary STL, it has {len(data):,} of {size:,} bytes")
+        if len(data) >= size + _STL_FACE_BYTES:  # Less than that is padding.
+            raise UnusableFileError(f"is damaged: it holds more than the {count:,} faces it states. Export it again.")
         check_face_count(count, max_faces)
         return data[:size]
     check_face_count(data.count(b"endfacet"), max_faces)

@@ -1,5 +1,6 @@
 """An eight-wide bounding volume hierarchy over boxes, split by the surface area heuristic (SAH)."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class Tree(NamedTuple):
 
 def aligned_empty(*shape: int) -> np.ndarray:
     """A float64 array that starts on a cache line, so that no row of `WIDTH` values straddles two."""
-    size = np.prod(shape)
+    size = math.prod(shape)
     spare = np.empty(size + WIDTH)
     start = -spare.ctypes.data // spare.itemsize % WIDTH
     return spare[start : start + size].reshape(shape)
