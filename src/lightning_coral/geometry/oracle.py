@@ -51,7 +51,7 @@ class RriOracle:
         thresholds = to_numpy(fscore_thresholds).astype(np.float64)
         if thresholds.ndim != 1 or not (thresholds > 0).all():
             raise ValueError(f"`fscore_thresholds` must be a sequence of positive lengths, got {fscore_thresholds!r}.")
-        self._voxel_size, self._squared_thresholds, self._config = voxel_size, thresholds**2, config
+        self._voxel_size, self._squared_taus, self._config = voxel_size, thresholds**2, config
 
         vertices, faces = as_mesh(vertices, faces)
         self._crop = None if crop is None else Crop(crop)
@@ -97,7 +97,7 @@ class RriOracle:
         scores = torch.from_numpy(np.stack([before, *thread_map(after, range(len(views)))]))
         breakdowns = DistanceBreakdown(scores[0, 0], scores[0, 1]), DistanceBreakdown(scores[1:, 0], scores[1:, 1])
         result = compute_rri(*breakdowns, config=self._config)
-        if len(self._squared_thresholds):
+        if len(self._squared_taus):
             result.fscore_tau = scores[1:, 2:]
         device, dtype = result_type(points)
         return RriResult(**{name: x.to(dtype).to(device) for name, x in vars(result).items() if x is not None})
@@ -107,19 +107,18 @@ class RriOracle:
         return points if self._crop is None else self._crop.points(points)
 
     def _to_cloud(self, points: np.ndarray) -> np.ndarray:
+        """Each face's squared distance to the cloud, packed as the weights are."""
         return self._surface.lower_distances(self._surface.pack(np.inf), points)
 
     def _point_totals(self, points: np.ndarray) -> np.ndarray:
         """What adds up over clouds: the points, their squared distances, and those within each threshold."""
         to_mesh = self._surface.point_distances(points)
-        return np.array([len(to_mesh), to_mesh.sum(), *((to_mesh < tau).sum() for tau in self._squared_thresholds)])
+        return np.array([len(to_mesh), to_mesh.sum(), *((to_mesh < tau).sum() for tau in self._squared_taus)])
 
     def _scores(self, point_totals: np.ndarray, to_cloud: np.ndarray) -> np.ndarray:
         """Accuracy, completeness, and the F-score at each threshold."""
         accuracy, precision = point_totals[1] / point_totals[0], point_totals[2:] / point_totals[0]
-        recall = (
-            np.array([self._weights[to_cloud < tau].sum() for tau in self._squared_thresholds]) / self._total_weight
-        )
+        recall = np.array([self._weights[to_cloud < tau].sum() / self._total_weight for tau in self._squared_taus])
         fscores = 2 * precision * recall / np.where(precision > 0, precision + recall, 1)
         completeness = np.einsum("lw,lw", to_cloud, self._weights) / self._total_weight  # `@` would start BLAS threads.
         return np.array([accuracy, completeness, *fscores])
