@@ -122,10 +122,10 @@ def peak_over_size(n_items: int) -> float:
 
 
 def memory() -> None:
-    print("\n| fit 100M values | peak memory, the values included, over their size |\n| --- | --- |")
+    print("\n| 100M values, split into this many items | peak memory over their size |\n| --- | --- |")
     for n_items in (1, 100, 10_000):
         with ProcessPoolExecutor(1, get_context("fork")) as fresh:
-            print(f"| in {n_items} items | {fresh.submit(peak_over_size, n_items).result():.2f} |", flush=True)
+            print(f"| {n_items:,} | {fresh.submit(peak_over_size, n_items).result():.2f} |", flush=True)
 
 
 def main() -> None:

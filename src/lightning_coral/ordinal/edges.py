@@ -16,9 +16,10 @@ def fit_classes(samples: np.ndarray, num_classes: int) -> tuple[np.ndarray, np.n
     digest = Digest(samples, np.stack([below, np.minimum(below + 1, len(samples) - 1)]))
     lower, upper = digest.at_ranks()
     edges = _between(lower, upper, remainder / num_classes)
-    means, stds, counts = digest.class_statistics(edges)
-    if counts.all():
-        return edges, means, stds, counts
+    if (edges[:-1] < edges[1:]).all():
+        means, stds, counts = digest.class_statistics(edges)
+        if counts.all():
+            return edges, means, stds, counts
     if len(digest.sorted) < len(samples):
         digest = Digest(samples)
     edges = _edges_with_ties(digest.sorted, num_classes)
