@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from tqdm.auto import tqdm
 
@@ -32,6 +33,10 @@ class Scene(NamedTuple):
         if stored["format_version"] != FORMAT_VERSION:
             raise ValueError(f"{self.path} has format {stored['format_version']}. Upgrade lightning-coral to read it.")
         return SceneLabels.from_tensors(stored)
+
+    def rng(self, *keys: int) -> np.random.Generator:
+        """Random numbers that depend on the scene's content and on `keys` alone."""
+        return np.random.default_rng([int(_hash(self.digest), 16), *keys])
 
 
 class LabelCache:
@@ -60,7 +65,7 @@ class LabelCache:
         return skipped
 
     def scenes(self, sources: list[Source]) -> list[Scene]:
-        """The sources that have labels. Of files with the same content only the first counts, lest it leak into tests."""
+        """The sources that have labels. Of equal files only the first counts, lest one leak into the tests."""
         scenes: dict[str, Scene] = {}
         for source in sources:
             try:

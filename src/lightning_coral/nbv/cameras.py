@@ -6,10 +6,16 @@ x points right, y down and z forward. Pixel (0, 0) is the centre of the top left
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+
+class Sensor(NamedTuple):
+    intrinsics: np.ndarray
+    height: int
+    width: int
 
 
 @dataclass(init=False, eq=False)
@@ -39,6 +45,11 @@ class Capture:
         rows, columns = np.nonzero((self.depth > 0) & (self.depth < np.inf))
         rays = ray_directions(self.intrinsics, self.pose, columns, rows)
         return self.pose[:3, 3] + rays * self.depth[rows, columns, None]
+
+    def thinned(self, max_pixels: int) -> "Capture":
+        """Every n-th row and column, so that about `max_pixels` remain at most."""
+        n = math.ceil(math.sqrt(self.depth.size / max_pixels))
+        return self if n <= 1 else Capture(self.depth[::n, ::n], self.intrinsics / [[n], [n], [1]], self.pose)
 
 
 def pinhole(width: int, height: int, fov: float) -> np.ndarray:

@@ -15,7 +15,7 @@ import torch
 from lightning_coral import DistanceBreakdown, RriResult, compute_rri
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.geometry.threads import thread_map
-from lightning_coral.nbv.cameras import Capture
+from lightning_coral.nbv.cameras import Capture, Sensor
 from lightning_coral.nbv.rig import Rig
 
 MIN_USABLE_VIEWS = 4
@@ -77,6 +77,14 @@ class SceneLabels:
     def starts(self) -> np.ndarray:
         """The views that a capture can begin with: those that see something."""
         return np.flatnonzero(self.n_points >= _MIN_POINTS)
+
+    @property
+    def sensor(self) -> Sensor:
+        return Sensor(self.intrinsics, *self.depths.shape[1:])
+
+    def remaining(self, captured: Sequence[int]) -> np.ndarray:
+        """The valid views that have not been captured."""
+        return np.setdiff1d(np.flatnonzero(self.valid), captured)
 
     def captures(self, views: Sequence[int]) -> list[Capture]:
         return [Capture(self.depths[view], self.intrinsics, self.poses[view]) for view in views]

@@ -38,7 +38,7 @@ class Rig:
         for name, is_valid, expected in (
             ("layout", self.layout in _CLEARANCE, "'object' or 'room'"),
             ("up", self.up.removeprefix("-") in ("x", "y", "z"), "x, y, z, -x, -y or -z"),
-            ("views", self.views >= 8, "at least 8"),
+            ("views", self.views >= 16, "at least 16"),
             ("width", self.width >= 8, "at least 8"),
             ("height", self.height >= 8, "at least 8"),
             ("fov", 0 < self.fov < 180, "between 0 and 180 degrees"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,9 +26,14 @@ class Source:
     load: Callable[[], Mesh]
 
 
+def absolute(path: object) -> Any:
+    """A path as text, which Hydra does not always make of it: the folder `2026` arrives as a number."""
+    return None if path is None else str(Path(str(path)).expanduser().absolute())
+
+
 def mesh_sources(root: str | Path) -> list[Source]:
     """The mesh file `root`, or all that lie below the folder `root`. Hidden files and folders are left out."""
-    root = Path(str(root)).expanduser()
+    root = Path(root)
     if root.is_file():
         return [Source(root.name, partial(_file_digest, root), partial(_read, root))]
     if not root.is_dir():
@@ -50,7 +55,12 @@ def generated_sources(count: int, rig: Rig) -> list[Source]:
 
 
 def split_scenes(scenes: list[T], split: int, *, with_test: bool) -> tuple[list[T], list[T], list[T]]:
-    """Training, validation and test scenes, the last two a sixth each. Splits 0 to 4 differ only in their test sixth."""
+    """Training, validation and test scenes, the last two a sixth each. Splits 0 to 4 validate on the same sixth."""
+    if len(scenes) < 2 + with_test:
+        raise ValueError(
+            f"Splitting needs at least {2 + with_test} usable scenes with different content, and there are "
+            f"{len(scenes)}. Add some, or give your meshes as `test_meshes` and train on generated scenes."
+        )
     order = np.random.default_rng(split // (_FOLDS - 1)).permutation(len(scenes))
     folds = [[scenes[i] for i in fold] for fold in np.array_split(order, min(_FOLDS, len(scenes)))]
     validation = folds.pop()

@@ -1,0 +1,12 @@
+jedi:
+  _target_: lightning_coral.MetricMonitor
+  name: jedi
+  metric:
+    _target_: lightning_coral.JEDI
+    specs: null # such as {mae: {direction: lower, best: 0, worst: 3}}; null for built-in names
+    epsilon: 0.0
+    weights: null
+  inputs: # paths into the batch and the step's outputs
+    values: outputs.values # a mapping of name to one value a row
+    scene: null
+    phase: null

@@ -1,0 +1,1 @@
+_target_: ??? # a LightningDataModule; add its arguments as +data.name=value

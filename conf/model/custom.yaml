@@ -1,0 +1,1 @@
+_target_: ??? # a LightningModule; add its arguments as +model.name=value

@@ -1,0 +1,60 @@
+"""Short messages for mistakes in a command's settings and inputs."""
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import get_object, instantiate
+from omegaconf import DictConfig, OmegaConf
+
+
+def with_short_errors(job: Callable[[DictConfig], None]) -> Callable[[DictConfig], None]:
+    """End with the message alone if this library refuses something. A fault in other code keeps its traceback."""
+
+    @wraps(job)
+    def run(config: DictConfig) -> None:
+        try:
+            job(config)
+        except (ValueError, OSError, RuntimeError, InstantiationException) as error:
+            cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
+            *_, (frame, _) = traceback.walk_tb(cause.__traceback__)
+            if os.environ.get("HYDRA_FULL_ERROR") or not frame.f_globals["__name__"].startswith("lightning_coral."):
+                raise
+            sys.exit(f"Error: {cause}")
+
+    return run
+
+
+def build(config: DictConfig, key: str, **overrides: Any) -> Any:
+    """Instantiate `config.<key>` with plain lists and dicts, which `weights_only=True` can load from a checkpoint."""
+    node = OmegaConf.select(config, key)
+    if missing := sorted(OmegaConf.missing_keys(node)):
+        raise ValueError(f"Give a value for {', '.join(f'{key}.{name}' for name in missing)}.")
+    parameters = inspect.signature(target_of(config, key)).parameters
+    unknown = [name for name in node if name not in parameters and not name.startswith("_")]
+    if unknown and not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        raise ValueError(f"{key}: {node._target_} has no argument {unknown[0]!r}. It takes {list(parameters)}.")
+    return instantiate(node, _convert_="all", **overrides)
+
+
+def target_of(config: DictConfig, key: str) -> Any:
+    """The class or function that `config.<key>._target_` names."""
+    path = OmegaConf.select(config, f"{key}._target_")
+    if path is None:
+        raise ValueError(f"Give a value for {key}._target_: the import path of a class, such as my_package.MyClass.")
+    try:
+        return get_object(path)
+    except (ImportError, ValueError) as error:
+        module, _, name = path.rpartition(".")
+        if module in sys.modules:
+            found = [name for name, value in vars(sys.modules[module]).items() if inspect.isclass(value)]
+            raise ValueError(f"{key}._target_: {module} has no {name!r}. Its classes are {found}.") from None
+        raise ValueError(
+            f"{key}._target_={path} cannot be imported: {error.__cause__ or error}. Run the command from the folder "
+            "that holds the module, or add that folder to PYTHONPATH."
+        ) from None

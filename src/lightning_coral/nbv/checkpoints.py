@@ -1,0 +1,29 @@
+"""Reading the view scorer's checkpoints."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_coral.files import StrPath
+from lightning_coral.nbv.scorer import FORMAT_VERSION
+
+
+def read_checkpoint(path: StrPath) -> dict[str, Any]:
+    """The contents of a view scorer's checkpoint, or an error that says why the file is none."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        folder = next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.is_dir())
+        found = sorted(str(file) for depth in range(4) for file in folder.glob("*/" * depth + "*.ckpt"))
+        raise FileNotFoundError(f"There is no checkpoint at {path}. Found below {folder}: {found[-10:]}.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        raise ValueError(f"{path} is cut off or is no checkpoint. Give a .ckpt file from coral-train.") from error
+    version = checkpoint.get("view_scorer_format") if isinstance(checkpoint, dict) else None
+    if version is None:
+        raise ValueError(f"{path} is not a view scorer's checkpoint. Load other modules with `load_from_checkpoint`.")
+    if version != FORMAT_VERSION:
+        raise ValueError(f"{path} has format {version}. Upgrade lightning-coral to read it.")
+    return checkpoint
