@@ -20,7 +20,7 @@ train_states: null # of each scene; null for 48 of a generated one, and 9,600 ov
 val_states: 8
 test_states: 32
 train_candidates: 24 # of each state
-candidates: 64 # in validation, test and planning
+candidates: 64 # of each state in validation and test
 seed: 0 # of the states
 
 batch_size: 8

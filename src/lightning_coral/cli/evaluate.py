@@ -1,29 +1,27 @@
 """`coral-eval`: test a view scorer's checkpoint, and run it as a planner against its baselines."""
 
-from pathlib import Path
 from typing import Any
 
-import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
-from lightning_coral.cli.errors import build, with_short_errors
-from lightning_coral.cli.runs import CONFIGS, build_trainer, report, run_folder, save_config
+from lightning_coral.cli.building import build, build_trainer
+from lightning_coral.cli.command import command
+from lightning_coral.cli.runs import report, run_folder, save_config
 from lightning_coral.nbv import ViewPlanner
-from lightning_coral.nbv.checkpoints import read_checkpoint
+from lightning_coral.nbv.checkpoints import existing_checkpoint, read_checkpoint
 from lightning_coral.nbv.pictures import error_curves, scene_picture
 from lightning_coral.nbv.rollout import roll_out
 
 
-@hydra.main(CONFIGS, "eval", version_base="1.3")
-@with_short_errors
+@command("eval")
 def main(config: DictConfig) -> None:
     if config.ckpt_path is None:
         raise ValueError("Give the checkpoint to test: ckpt_path=outputs/.../checkpoints/last.ckpt.")
     if not all(isinstance(n, int) and n >= 1 for n in config.rollout.values()):
         raise ValueError(f"The `rollout` settings must be integers of at least 1, got {config.rollout}.")
-    path = Path(str(config.ckpt_path)).expanduser()
+    path = existing_checkpoint(str(config.ckpt_path))
     checkpoint = read_checkpoint(path)
     _adopt_data_settings(config, checkpoint.get("datamodule_hyper_parameters", {}))
     scorer, data = ViewPlanner.load(path).scorer, build(config, "data")
@@ -35,8 +33,7 @@ def main(config: DictConfig) -> None:
 
     scenes, weighting, folder = data.unseen_scenes, config.data.weighting, run_folder()
     scorer = scorer.float().cpu().eval()
-    options = {"candidates": config.data.candidates, "weighting": weighting, "seed": config.data.seed}
-    rollouts = roll_out(scorer, scenes, **config.rollout, **options)
+    rollouts = roll_out(scorer, scenes, **config.rollout, weighting=weighting, seed=config.data.seed)
     rollouts.write_csv(folder / "rollout.csv", folder / "rollout_scenes.csv")
     error_curves(rollouts).savefig(folder / "rollout.png", dpi=130)
     scene_picture(scorer, scenes[0], data.cache.rig, weighting).savefig(folder / "scene.png", dpi=130)

@@ -2,15 +2,13 @@
 
 import os
 
-import hydra
 from omegaconf import DictConfig
 
-from lightning_coral.cli.errors import build, with_short_errors
-from lightning_coral.cli.runs import CONFIGS
+from lightning_coral.cli.building import build
+from lightning_coral.cli.command import command
 
 
-@hydra.main(CONFIGS, "label", version_base="1.3")
-@with_short_errors
+@command("label")
 def main(config: DictConfig) -> None:
     rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     data = build(config, "data")

@@ -1,4 +1,4 @@
-"""What the commands share: the Trainer, the run folder and the closing table."""
+"""The run folder and the closing table."""
 
 import json
 import math
@@ -10,20 +10,11 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from lightning_coral.cli.errors import build
-
-CONFIGS = "pkg://lightning_coral.conf"
 _PICKS = {"oracle": "_best", "scorer": "", "farthest": "_farthest", "coverage": "_coverage", "random": "_random"}
 
 
 def run_folder() -> Path:
     return Path(HydraConfig.get().runtime.output_dir)
-
-
-def build_trainer(config: DictConfig, **overrides: Any) -> Any:
-    """The Trainer, with the callbacks under `callbacks`. One that is set to null is left out."""
-    callbacks = [build(config, f"callbacks.{name}") for name, node in config.callbacks.items() if node is not None]
-    return build(config, "trainer", callbacks=callbacks, **overrides)
 
 
 def save_config(config: DictConfig) -> None:

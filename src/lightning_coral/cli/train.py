@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-import hydra
 import torch.distributed
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -12,17 +11,20 @@ from lightning.pytorch import seed_everything
 from omegaconf import DictConfig
 
 from lightning_coral import CoralLoss, CornLoss
-from lightning_coral.cli.errors import build, target_of, with_short_errors
-from lightning_coral.cli.runs import CONFIGS, build_trainer, report, run_folder, save_config
+from lightning_coral.cli.building import build, build_trainer, target_of
+from lightning_coral.cli.command import command
+from lightning_coral.cli.runs import report, run_folder, save_config
+from lightning_coral.nbv.checkpoints import existing_checkpoint
 
 _OUR_GROUPS = {"model": ("view_scorer", "ViewScorer"), "data": ("scenes", "SceneData")}
 
 
-@hydra.main(CONFIGS, "train", version_base="1.3")
-@with_short_errors
+@command("train")
 def main(config: DictConfig) -> None:
     sys.path.append(get_original_cwd())  # so that `_target_` finds the user's modules
     _check_classes(config)
+    if config.ckpt_path is not None:
+        config.ckpt_path = str(existing_checkpoint(str(config.ckpt_path)))
     seed_everything(config.seed, workers=True, verbose=False)
     model, data, trainer = build(config, "model"), build(config, "data"), build_trainer(config)
     _check_launcher(trainer)

@@ -10,13 +10,18 @@ from lightning_coral.files import StrPath
 from lightning_coral.nbv.scorer import FORMAT_VERSION
 
 
-def read_checkpoint(path: StrPath) -> dict[str, Any]:
-    """The contents of a view scorer's checkpoint, or an error that says why the file is none."""
+def existing_checkpoint(path: StrPath) -> Path:
+    """The path of a file, or an error that lists the checkpoints near it."""
     path = Path(path).expanduser()
     if not path.is_file():
         folder = next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.is_dir())
-        found = sorted(str(file) for depth in range(4) for file in folder.glob("*/" * depth + "*.ckpt"))
+        found = sorted(str(file) for depth in range(5) for file in folder.glob("*/" * depth + "*.ckpt"))
         raise FileNotFoundError(f"There is no checkpoint at {path}. Found below {folder}: {found[-10:]}.")
+    return path
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """The contents of a view scorer's checkpoint, or an error that says why the file is none."""
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:

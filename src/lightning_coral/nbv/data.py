@@ -142,4 +142,4 @@ class SceneData(LightningDataModule):
 
     def _loader(self, states: States, shuffle: bool = False) -> DataLoader:
         size, workers = self.settings.batch_size, self.settings.num_workers
-        return DataLoader(states, size, shuffle, num_workers=workers, persistent_workers=workers > 0)
+        return DataLoader(states, size, shuffle=shuffle, num_workers=workers, persistent_workers=workers > 0)

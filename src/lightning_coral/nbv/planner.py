@@ -10,8 +10,8 @@ import torch
 
 from lightning_coral.files import StrPath
 from lightning_coral.nbv.cameras import Capture, Sensor, as_array, as_poses
-from lightning_coral.nbv.checkpoints import read_checkpoint
-from lightning_coral.nbv.features import describe
+from lightning_coral.nbv.checkpoints import existing_checkpoint, read_checkpoint
+from lightning_coral.nbv.features import Features, describe
 from lightning_coral.nbv.scorer import ViewScorer
 
 
@@ -34,8 +34,9 @@ class ViewPlanner:
     @classmethod
     def load(cls, checkpoint: StrPath, *, device: torch.device | str = "cpu") -> Self:
         """Load a checkpoint that `coral-train` wrote."""
-        rig = read_checkpoint(checkpoint).get("datamodule_hyper_parameters", {}).get("rig", {})
-        scorer = ViewScorer.load_from_checkpoint(checkpoint, map_location=device, weights_only=True)
+        path = existing_checkpoint(checkpoint)
+        rig = read_checkpoint(path).get("datamodule_hyper_parameters", {}).get("rig", {})
+        scorer = ViewScorer.load_from_checkpoint(path, map_location=device, weights_only=True)
         return cls(scorer, rig.get("layout", "object"))
 
     @torch.no_grad()
@@ -63,7 +64,7 @@ class ViewPlanner:
             raise ValueError(f"`candidates` must have the shape [C, 4, 4], got {list(poses.shape)}.")
         volume = self._guess_volume(captures, poses) if volume is None else _as_volume(volume)
         features = describe(captures, volume, poses, Sensor(captures[-1].intrinsics, *captures[-1].depth.shape))
-        outputs = self.scorer(features._make(part.to(self.scorer.device) for part in features))
+        outputs = self.scorer(Features(*(part.to(self.scorer.device) for part in features)))
         rri = self.scorer.expected_rri(outputs).tolist()
         lower = upper = [math.nan] * len(poses)
         if self.scorer.loss is not None:

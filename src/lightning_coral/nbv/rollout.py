@@ -52,20 +52,26 @@ class Rollouts(NamedTuple):
 
 
 def roll_out(
-    scorer: ViewScorer, scenes: Sequence[Scene], *, views: int, starts: int, candidates: int, weighting: str, seed: int
+    scorer: ViewScorer,
+    scenes: Sequence[Scene],
+    *,
+    views: int,
+    starts: int,
+    weighting: str = "face",
+    seed: int = 0,
+    planners: Sequence[str] = PLANNERS,
 ) -> Rollouts:
-    """Capture `views` views of each scene with each planner, from `starts` first views."""
+    """Capture `views` views of each scene with each planner, from `starts` first views. Any valid view may be next."""
 
     def run(job: tuple[Scene, int]) -> list[list[float]]:
         scene, start = job
-        labels, rng = scene.labels(), scene.rng(seed, start)
-        first = int(rng.choice(labels.starts))
-        offers = [rng.permutation(labels.remaining([first]))[:candidates] for _ in range(views - 1)]
-        return [_capture(planner, scorer, labels, first, offers, weighting, rng) for planner in PLANNERS]
+        labels, rng = scene.labels(), scene.rng(seed, start, 2)
+        first = int(scene.rng(seed).permutation(labels.starts)[start % len(labels.starts)])
+        return [_capture(planner, scorer, labels, first, views, weighting, rng) for planner in planners]
 
     scenes_done = tqdm(scenes, desc="Planning", unit="scene")
     errors = np.array([thread_map(run, [(scene, start) for start in range(starts)]) for scene in scenes_done]).mean(1)
-    return Rollouts([scene.name for scene in scenes], dict(zip(PLANNERS, errors.swapaxes(0, 1), strict=True)))
+    return Rollouts([scene.name for scene in scenes], dict(zip(planners, errors.swapaxes(0, 1), strict=True)))
 
 
 @torch.no_grad()
@@ -80,13 +86,13 @@ def _capture(
     scorer: ViewScorer,
     labels: SceneLabels,
     first: int,
-    offers: list[np.ndarray],
+    views: int,
     weighting: str,
     rng: np.random.Generator,
 ) -> list[float]:
     captured, errors = [first], [1.0]
-    for offer in offers:
-        if not len(offer := np.setdiff1d(offer, captured)):
+    while len(errors) < views:
+        if not len(offer := labels.remaining(captured)):
             errors.append(errors[-1])
             continue
         result = labels.score(captured, offer, weighting)

@@ -1,5 +1,6 @@
 """The network that predicts each candidate view's RRI. It uses the plugin as any user's module would."""
 
+import math
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from lightning_coral.nbv.patches import N_PATCH_FEATURES
 
 FORMAT_VERSION = 1  # of the features and the network: a checkpoint's weights fit no others
 _LOSSES = {"coral": CoralLoss, "corn": CornLoss, "mse": None}
-_SHARPNESS = 20  # RRIs this many times their difference apart, in log-odds, make the ranking loss's softmax
+_SHARPNESS = 20  # of the ranking loss's softmax: a lead of 0.05 in RRI is one unit of log-odds
 
 
 class ViewScorer(LightningModule):
@@ -77,8 +78,12 @@ class ViewScorer(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
-        steps = max(int(self.trainer.estimated_stepping_batches), 20)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, self.lr, steps, pct_start=0.1)
+        steps = max(self.trainer.estimated_stepping_batches, 1)
+
+        def warm_cosine(step: int) -> float:  # holds no state, so a run can resume with more epochs
+            return min((step + 1) / min(0.1 * steps, 500), (1 + math.cos(math.pi * step / steps)) / 2)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_cosine)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

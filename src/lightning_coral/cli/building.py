@@ -1,33 +1,17 @@
-"""Short messages for mistakes in a command's settings and inputs."""
+"""Objects from the config, with messages that list what there is to choose from."""
 
 import inspect
-import os
 import sys
-import traceback
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
-from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 
 
-def with_short_errors(job: Callable[[DictConfig], None]) -> Callable[[DictConfig], None]:
-    """End with the message alone if this library refuses something. A fault in other code keeps its traceback."""
-
-    @wraps(job)
-    def run(config: DictConfig) -> None:
-        try:
-            job(config)
-        except (ValueError, OSError, RuntimeError, InstantiationException) as error:
-            cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
-            *_, (frame, _) = traceback.walk_tb(cause.__traceback__)
-            if os.environ.get("HYDRA_FULL_ERROR") or not frame.f_globals["__name__"].startswith("lightning_coral."):
-                raise
-            sys.exit(f"Error: {cause}")
-
-    return run
+def build_trainer(config: DictConfig, **overrides: Any) -> Any:
+    """The Trainer, with the callbacks under `callbacks`. One that is set to null is left out."""
+    callbacks = [build(config, f"callbacks.{name}") for name, node in config.callbacks.items() if node is not None]
+    return build(config, "trainer", callbacks=callbacks, **overrides)
 
 
 def build(config: DictConfig, key: str, **overrides: Any) -> Any:

@@ -1,0 +1,36 @@
+import csv
+
+import pytest
+from commands import QUIET, metrics, run
+from matplotlib.image import imread
+from scenery import shape
+
+
+def rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_bare_command_repeats_the_test_and_plans(main_job):
+    settings = [f"ckpt_path={main_job.checkpoint}", "rollout.starts=2", "hydra.run.dir=eval"]
+    output = run("coral-eval", *settings, QUIET, cwd=main_job.cwd)
+    folder = main_job.cwd / "eval"
+    found, trained = metrics(folder), metrics(main_job.folder)
+    assert all(found[name] == trained[name] for name in ("test/rri", "test/rri_best", "test/spearman"))
+    at_five = [row for row in rows(folder / "rollout.csv") if row["views"] == "5"]
+    assert {row["planner"] for row in at_five} == {"scorer", "random", "farthest", "coverage", "oracle"}
+    for row in at_five:
+        assert float(row["error"]) == pytest.approx(found[f"rollout/error_at_5/{row['planner']}"])
+        assert 0 < float(row["lower"]) <= float(row["error"]) <= float(row["upper"]) < 1
+    assert "error after 5 views" in output
+    assert all(imread(folder / name).std() > 0.05 for name in ("rollout.png", "scene.png"))
+
+
+def test_one_mesh_with_an_odd_name_is_tested_alone(main_job, tmp_path):
+    name = "prix $_$, «ok».stl"
+    (tmp_path / "scans").mkdir()
+    shape(0).export(tmp_path / "scans" / name)
+    settings = [f"ckpt_path={main_job.checkpoint}", "data.test_meshes=scans", "rollout.starts=1", "hydra.run.dir=eval"]
+    run("coral-eval", *settings, QUIET, cwd=tmp_path)
+    assert {row["scene"] for row in rows(tmp_path / "eval/rollout_scenes.csv")} == {name}
+    assert len(list((tmp_path / ".label-cache").iterdir())) == 1

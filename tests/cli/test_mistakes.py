@@ -1,0 +1,76 @@
+"""In this process, because a new one for each mistake would take minutes."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_module
+from hydra.core.hydra_config import HydraConfig
+
+from lightning_coral.cli import evaluate, label, train
+from lightning_coral.cli.building import build, build_trainer
+
+ROOT = Path(__file__).parents[2]
+DIABETES = ["--config-dir", str(ROOT / "scripts/examples/conf"), "experiment=diabetes"]
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "scripts/examples")
+    for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):  # restored afterwards
+        monkeypatch.setenv(name, "0")
+    monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "words"),
+    [
+        (train, [*DIABETES, "callbacks.warmup.target=why"], ["'why'", "['x', 'y', 'group']"]),
+        (train, [*DIABETES, "callbacks.jedi.inputs.scene=batch.grop"], ["'grop'", "'group'"]),
+        (train, [*DIABETES, "callbacks.warmup=null"], ["BinnerWarmup"]),
+        (train, [*DIABETES, "ordinal.head.num_classes=5"], ["same num_classes"]),
+        (train, [*DIABETES, "+model.widht=3"], ["'widht'", "'width'"]),
+        (train, [*DIABETES, "model._target_=diabetes.Progresion"], ["'Progression'"]),
+        (train, [*DIABETES, "model._target_=diabets.Progression"], ["PYTHONPATH"]),
+        (train, ["experiment=custom"], ["model._target_"]),
+        (train, ["model._target_=diabetes.Progression"], ["experiment=custom"]),
+        (train, ["data.meshes=nowhere"], ["no mesh or folder", "nowhere"]),
+        (train, ["data.mehses=x"], ["mehses", "'meshes'"]),
+        (train, ["data.rig.up=w"], ["`up`"]),
+        (train, ["ordinal.num_classes=1"], ["num_classes"]),
+        (train, ["callbacks.jedi.metric.epsilon=2"], ["epsilon"]),
+        (train, ["ckpt_path=nowhere.ckpt"], ["nowhere.ckpt"]),
+        (label, ["data.meshes=nowhere"], ["no mesh or folder"]),
+        (evaluate, [], ["ckpt_path="]),
+        (evaluate, ["ckpt_path=nowhere.ckpt"], ["no checkpoint"]),
+    ],
+)
+def test_a_mistake_ends_with_a_short_message(command, arguments, words, monkeypatch, capsys, tmp_path):
+    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
+    monkeypatch.setattr(sys, "argv", ["coral", *arguments, *quiet])
+    with pytest.raises(SystemExit) as stop:
+        command.main()
+    message = f"{stop.value.code} {capsys.readouterr().err}"
+    assert all(word in message for word in words), message
+    assert "Traceback" not in message
+    assert not list(tmp_path.rglob("*.ckpt")) and not (tmp_path / ".label-cache").exists()
+
+
+@pytest.mark.parametrize("command", [train, label, evaluate])
+def test_help_lists_the_settings(command, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["coral", "--help"])
+    with pytest.raises(SystemExit) as stop:
+        command.main()
+    assert not stop.value.code and "test_meshes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*/*.yaml")), ids=lambda p: f"{p.parent.name}={p.stem}")
+def test_every_config_builds(path, tmp_path):
+    choice = [f"{path.parent.name}={path.stem}", f"hydra.runtime.output_dir={tmp_path}"]
+    with initialize_config_module("lightning_coral.conf", version_base="1.3"):
+        config = compose("train", choice, return_hydra_config=True)
+    HydraConfig.instance().set_config(config)
+    assert build_trainer(config).max_epochs == config.trainer.max_epochs
+    if path.stem != "custom":
+        assert build(config, "model").hparams.num_classes == 15 and build(config, "data").pool

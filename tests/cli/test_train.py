@@ -1,0 +1,61 @@
+import pytest
+import torch
+from commands import QUIET, metrics, run
+from omegaconf import OmegaConf
+from scenery import SMALL, write_shapes
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lightning_coral import RriOrdinalBinner
+from lightning_coral.nbv import ViewScorer
+
+TINY = [*SMALL, "data.train_states=8", "trainer.max_epochs=1", QUIET]
+
+
+def test_the_scorer_learns_and_the_table_says_so(main_job):
+    found = metrics(main_job.folder)
+    assert found["test/rri_best"] > found["test/rri"] > found["test/rri_random"] + 0.15
+    assert min(found["test/rri_farthest"], found["test/rri_coverage"]) > found["test/rri_random"]
+    assert found["test/rri"] == pytest.approx(found["test/selected"], abs=1e-5)
+    assert found["test/spearman"] > 0.6 and 0 < found["test/jedi"] < 1
+    assert found["test/jedi_n_cells"] == 3 * 4
+    assert f"{found['test/rri']:.3f}" in main_job.output and "tensorboard --logdir" in main_job.output
+
+
+def test_the_run_folder_is_complete(main_job):
+    config = OmegaConf.load(main_job.folder / "config.yaml")
+    assert (config.model.num_classes, config.callbacks.jedi.metric.epsilon) == (10, 0.01)
+    assert "${" not in (main_job.folder / "config.yaml").read_text()
+    binner = RriOrdinalBinner.load(main_job.folder / "binner.json")
+    assert torch.equal(binner.edges, ViewScorer.load_from_checkpoint(main_job.checkpoint).loss.binner.edges)
+    assert torch.load(main_job.checkpoint, weights_only=True)["epoch"] == 3
+    tags = EventAccumulator(str(main_job.folder)).Reload().Tags()
+    assert {"val/rri", "val/jedi", "train/loss", "train/ordinal_loss", "test/rri"} <= set(tags["scalars"])
+    assert {"warmup/targets", "val/confusion"} <= set(tags["images"])
+
+
+def test_a_run_resumes_with_more_epochs(main_job):
+    settings = ["data.generated=18", "data.train_states=40", "ordinal.num_classes=10", "trainer.max_epochs=5"]
+    resume = [f"ckpt_path={main_job.checkpoint}", "hydra.run.dir=resumed"]
+    run("coral-train", *SMALL, *settings, *resume, QUIET, cwd=main_job.cwd)
+    assert (main_job.cwd / "resumed/binner.json").read_text() == (main_job.folder / "binner.json").read_text()
+    assert metrics(main_job.cwd / "resumed")["test/spearman"] > 0.6
+
+
+def test_two_ranks_sweep_the_objectives_on_the_users_meshes(tmp_path):
+    write_shapes(tmp_path / "2026", 4)
+    write_shapes(tmp_path / "my scans", 1, first=4)
+    settings = [*TINY, "data.meshes=2026", "data.test_meshes='my scans'"]
+    run("coral-train", *settings, "ordinal=corn", "hydra.run.dir=single", cwd=tmp_path)
+    run("coral-train", "-m", *settings, "ordinal=coral,corn", "trainer=ddp_cpu", "hydra.sweep.dir=sweep", cwd=tmp_path)
+    for job in (tmp_path / "sweep/0", tmp_path / "sweep/1"):
+        assert (job / "binner.json").read_text() == (tmp_path / "single/binner.json").read_text()
+        assert metrics(job)["test/rri_best"] == metrics(tmp_path / "single")["test/rri_best"]
+
+
+def test_plain_regression_trains_and_plans_in_rooms(tmp_path):
+    rooms = ["data.generated=3", "data.rig.layout=room", "data.rig.up=y"]
+    run("coral-train", *TINY, *rooms, "experiment=mse", "hydra.run.dir=run", cwd=tmp_path)
+    evaluation = ["ckpt_path=run/checkpoints/last.ckpt", "rollout.starts=1", "hydra.run.dir=eval"]
+    run("coral-eval", *evaluation, QUIET, cwd=tmp_path)
+    assert metrics(tmp_path / "eval")["test/rri"] == metrics(tmp_path / "run")["test/rri"]
+    assert metrics(tmp_path / "eval")["rollout/error_at_5/oracle"] < 1
