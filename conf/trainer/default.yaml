@@ -1,7 +1,7 @@
 # Add any other argument of the Trainer as +trainer.name=value.
 _target_: ${oc.select:lightning,lightning.pytorch}.Trainer
 default_root_dir: ${hydra:runtime.output_dir}
-max_epochs: 8
+max_epochs: 5
 accelerator: auto
 devices: 1
 strategy: auto

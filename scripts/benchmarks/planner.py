@@ -19,7 +19,7 @@ from lightning_coral.nbv.pictures import error_curves
 from lightning_coral.nbv.rollout import PLANNERS, Rollouts, roll_out
 
 SPLITS = (0, 1, 2)
-EPOCHS, VIEWS, STARTS = 8, 8, 8
+EPOCHS, VIEWS, STARTS = 5, 8, 8
 
 
 def set_up_worker():
