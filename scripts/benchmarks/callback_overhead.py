@@ -14,7 +14,7 @@ from hydra import compose, initialize_config_module
 
 from lightning_coral.cli.building import build, build_trainer
 
-REPEATS, EPOCHS = 4, 4
+REPEATS, EPOCHS = 6, 4
 
 
 class Stopwatch(L.Callback):
@@ -48,10 +48,11 @@ def main():
                 trainer.callbacks.append(stopwatch)
                 trainer.fit(model, data)
                 epochs[name].append(np.diff(stopwatch.times))
-    plain, watched = np.median(epochs["without"]), np.array(epochs["with"])
-    print(f"an epoch without callbacks: {plain:.2f} s")
-    print(f"with them: {np.median(watched[:, 1:-1]) / plain - 1:+.1%}")
-    print(f"in a first epoch, which draws the pictures: {np.median(watched[:, 0]) / plain - 1:+.1%}")
+    plain, watched = np.array(epochs["without"]), np.array(epochs["with"])
+    print(f"an epoch without callbacks: {np.median(plain):.2f} s, from {plain.min():.2f} to {plain.max():.2f}")
+    for name, columns in (("with them", slice(1, -1)), ("with them and their pictures", slice(1))):
+        by_median, by_best = (pick(watched[:, columns]) / pick(plain[:, columns]) - 1 for pick in (np.median, np.min))
+        print(f"{name}: {by_median:+.1%} by the medians, {by_best:+.1%} by the best times")
 
 
 if __name__ == "__main__":

@@ -39,10 +39,10 @@ def main(config: DictConfig) -> None:
 
     checkpoint = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
     if _overrides(model, "test_step") and (_overrides(data, "test_dataloader") or _overrides(model, "test_dataloader")):
-        # On one device, because several would pad the test set with repeats.
-        tester = build_trainer(config, devices=1, num_nodes=1, strategy="auto")
-        tester.test(model, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
-        metrics |= tester.callback_metrics
+        if trainer.strategy.launcher is not None:  # several devices would pad the test set with repeats
+            trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto")
+        trainer.test(model, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
+        metrics |= trainer.callback_metrics
     _save_binners(model)
     report(metrics)
     if checkpoint:
