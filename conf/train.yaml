@@ -9,7 +9,7 @@ defaults:
 
 seed: 0
 ckpt_path: null # resume from this checkpoint
-lightning: lightning.pytorch # or pytorch_lightning, if your module imports that
+lightning_package: lightning.pytorch # or pytorch_lightning, if your module imports that
 
 hydra:
   help:

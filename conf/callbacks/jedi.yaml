@@ -7,6 +7,6 @@ jedi:
     epsilon: 0.0
     weights: null
   inputs: # paths into the batch and the step's outputs
-    values: outputs.values # a mapping of name to one value a row
+    values: ??? # a mapping of name to one value a row, or of name to the path of those
     scene: null
     phase: null

@@ -21,7 +21,9 @@ rri_best: &baseline
   _target_: lightning_coral.MetricMonitor
   name: rri_best
   stages: [test]
-  metric: ${callbacks.rri.metric}
+  metric:
+    _target_: lightning_coral.RRI
+    epsilon: ${oc.select:callbacks.rri.metric.epsilon,1e-12}
   inputs: &inputs { before: outputs.before, after: outputs.after, mask: batch.valid, scores: batch.rri }
 rri_random: { <<: *baseline, name: rri_random, inputs: { <<: *inputs, scores: outputs.constant } }
 rri_farthest: { <<: *baseline, name: rri_farthest, inputs: { <<: *inputs, scores: batch.features.farthest } }

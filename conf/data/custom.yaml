@@ -1,1 +1,1 @@
-_target_: ??? # a LightningDataModule; add its arguments as +data.name=value
+_target_: ??? # a LightningDataModule, unless the module has its own loaders; add its arguments as +data.name=value

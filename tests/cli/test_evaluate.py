@@ -26,6 +26,12 @@ def test_a_bare_command_repeats_the_test_and_plans(main_job):
     assert all(imread(folder / name).std() > 0.05 for name in ("rollout.png", "scene.png"))
 
 
+def test_it_does_not_overwrite_a_training_run(main_job):
+    before = metrics(main_job.folder)
+    output = run("coral-eval", f"ckpt_path={main_job.checkpoint}", "hydra.run.dir=run", cwd=main_job.cwd, fails=True)
+    assert "holds a training run" in output and metrics(main_job.folder) == before
+
+
 def test_one_mesh_with_an_odd_name_is_tested_alone(main_job, tmp_path):
     name = "prix $_$, «ok».stl"
     (tmp_path / "scans").mkdir()

@@ -35,6 +35,11 @@ def isolated(tmp_path, monkeypatch):
         (train, [*DIABETES, "model._target_=diabets.Progression"], ["PYTHONPATH"]),
         (train, ["experiment=custom"], ["model._target_"]),
         (train, ["model._target_=diabetes.Progression"], ["experiment=custom"]),
+        (train, [*DIABETES, "+model.lr=${ordinal.head}"], ["ignore=['lr']"]),
+        (train, ["lightning_package=pytorch_lightning"], ["lightning_package=lightning.pytorch"]),
+        (train, ["callbacks=[ordinal,jedi]"], ["callbacks.jedi.inputs.values"]),
+        (train, ["data.rig.width=96.0"], ["an integer"]),
+        (label, ["data.cache_dir=/dev/null/cache"], ["another `cache_dir`"]),
         (train, ["data.meshes=nowhere"], ["no mesh or folder", "nowhere"]),
         (train, ["data.mehses=x"], ["mehses", "'meshes'"]),
         (train, ["data.rig.up=w"], ["`up`"]),
@@ -68,6 +73,7 @@ def test_help_lists_the_settings(command, monkeypatch, capsys):
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*/*.yaml")), ids=lambda p: f"{p.parent.name}={p.stem}")
 def test_every_config_builds(path, tmp_path):
     choice = [f"{path.parent.name}={path.stem}", f"hydra.runtime.output_dir={tmp_path}"]
+    choice += ["callbacks.jedi.inputs.values=outputs.errors"] * (path.stem == "jedi")
     with initialize_config_module("lightning_coral.conf", version_base="1.3"):
         config = compose("train", choice, return_hydra_config=True)
     HydraConfig.instance().set_config(config)

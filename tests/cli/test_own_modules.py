@@ -61,12 +61,19 @@ def test_lightnings_own_launcher_works_too(project):
     assert "ddp_spawn" in run("coral-train", "-m", *DIABETES, *ddp, cwd=project, fails=True)
 
 
+def test_a_module_with_its_own_loader_needs_no_datamodule(project):
+    with (project / "plain.py").open("a") as file:
+        file.write("Model.train_dataloader = Data.train_dataloader")
+    run("coral-train", "experiment=custom", *(setting for setting in PLAIN if "Data" not in setting), cwd=project)
+    assert metrics(project / "run")["train/spearman"] > 0.95
+
+
 @pytest.mark.parametrize("package", ["lightning", "pytorch_lightning"])
 def test_a_module_named_on_the_command_line(project, package):
     (project / "plain.py").write_text(PLAIN_MODULE.format(package=package))
     settings = ["experiment=custom", *PLAIN]
     if package == "pytorch_lightning":
-        settings.append("lightning=pytorch_lightning")
+        settings.append("lightning_package=pytorch_lightning")
         assert settings[-1] in run("coral-train", *settings[:-1], cwd=project, fails=True)
     run("coral-train", *settings, cwd=project)
     assert metrics(project / "run")["train/spearman"] > 0.95

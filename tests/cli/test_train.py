@@ -34,9 +34,11 @@ def test_the_run_folder_is_complete(main_job):
 
 
 def test_a_run_resumes_with_more_epochs(main_job):
-    settings = ["data.generated=18", "data.train_states=40", "ordinal.num_classes=10", "trainer.max_epochs=5"]
+    settings = ["ordinal.num_classes=10", "trainer.max_epochs=5", "data.rig={seed:0}", "callbacks.rri=null"]
     resume = [f"ckpt_path={main_job.checkpoint}", "hydra.run.dir=resumed"]
-    run("coral-train", *SMALL, *settings, *resume, QUIET, cwd=main_job.cwd)
+    run("coral-train", *settings, *resume, QUIET, cwd=main_job.cwd)
+    configs = [OmegaConf.load(folder / "config.yaml") for folder in (main_job.folder, main_job.cwd / "resumed")]
+    assert configs[0].data == configs[1].data
     assert (main_job.cwd / "resumed/binner.json").read_text() == (main_job.folder / "binner.json").read_text()
     assert metrics(main_job.cwd / "resumed")["test/spearman"] > 0.6
 

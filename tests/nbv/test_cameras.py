@@ -27,12 +27,12 @@ def test_opencv_projects_the_points_back_onto_their_pixels(max_pixels):
 def test_our_view_equals_one_that_trimesh_and_libigl_render():
     mesh, rig, pose = shape(0), small_rig(noise=0), look_at([2, -2, 1], [0, 0.1, 0])
     camera = trimesh.scene.Camera(resolution=(rig.width, rig.height), focal=rig.intrinsics.diagonal()[:2])
-    rays, pixels = camera.to_rays()  # OpenGL's axes: y up and z backwards
+    rays, pixels = camera.to_rays()  # OpenGL's way: y up, z backwards, and rows counted from the bottom
     directions = rays @ (pose[:3, :3] * [1, -1, -1]).T
     theirs = np.full((rig.height, rig.width), np.inf)
     for (column, row), direction in zip(pixels, directions, strict=True):
         if hits := igl.ray_mesh_intersect(pose[:3, 3].copy(), direction.copy(), mesh.vertices, mesh.faces, False):
-            theirs[row, column] = min(hit[-1] for hit in hits) * direction @ pose[:3, 2]
+            theirs[-1 - row, column] = min(hit[1] for hit in hits) * direction @ pose[:3, 2]
 
     ours = rig.capture(Surface(mesh.vertices, mesh.faces), pose, np.random.default_rng(0)).depth
     assert np.isfinite(theirs).sum() > 100

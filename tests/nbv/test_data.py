@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import trimesh
 from scenery import RIG, shape, small_rig, write_shapes
 
 from lightning_coral.nbv import SceneData
@@ -79,9 +80,12 @@ def test_splits_share_no_scene_and_test_different_ones():
 
 
 def test_a_copy_of_a_test_mesh_is_not_trained_on(folder, tmp_path):
-    shutil.copy(folder / "shape03.ply", tmp_path / "renamed.ply")
-    scenes = prepared(folder, test_meshes=tmp_path).scenes
-    assert [scene.name for scene in scenes["test"]] == ["renamed.ply"]
+    shape(3).apply_scale(1000).export(tmp_path / "a.stl")
+    shape(3).apply_transform(trimesh.transformations.euler_matrix(1, 2, 3)).export(tmp_path / "b.obj")
+    with pytest.warns(UserWarning, match=r"repeat an earlier mesh.*b\.obj"):
+        scenes = prepared(folder, test_meshes=tmp_path).scenes
+    assert [scene.name for scene in scenes["test"]] == ["a.stl"]
+    assert "shape03.ply" not in [scene.name for scene in scenes["train"] + scenes["val"]]
     assert len({scene.digest for part in scenes.values() for scene in part}) == sum(map(len, scenes.values())) == 6
 
 
@@ -95,6 +99,21 @@ def test_a_checkpoint_is_not_tested_on_what_it_has_seen(folder):
     everything.load_state_dict(prepared(folder).state_dict())
     with pytest.warns(UserWarning, match="Left out of the test"):
         assert everything.unseen_scenes == prepared(folder).scenes["test"]
+
+
+def test_renaming_a_mesh_keeps_a_checkpoints_test_scenes(folder, tmp_path):
+    trained, copy = prepared(folder), shutil.copytree(folder, tmp_path / "meshes")
+    (copy / "shape05.ply").rename(copy / "a.ply")
+    renamed = prepared(copy, cache_dir=folder.parent / "cache")
+    renamed.load_state_dict(trained.state_dict())
+    [expected], [split_anew], [tested] = trained.scenes["test"], renamed.scenes["test"], renamed.unseen_scenes
+    assert split_anew.digest != expected.digest == tested.digest
+
+
+def test_linked_folders_are_followed_once(folder, tmp_path):
+    (tmp_path / "linked").symlink_to(folder)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert [source.name for source in mesh_sources(tmp_path)] == [f"linked/shape{i:02d}.ply" for i in range(6)]
 
 
 def test_the_warm_up_gets_exactly_the_valid_training_targets(folder):

@@ -69,6 +69,29 @@ def test_the_ranking_is_sorted_complete_and_takes_tensors(planner, scenes):
     assert planner.rank([capture], []) == []
 
 
+def test_a_captured_pose_is_worth_nothing(planner, scenes):
+    labels = scenes[0].labels()
+    captured = labels.starts[:3].tolist()
+    ranked = planner.rank(labels.captures(captured), labels.poses)
+    assert sorted(view.index for view in ranked if view.rri == 0) == captured
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_other_conventions_draw_a_warning(planner, scenes):
+    labels, flip = scenes[0].labels(), np.diag([1, -1, -1, 1])
+    [good] = labels.captures(labels.starts[:1])
+    planner.rank([good], labels.poses)
+    for capture, poses, message in [
+        ((good.depth * 1000, good.intrinsics, good.pose), labels.poses, "same units"),
+        ((good.depth, good.intrinsics, good.pose @ flip), labels.poses @ flip, "z forward"),
+        ((good.depth, good.intrinsics, good.pose), labels.poses @ flip, "z forward"),
+        ((good.depth, good.intrinsics * [[4], [4], [1]], good.pose), labels.poses, "principal point"),
+        ((np.nan_to_num(good.depth, posinf=0), good.intrinsics, good.pose), labels.poses, "write inf"),
+    ]:
+        with pytest.raises(UserWarning, match=message):
+            planner.rank([capture], poses)
+
+
 def test_the_manuals_example_runs(main_job, scenes, monkeypatch):
     labels, page = scenes[0].labels(), (Path(__file__).parents[2] / "docs/planner.md").read_text()
     view = labels.starts[0]

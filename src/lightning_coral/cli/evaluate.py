@@ -1,14 +1,13 @@
 """`coral-eval`: test a view scorer's checkpoint, and run it as a planner against its baselines."""
 
-from typing import Any
+import warnings
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from lightning_coral.cli.building import build, build_trainer
 from lightning_coral.cli.command import command
 from lightning_coral.cli.runs import report, run_folder, save_config
+from lightning_coral.cli.stored_settings import adopt_data_settings
 from lightning_coral.nbv import ViewPlanner
 from lightning_coral.nbv.checkpoints import existing_checkpoint, read_checkpoint
 from lightning_coral.nbv.pictures import error_curves, scene_picture
@@ -22,9 +21,14 @@ def main(config: DictConfig) -> None:
     if not all(isinstance(n, int) and n >= 1 for n in config.rollout.values()):
         raise ValueError(f"The `rollout` settings must be integers of at least 1, got {config.rollout}.")
     path = existing_checkpoint(str(config.ckpt_path))
-    checkpoint = read_checkpoint(path)
-    _adopt_data_settings(config, checkpoint.get("datamodule_hyper_parameters", {}))
-    scorer, data = ViewPlanner.load(path).scorer, build(config, "data")
+    if (run_folder() / "checkpoints").exists():
+        raise ValueError(f"{run_folder()} holds a training run's results. Give hydra.run.dir={run_folder() / 'eval'}.")
+    adopt_data_settings(config, read_checkpoint(path))
+    planner, data = ViewPlanner.load(path), build(config, "data")
+    scorer, rig = planner.scorer, data.cache.rig
+    if rig.layout != planner.layout:
+        warnings.warn(f"The scorer was trained on the {planner.layout} layout, not on {rig.layout}.", stacklevel=1)
+    warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")  # of the training's callbacks
     if scorer.loss is None:
         config.callbacks.monitor = None
     save_config(config)
@@ -36,25 +40,12 @@ def main(config: DictConfig) -> None:
     rollouts = roll_out(scorer, scenes, **config.rollout, weighting=weighting, seed=config.data.seed)
     rollouts.write_csv(folder / "rollout.csv", folder / "rollout_scenes.csv")
     error_curves(rollouts).savefig(folder / "rollout.png", dpi=130)
-    scene_picture(scorer, scenes[0], data.cache.rig, weighting).savefig(folder / "scene.png", dpi=130)
+    scene_picture(scorer, scenes[0], rig, weighting).savefig(folder / "scene.png", dpi=130)
     for logger in trainer.loggers:
         logger.log_metrics(rollouts.metrics(), step=0)
         logger.finalize("success")
+    print(f"\nScenes tested: {len(scenes)}, with data.rig.layout={rig.layout} and data.rig.up={rig.up}")
     report(trainer.callback_metrics | rollouts.metrics())
-
-
-def _adopt_data_settings(config: DictConfig, trained_with: dict[str, Any]) -> None:
-    """Default to the data that the checkpoint was trained with, so that a bare command repeats its test."""
-    overrides = OverridesParser.create().parse_overrides(list(HydraConfig.get().overrides.task))
-    given = {override.key_or_group for override in overrides}
-    if given & {"data.meshes", "data.test_meshes"}:
-        given |= {"data.meshes", "data.test_meshes"}
-    given |= {"data.cache_dir", "data.num_workers"}  # these belong to the machine
-    stored = {f"data.{name}": value for name, value in trained_with.items() if name != "rig" and name in config.data}
-    stored |= {f"data.rig.{name}": value for name, value in trained_with.get("rig", {}).items()}
-    for key, value in stored.items():
-        if not any(key == other or key.startswith(f"{other}.") for other in given):
-            OmegaConf.update(config, key, value.replace("${", r"\${") if isinstance(value, str) else value)
 
 
 if __name__ == "__main__":

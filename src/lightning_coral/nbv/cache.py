@@ -4,9 +4,10 @@ import hashlib
 import json
 import pickle
 import sys
+import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from lightning_coral.files import StrPath, atomic_write
 from lightning_coral.nbv.labels import SceneLabels
 from lightning_coral.nbv.rig import Rig
 from lightning_coral.nbv.sources import Source
+from lightning_coral.nbv.twins import Shapes, Signature, signature
 
 FORMAT_VERSION = 1
 
@@ -26,13 +28,11 @@ class Scene(NamedTuple):
     name: str
     digest: str
     path: Path
+    shape: Signature
 
     def labels(self) -> SceneLabels:
         """Map the file into memory. Only the rows that are used get read."""
-        stored = torch.load(self.path, mmap=True, weights_only=True)
-        if stored["format_version"] != FORMAT_VERSION:
-            raise ValueError(f"{self.path} has format {stored['format_version']}. Upgrade lightning-coral to read it.")
-        return SceneLabels.from_tensors(stored)
+        return SceneLabels.from_tensors(_read(self.path))
 
     def rng(self, *keys: int) -> np.random.Generator:
         """Random numbers that depend on the scene's content and on `keys` alone."""
@@ -47,38 +47,54 @@ class LabelCache:
 
     def fill(self, sources: list[Source], *, progress: bool = True) -> dict[str, str]:
         """Label the sources that are not cached yet. Returns why each bad one was skipped, by name."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OSError(f"The label cache cannot be made: {error}. Give another `cache_dir`.") from None
         skipped = {}
         for source in tqdm(sources, desc="Labelling", unit="scene", disable=not progress):
             try:
-                scene = self._scene(source)
-                if _is_whole(scene.path):
+                digest = source.digest()
+                if _is_whole(self._path(digest)):
                     continue
-                seed = int(_hash([scene.digest, self.rig.seed]), 16)
-                labels = SceneLabels.measure(*source.load(), self.rig, seed)
+                mesh = source.load()
+                labels = SceneLabels.measure(*mesh, self.rig, seed=int(_hash([digest, self.rig.seed]), 16))
+                header = {"digest": digest, "shape": signature(*mesh), "rig": asdict(self.rig)}
             except (ValueError, OSError, MemoryError) as error:
                 skipped[source.name] = str(error)
                 tqdm.write(f"Skipped {source.name}: {error}", file=sys.stderr)
                 continue
-            header = {"format_version": FORMAT_VERSION, "digest": scene.digest, "rig": asdict(self.rig)}
-            with atomic_write(scene.path) as file:
-                torch.save(header | labels.to_tensors(), file)
+            with atomic_write(self._path(digest)) as file:
+                torch.save({"format_version": FORMAT_VERSION} | header | labels.to_tensors(), file)
         return skipped
 
     def scenes(self, sources: list[Source]) -> list[Scene]:
-        """The sources that have labels. Of equal files only the first counts, lest one leak into the tests."""
-        scenes: dict[str, Scene] = {}
+        """The sources that have labels. Of those that hold the same mesh, only the first counts."""
+        scenes, shapes, twins = [], Shapes(), []
         for source in sources:
             try:
-                scene = self._scene(source)
+                digest = source.digest()
+                shape = _read(self._path(digest))["shape"]
             except OSError:  # `fill` has reported it
                 continue
-            if scene.path.exists():
-                scenes.setdefault(scene.digest, scene)
-        return list(scenes.values())
+            if shape in shapes:
+                twins.append(source.name)
+            else:
+                shapes.add(shape)
+                scenes.append(Scene(source.name, digest, self._path(digest), shape))
+        if twins:
+            warnings.warn(f"{len(twins)} files repeat an earlier mesh and are left out: {twins[:10]}", stacklevel=1)
+        return scenes
 
-    def _scene(self, source: Source) -> Scene:
-        digest = source.digest()
-        return Scene(source.name, digest, self.folder / f"{_hash([digest, asdict(self.rig)])}.pt")
+    def _path(self, digest: str) -> Path:
+        return self.folder / f"{_hash([digest, asdict(self.rig)])}.pt"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    stored = torch.load(path, mmap=True, weights_only=True)
+    if stored["format_version"] != FORMAT_VERSION:
+        raise ValueError(f"{path} has format {stored['format_version']}. Upgrade lightning-coral to read it.")
+    return stored
 
 
 def _hash(value: object) -> str:

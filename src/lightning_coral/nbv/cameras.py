@@ -74,6 +74,8 @@ def look_at(eye: Any, target: Any, up: Any = (0, 0, 1)) -> np.ndarray:
     """
     eye, up = as_array(eye), as_array(up)
     forward = unit(as_array(target) - eye)
+    if not forward.any(-1).all():
+        raise ValueError("A camera's `eye` and `target` are the same point, so it has no direction.")
     right = np.cross(forward, up)
     is_vertical = np.linalg.norm(right, axis=-1, keepdims=True) < 1e-9
     right = unit(np.where(is_vertical, np.cross(forward, np.eye(3)[np.abs(up).argmin()]), right))

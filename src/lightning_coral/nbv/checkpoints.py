@@ -9,13 +9,15 @@ import torch
 from lightning_coral.files import StrPath
 from lightning_coral.nbv.scorer import FORMAT_VERSION
 
+_USUAL_PLACES = ("*.ckpt", *("*/" * depth + "checkpoints/*.ckpt" for depth in range(3)))
+
 
 def existing_checkpoint(path: StrPath) -> Path:
     """The path of a file, or an error that lists the checkpoints near it."""
     path = Path(path).expanduser()
     if not path.is_file():
         folder = next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.is_dir())
-        found = sorted(str(file) for depth in range(5) for file in folder.glob("*/" * depth + "*.ckpt"))
+        found = sorted(str(file) for pattern in _USUAL_PLACES for file in folder.glob(pattern))
         raise FileNotFoundError(f"There is no checkpoint at {path}. Found below {folder}: {found[-10:]}.")
     return path
 

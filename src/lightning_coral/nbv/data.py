@@ -14,6 +14,7 @@ from lightning_coral.nbv.cache import LabelCache, Scene
 from lightning_coral.nbv.rig import Rig
 from lightning_coral.nbv.sources import Source, absolute, generated_sources, mesh_sources, split_scenes
 from lightning_coral.nbv.states import States
+from lightning_coral.nbv.twins import Shapes
 
 _LEAST = {"generated": 2, "split": 0, "seed": 0, "train_candidates": 2, "candidates": 2}
 _LEAST |= dict.fromkeys(["train_states", "val_states", "test_states", "batch_size"], 1)
@@ -55,7 +56,7 @@ class SceneData(LightningDataModule):
             raise ValueError(f"`weighting` must be 'face' or 'area', got {weighting!r}.")
         self.cache = LabelCache(cache_dir, Rig(**rig))
         self._is_labelled = False
-        self._seen: set[str] = set()
+        self._trained: dict[str, Any] = {"seen": [], "held_out": [], "split": None}  # from a checkpoint
 
     @cached_property
     def pool(self) -> list[Source]:
@@ -76,16 +77,16 @@ class SceneData(LightningDataModule):
     @cached_property
     def scenes(self) -> dict[str, list[Scene]]:
         """The "train", "val" and "test" scenes."""
-        tested = {scene.digest for scene in self._given_test_scenes}
-        pool = [scene for scene in self.cache.scenes(self.pool) if scene.digest not in tested]
-        train, val, test = split_scenes(pool, self.settings.split, with_test=not tested)
+        tested = Shapes(scene.shape for scene in self._given_test_scenes)
+        pool = [scene for scene in self.cache.scenes(self.pool) if scene.shape not in tested]
+        train, val, test = split_scenes(pool, self.settings.split, with_test=not self._given_test_scenes)
         return {"train": train, "val": val, "test": test or self._given_test_scenes}
 
     @property
     def unseen_scenes(self) -> list[Scene]:
         """The test scenes, less any that a loaded checkpoint was trained or validated on."""
-        test = self._given_test_scenes or self.scenes["test"]
-        seen = [scene.name for scene in test if scene.digest in self._seen]
+        test, used = self._given_test_scenes or self._held_out_scenes(), Shapes(self._trained["seen"])
+        seen = [scene.name for scene in test if scene.shape in used]
         if len(seen) == len(test):
             raise ValueError(
                 f"The checkpoint was trained or validated on all the test scenes: {seen}. Use the `split` of its "
@@ -93,7 +94,7 @@ class SceneData(LightningDataModule):
             )
         if seen:
             warnings.warn(f"Left out of the test, as the checkpoint was trained or validated on: {seen}", stacklevel=1)
-        return [scene for scene in test if scene.digest not in self._seen]
+        return [scene for scene in test if scene.shape not in used]
 
     def train_targets(self) -> Iterator[Tensor]:
         """For `BinnerWarmup`: the valid training targets alone."""
@@ -109,11 +110,17 @@ class SceneData(LightningDataModule):
         return self._loader(self._states(self.unseen_scenes, self.settings.test_states, memory_share=0))
 
     def state_dict(self) -> dict[str, Any]:
-        used = {scene.digest for scene in self.scenes["train"] + self.scenes["val"]}
-        return {"seen": sorted(self._seen | used)}
+        train, val, test = ([scene.shape for scene in scenes] for scenes in self.scenes.values())
+        return {"seen": sorted({*self._trained["seen"], *train, *val}), "held_out": test, "split": self.settings.split}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._seen = set(state_dict["seen"])
+        self._trained = state_dict
+
+    def _held_out_scenes(self) -> list[Scene]:
+        """Those of the checkpoint's own test if they are here, because renaming or adding a file changes the split."""
+        held_out = Shapes(self._trained["held_out"] if self._trained["split"] == self.settings.split else ())
+        found = [scene for scenes in self.scenes.values() for scene in scenes if scene.shape in held_out]
+        return found or self.scenes["test"]
 
     @cached_property
     def _given_test_scenes(self) -> list[Scene]:

@@ -49,7 +49,7 @@ def scene_picture(scorer: ViewScorer, scene: Scene, rig: Rig, weighting: str) ->
         dots = axes.scatter(*eyes[offer].T, c=rri, s=28, vmin=0, vmax=np.max([*panels.values()]), depthshade=False)
         axes.scatter(*eyes[captured].T, s=70, marker="^", color="black", depthshade=False, label="captured")
         axes.scatter(*eyes[offer[rri.argmax()]], s=200, facecolor="none", edgecolor="#d55e00", label="best")
-        axes.set_box_aspect(np.ptp([axes.get_xlim(), axes.get_ylim(), axes.get_zlim()], axis=1), zoom=1.35)
+        axes.set_box_aspect(np.ptp([axes.get_xlim(), axes.get_ylim(), axes.get_zlim()], axis=1), zoom=1.15)
         axes.set_axis_off()
     axes.legend(frameon=False, loc="lower right")
     figure.colorbar(dots, ax=figure.axes, shrink=0.7, label="RRI")

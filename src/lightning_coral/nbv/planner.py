@@ -1,6 +1,7 @@
 """The trained scorer as a planner for a robot that has depth images and no mesh."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,6 +12,7 @@ import torch
 from lightning_coral.files import StrPath
 from lightning_coral.nbv.cameras import Capture, Sensor, as_array, as_poses
 from lightning_coral.nbv.checkpoints import existing_checkpoint, read_checkpoint
+from lightning_coral.nbv.doubts import doubts
 from lightning_coral.nbv.features import Features, describe
 from lightning_coral.nbv.scorer import ViewScorer
 
@@ -52,8 +54,8 @@ class ViewPlanner:
                 ignored. Without it, it is guessed from all captured points, which must then hold no background.
             confidence: The probability that each interval is meant to hold. A scorer trained with MSE gives NaN bounds.
         """
-        if isinstance(captures, Capture) or not len(captures):
-            raise ValueError("`captures` must be a list of at least one Capture. Choose the first view yourself.")
+        if isinstance(captures, Capture) or not len(captures) or not isinstance(captures[0], Capture | tuple | list):
+            raise ValueError("`captures` must be a list of at least one Capture: [Capture(depth, intrinsics, pose)].")
         if not 0 < confidence < 1:
             raise ValueError(f"`confidence` must lie between 0 and 1, got {confidence!r}.")
         if not len(candidates):
@@ -64,6 +66,8 @@ class ViewPlanner:
             raise ValueError(f"`candidates` must have the shape [C, 4, 4], got {list(poses.shape)}.")
         volume = self._guess_volume(captures, poses) if volume is None else _as_volume(volume)
         features = describe(captures, volume, poses, Sensor(captures[-1].intrinsics, *captures[-1].depth.shape))
+        for doubt in doubts(captures, features, self.layout):
+            warnings.warn(doubt, stacklevel=3)
         outputs = self.scorer(Features(*(part.to(self.scorer.device) for part in features)))
         rri = self.scorer.expected_rri(outputs).tolist()
         lower = upper = [math.nan] * len(poses)
@@ -71,6 +75,8 @@ class ViewPlanner:
             levels = torch.tensor([1 - confidence, 1 + confidence]) / 2
             lower, upper = self.scorer.loss.decode(outputs).quantile(levels).clamp(max=1).tolist()
         views = [RankedView(i, pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
+        for i in np.flatnonzero(_repeats(poses, captures, volume)).tolist():  # training offers no view twice
+            views[i] = RankedView(i, poses[i], 0.0, (0.0, 0.0))
         return sorted(views, key=lambda view: -view.rri)
 
     def _guess_volume(self, captures: Sequence[Capture], poses: np.ndarray) -> np.ndarray:
@@ -83,6 +89,12 @@ class ViewPlanner:
         centre, size = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0)
         half = size / 2 + 0.02 * size.max() if self.layout == "room" else 0.65 * size.max()
         return np.stack([centre - half, centre + half])
+
+
+def _repeats(poses: np.ndarray, captures: Sequence[Capture], volume: np.ndarray) -> np.ndarray:
+    """Which poses have been captured, to within 1% of the volume and about a degree."""
+    gaps = np.abs(poses[:, None] - np.array([capture.pose for capture in captures]))[..., :3, :]
+    return (gaps < [0.02, 0.02, 0.02, 0.01 * np.ptp(volume, axis=0).max()]).all((2, 3)).any(1)
 
 
 def _as_volume(corners: Any) -> np.ndarray:

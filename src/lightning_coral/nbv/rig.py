@@ -38,12 +38,12 @@ class Rig:
         for name, is_valid, expected in (
             ("layout", self.layout in _CLEARANCE, "'object' or 'room'"),
             ("up", self.up.removeprefix("-") in ("x", "y", "z"), "x, y, z, -x, -y or -z"),
-            ("views", self.views >= 16, "at least 16"),
-            ("width", self.width >= 8, "at least 8"),
-            ("height", self.height >= 8, "at least 8"),
+            ("views", _is_count(self.views, 16), "an integer of at least 16"),
+            ("width", _is_count(self.width, 8), "an integer of at least 8"),
+            ("height", _is_count(self.height, 8), "an integer of at least 8"),
             ("fov", 0 < self.fov < 180, "between 0 and 180 degrees"),
             ("noise", 0 <= self.noise <= 0.1, "between 0 and 0.1"),
-            ("seed", self.seed >= 0, "at least 0"),
+            ("seed", _is_count(self.seed, 0), "an integer of at least 0"),
         ):
             if not is_valid:
                 raise ValueError(f"The rig's `{name}` must be {expected}, got {getattr(self, name)!r}.")
@@ -89,3 +89,7 @@ class Rig:
         depth = surface.cast(pose[:3, 3], rays.reshape(-1, 3)).reshape(self.height, self.width)
         depth *= np.exp(rng.normal(0, self.noise, depth.shape))
         return Capture(depth.astype(np.float32), self.intrinsics, pose)
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int) and value >= least

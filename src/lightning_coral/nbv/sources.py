@@ -1,7 +1,7 @@
 """Where scenes come from, and which of them train, validate and test."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,8 +40,7 @@ def mesh_sources(root: str | Path) -> list[Source]:
         parent = next(folder for folder in root.resolve().parents if folder.is_dir())
         found = sorted(path.name for path in parent.iterdir() if not path.name.startswith("."))
         raise FileNotFoundError(f"There is no mesh or folder at {root}. {parent} holds {found[:20]}.")
-    files = [path.relative_to(root) for path in root.rglob("*") if not path.is_dir()]
-    files = sorted(path for path in files if not any(part.startswith(".") for part in path.parts))
+    files = sorted(path.relative_to(root) for path in _files_below(root, visited=set()))
     if not (meshes := [path for path in files if path.suffix.lower() in MESH_SUFFIXES]):
         found = sorted({path.suffix or path.name for path in files})
         raise FileNotFoundError(f"{root} holds no {', '.join(MESH_SUFFIXES)} file, only {found[:20]}.")
@@ -49,7 +48,7 @@ def mesh_sources(root: str | Path) -> list[Source]:
 
 
 def generated_sources(count: int, rig: Rig) -> list[Source]:
-    """The first `count` generated scenes of the rig's layout."""
+    """The first `count` generated scenes of the rig's layout. A name is a digest: other shapes need other names."""
     names = [f"generated-{rig.layout}-{index:03d}" for index in range(count)]
     return [Source(name, partial(str, name), partial(_generate, index, rig)) for index, name in enumerate(names)]
 
@@ -59,13 +58,23 @@ def split_scenes(scenes: list[T], split: int, *, with_test: bool) -> tuple[list[
     if len(scenes) < 2 + with_test:
         raise ValueError(
             f"Splitting needs at least {2 + with_test} usable scenes with different content, and there are "
-            f"{len(scenes)}. Add some, or give your meshes as `test_meshes` and train on generated scenes."
+            f"{len(scenes)}. Add some or, to test on all of them, give them as `test_meshes`."
         )
     order = np.random.default_rng(split // (_FOLDS - 1)).permutation(len(scenes))
     folds = [[scenes[i] for i in fold] for fold in np.array_split(order, min(_FOLDS, len(scenes)))]
     validation = folds.pop()
     test = folds.pop(split % len(folds)) if with_test else []
     return [scene for fold in folds for scene in fold], validation, test
+
+
+def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Unlike `rglob`, it follows links to folders, each once."""
+    visited.add(folder.resolve())
+    for path in sorted(folder.glob("[!.]*")):
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in visited:
+            yield from _files_below(path, visited)
 
 
 def _file_digest(path: Path) -> str:
