@@ -77,6 +77,15 @@ def test_sets_of_different_sizes():
     assert logged(run, "val/") == approx(expected)
 
 
+def test_steps_with_and_without_a_mask():
+    (x, y, mask), is_masked = SETS, torch.arange(70) % 5 < 2
+    batches = [(x[i], y[i], mask[i]) if is_masked[i] else (x[i], y[i]) for i in range(70)]
+    module, run = frozen(), trainer(OrdinalMonitor(candidates=True))
+    run.validate(module, DataLoader(batches, batch_size=None), verbose=False)
+    expected = ordinal_scalars(fitted(), module(x), y, mask | ~is_masked[:, None], candidates=True)
+    assert logged(run, "val/") == approx(expected)
+
+
 def test_predicting_the_priors_is_no_better_than_chance():
     x, y = table(20, 10)
     module, run = frozen(fitted(y)), trainer(OrdinalMonitor(candidates=True))

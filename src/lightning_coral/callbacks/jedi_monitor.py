@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_coral.callbacks.hooks import skip_idle_hooks
 from lightning_coral.callbacks.ranks import together
 from lightning_coral.callbacks.reporting import log_scalars
 from lightning_coral.metrics import MetricError, compute_jedi
@@ -37,6 +38,7 @@ class JediMonitor(Callback):
         return self._generate_state_key(name=self.name)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        skip_idle_hooks(trainer, self)
         if sum(isinstance(other, JediMonitor) and other.name == self.name for other in trainer.callbacks) > 1:  # type: ignore[attr-defined]
             raise ValueError(f"Two JediMonitors log {self.name!r}, and Lightning would log their mean. Rename one.")
 

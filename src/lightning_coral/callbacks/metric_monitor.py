@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 from torchmetrics import Metric
 
+from lightning_coral.callbacks.hooks import skip_idle_hooks
 from lightning_coral.callbacks.ranks import gather, together
 from lightning_coral.callbacks.reporting import count_loaders, loader_suffix, log_scalars, warn_of_half_precision
 from lightning_coral.callbacks.selectors import select
@@ -54,6 +55,7 @@ class MetricMonitor(Callback):
         return self._generate_state_key(name=self.name, stages=self.stages)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        skip_idle_hooks(trainer, self)
         warn_of_half_precision(trainer)
         for other in trainer.callbacks:  # type: ignore[attr-defined]
             is_namesake = isinstance(other, MetricMonitor) and other is not self and other.name == self.name

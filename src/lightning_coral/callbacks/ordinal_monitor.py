@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_coral.callbacks.discovery import find_losses
 from lightning_coral.callbacks.figures import calibration_curve, confusion_matrix
+from lightning_coral.callbacks.hooks import skip_idle_hooks
 from lightning_coral.callbacks.ordinal_statistics import OrdinalStatistics
 from lightning_coral.callbacks.ranks import gather, together
 from lightning_coral.callbacks.reporting import count_loaders, loader_suffix, log_picture, log_scalars
@@ -39,6 +40,9 @@ class OrdinalMonitor(Callback):
     @property
     def state_key(self) -> str:
         return self._generate_state_key(loss=self.loss)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        skip_idle_hooks(trainer, self)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._watch(pl_module)

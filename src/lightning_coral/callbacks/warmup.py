@@ -14,6 +14,7 @@ from lightning_coral.callbacks.discovery import find_heads, find_losses
 from lightning_coral.callbacks.epoch import WarmupEpoch, choose_loaders, has_transfer_hooks
 from lightning_coral.callbacks.extractor import TargetExtractor
 from lightning_coral.callbacks.figures import target_histogram
+from lightning_coral.callbacks.hooks import skip_idle_hooks
 from lightning_coral.callbacks.ranks import gather, together
 from lightning_coral.callbacks.reporting import log_picture, warn_of_half_precision
 from lightning_coral.callbacks.selectors import Selector, spelling
@@ -69,6 +70,7 @@ class BinnerWarmup(Callback):
         return self._generate_state_key(target=spelling(self.target), loss=self.loss)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        skip_idle_hooks(trainer, self)
         # The Tuner puts its callbacks first, and they train in their `on_fit_start`.
         trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: not isinstance(callback, BinnerWarmup))  # type: ignore[attr-defined]
 

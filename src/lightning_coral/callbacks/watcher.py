@@ -1,6 +1,8 @@
 """Recording the calls of an ordinal loss, at little cost to the step."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -11,7 +13,13 @@ from lightning_coral.callbacks.ordinal_statistics import LossCall, OrdinalStatis
 from lightning_coral.ordinal.losses import OrdinalLoss
 
 _TRAIN_SPEARMAN_ROWS = 1 << 16
-_BACKLOG_CALLS, _BACKLOG_ROWS = 32, 1 << 14
+_BACKLOG_CALLS, _BACKLOG_ROWS = 256, 1 << 14
+
+
+@dataclass
+class _Backlog:
+    calls: list[dict[str, Tensor]] = field(default_factory=list)
+    rows: int = 0
 
 
 class LossWatcher:
@@ -21,7 +29,7 @@ class LossWatcher:
         self.loss, self.candidates, self.was_called = loss, candidates, False
         self._recorder = _Recorder()
         self._handle = loss.register_forward_hook(self._recorder, with_kwargs=True)
-        self._backlogs: dict[tuple[str, int], list[LossCall]] = defaultdict(list)
+        self._backlogs: dict[tuple[str, int], _Backlog] = defaultdict(_Backlog)
         self._statistics: dict[tuple[str, int], OrdinalStatistics] = {}
 
     def start_step(self) -> None:
@@ -31,8 +39,14 @@ class LossWatcher:
         calls, self._recorder.calls, self._recorder.on = self._recorder.calls, [], False
         self.was_called |= bool(calls)
         backlog = self._backlogs[stage, loader]
-        backlog += [self._as_sets(**call) for call in calls]
-        if len(backlog) >= _BACKLOG_CALLS or sum(call.target.numel() for call in backlog) >= _BACKLOG_ROWS:
+        for call in calls:
+            if self.candidates and call["target"].ndim == 0:
+                raise ValueError(
+                    "OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar."
+                )
+            backlog.calls.append(call)
+            backlog.rows += call["target"].numel()
+        if len(backlog.calls) >= _BACKLOG_CALLS or backlog.rows >= _BACKLOG_ROWS:
             self._add_backlog(stage, loader)
 
     def take(self, stage: str, loader: int) -> OrdinalStatistics:
@@ -48,14 +62,13 @@ class LossWatcher:
             window = _TRAIN_SPEARMAN_ROWS if stage == "train" else None
             fresh = OrdinalStatistics(self.loss.num_classes, candidates=self.candidates, window=window)
             self._statistics[stage, loader] = fresh
-        if backlog := self._backlogs.pop((stage, loader), None):
-            self._statistics[stage, loader].add(self.loss, LossCall(*map(_join, zip(*backlog, strict=True))))
+        calls = self._backlogs.pop((stage, loader), _Backlog()).calls
+        if parts := [self._as_sets(**_stack(*alike)) for _, alike in groupby(calls, _layout)]:
+            self._statistics[stage, loader].add(self.loss, LossCall(*map(_join, zip(*parts, strict=True))))
 
     def _as_sets(
         self, logits: Tensor, target: Tensor, mask: Tensor | None = None, weight: Tensor | None = None
     ) -> LossCall:
-        if self.candidates and target.ndim == 0:
-            raise ValueError("OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar.")
         shape = (-1, max(target.shape[-1], 1) if self.candidates else 1)
         valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
         weight = torch.ones_like(valid) if weight is None else weight
@@ -84,6 +97,14 @@ class _Recorder:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Recorder, ()  # nobody empties the recorder in a copy of the module, so that one stays off
+
+
+def _layout(call: dict[str, Tensor]) -> tuple[Any, ...]:
+    return call["target"].shape, *call
+
+
+def _stack(*calls: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: torch.stack([call[name] for call in calls]) for name in calls[0]}
 
 
 def _join(parts: tuple[Tensor, ...]) -> Tensor:
