@@ -1,19 +1,17 @@
 """What the callbacks add to an epoch of the main job: python scripts/benchmarks/callback_overhead.py
 
-A machine's speed drifts by more than the callbacks cost. So whole trainings run side by side and take turns every few
-steps, each with a clock that runs only in its own turns. Two of them have no callbacks, to show the method's error.
-The features are computed beforehand, so that epochs are as short as they get.
+A machine's speed drifts by more than the callbacks cost, and of two equal processes one may stay several percent
+slower. So two trainings take turns every few steps, each with a clock that runs only in its own turns. In each epoch
+one of them has the callbacks, and in the next the other.
 """
 
 import argparse
-import copy
 import logging
+import multiprocessing
 import tempfile
-import threading
 import time
 import warnings
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 import lightning as L
 import numpy as np
@@ -22,81 +20,66 @@ from hydra import compose, initialize_config_module
 from lightning_coral.cli.building import build, build_trainer
 
 STEPS_A_TURN = 20
+PATIENCE = 600  # seconds
 
 
 class Clock(L.Callback):
-    """Runs a training in turns with the others in `queue`, and notes its own time at the start of each epoch."""
+    """Takes turns with the other training, switches the callbacks, and notes its own time as each epoch starts."""
 
-    def __init__(self, queue):
-        self.queue, self.turn = queue, threading.Semaphore(0)
+    def __init__(self, side, turns):
+        self.side, self.own_turn, self.next_turn = side, turns[side], turns[1 - side]
         self.spent, self.marks = 0.0, []
 
-    def fit(self, trainer, model, data):
-        trainer.callbacks.append(self)
-        self.wait()
-        try:
-            trainer.fit(model, data)
-        finally:
-            self.queue.popleft()
-            if self.queue:
-                self.queue[0].turn.release()
-        return np.diff(self.marks)
-
     def wait(self):
-        self.turn.acquire()
+        if not self.own_turn.acquire(timeout=PATIENCE):
+            raise TimeoutError("The other training has stopped.")
         self.since = time.perf_counter()
+
+    def on_train_start(self, trainer, module):
+        self.all_callbacks, self.bare = trainer.callbacks, [self, trainer.checkpoint_callback]
+
+    def on_train_epoch_start(self, trainer, module):
+        self.marks.append(self.spent + time.perf_counter() - self.since)
+        epoch = trainer.current_epoch
+        trainer.callbacks = self.all_callbacks if epoch == 0 or epoch % 2 == self.side else self.bare
 
     def on_train_batch_start(self, trainer, module, batch, index):
         if index % STEPS_A_TURN == STEPS_A_TURN // 2:
             self.spent += time.perf_counter() - self.since
-            self.queue.rotate(-1)
-            self.queue[0].turn.release()
+            self.next_turn.release()
             self.wait()
 
-    def on_train_epoch_start(self, *args):
-        self.marks.append(self.spent + time.perf_counter() - self.since)
 
-    on_train_end = on_train_epoch_start
-
-
-def epoch_times(configs, model, data):
-    """Seconds `[config, epoch]`, with validation, logging and checkpoints."""
-    queue = deque()
-    clocks = [Clock(queue) for _ in configs]
-    queue += clocks
-    jobs = [(build_trainer(config), copy.deepcopy(model), copy.copy(data)) for config in configs]
-    with ThreadPoolExecutor(len(configs)) as pool:
-        runs = [pool.submit(clock.fit, *job) for clock, job in zip(clocks, jobs, strict=True)]
-        clocks[0].turn.release()
-        return np.array([run.result() for run in runs])
+def epoch_times(clock, pairs):
+    """Seconds `[pairs, 2]`, with validation, logging and checkpoint. Two epochs come first, to compute the features."""
+    warnings.simplefilter("ignore")
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder, initialize_config_module("lightning_coral.conf", version_base="1.3"):
+        settings = [f"trainer.max_epochs={2 * pairs + 3}", f"trainer.default_root_dir={folder}"]
+        config = compose("train", [*settings, "trainer.enable_progress_bar=false"])
+        clock.wait()
+        trainer = build_trainer(config)
+        trainer.callbacks.append(clock)
+        trainer.fit(build(config, "model"), build(config, "data"))
+    clock.next_turn.release()
+    return np.diff(clock.marks[2:]).reshape(pairs, 2)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=20)
-    epochs = parser.parse_args().epochs
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder, initialize_config_module("lightning_coral.conf", version_base="1.3"):
-        settings = [f"trainer.max_epochs={epochs}", "trainer.enable_progress_bar=false"]
-        first, *configs = (compose("train", [*settings, f"trainer.default_root_dir={folder}/{i}"]) for i in range(4))
-        for config in configs[1:]:
-            config.callbacks = {"checkpoint": config.callbacks.checkpoint}
-        data, model = build(first, "data"), build(first, "model")
-        data.prepare_data()
-        validation = data.val_dataloader()
-        data.val_dataloader = lambda: validation  # keeps its features between the runs too
-        build_trainer(first, max_epochs=1).fit(model, data)
-        model.trainer = None
-        watched, plain, control = epoch_times(configs, model, data)
+    parser.add_argument("--pairs", type=int, default=20, help="of epochs")
+    pairs = parser.parse_args().pairs
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(2, context) as pool:
+        turns = [manager.Semaphore(1), manager.Semaphore(0)]
+        even, odd = pool.map(epoch_times, [Clock(0, turns), Clock(1, turns)], [pairs] * 2)
 
-    print(f"An epoch without callbacks takes {np.median(plain):.2f} s, from {plain.min():.2f} to {plain.max():.2f}.\n")
-    print("| added to an epoch | median (quartiles) | all epochs together | first | last |\n" + "| --- " * 5 + "|")
-    for name, times, base in (("the callbacks", watched, (plain + control) / 2), ("nothing", control, plain)):
-        added = times / base - 1
-        low, median, high = np.quantile(added, [0.25, 0.5, 0.75])
-        cells = [f"{share:+.1%}" for share in (times.sum() / base.sum() - 1, added[0], added[-1])]
-        print(f"| {name} | {median:+.1%} ({low:+.1%} to {high:+.1%}) |", " | ".join(cells), "|")
+    watched, plain = even[:, 0] + odd[:, 1], even[:, 1] + odd[:, 0]
+    added = watched / plain - 1
+    low, median, high = np.quantile(added, [0.25, 0.5, 0.75])
+    print(f"An epoch without the callbacks takes {np.median(plain) / 2:.2f} s. They add:")
+    print(f"  {median:+.1%} by the median, with quartiles of {low:+.1%} and {high:+.1%}")
+    print(f"  {added.mean():+.1%} by the mean, with a standard error of {added.std(ddof=1) / pairs**0.5:.1%}")
 
 
 if __name__ == "__main__":
