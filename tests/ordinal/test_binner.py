@@ -8,7 +8,7 @@ import torch
 from coral_pytorch.dataset import levels_from_labelbatch
 from torch.testing import assert_close
 
-from lightning_coral import RriOrdinalBinner, ordinal_labels_to_levels
+from lightning_coral import CoralLoss, RriOrdinalBinner, ordinal_labels_to_levels
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
 
@@ -133,3 +133,11 @@ def test_aria_nbvs_files_load_and_refit_to_the_same_bins():
     assert stored.to_dict() == json.loads((REFERENCE / "aria_binner.json").read_text())
     refitted = RriOrdinalBinner.fit_from_iterable([RriOrdinalBinner.load_fit_data(REFERENCE / "aria_fit_data.pt")])
     assert_close(vars(refitted), vars(stored), rtol=1e-5, atol=0)
+
+
+def test_a_hand_made_binner_with_the_wrong_lengths_is_refused():
+    with pytest.raises(ValueError, match="`bin_means` has 1 values"):
+        RriOrdinalBinner(3, torch.tensor([1.0, 2.0]), bin_means=torch.ones(1))
+    for binner in (RriOrdinalBinner(3, torch.arange(4.0)), RriOrdinalBinner(edges=torch.arange(2.0))):
+        with pytest.raises(ValueError, match="K-1 inner edges"):
+            CoralLoss(3, binner=binner)

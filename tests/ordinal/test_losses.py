@@ -156,3 +156,17 @@ def test_a_masked_label_may_be_anything(batch, function):
     logits, labels = batch[0][0, :3], torch.tensor([-100, 3, 99])
     masked = function(logits, labels, mask=labels == 3, class_weights=CLASS_WEIGHTS)
     assert_close(masked, function(logits[1], labels[1]))
+
+
+@pytest.mark.parametrize("weights", [dict.fromkeys(range(K), 2.0), "balanced"])
+def test_scikit_learns_class_weights_are_refused(weights):
+    with pytest.raises(TypeError, match=f"list or tensor of {K} numbers"):
+        CoralLoss(K, class_weights=weights)
+
+
+@pytest.mark.parametrize("loss", [CoralLoss(K, binner=BINNER), coral_loss])
+def test_arguments_that_are_no_tensors_are_named(loss):
+    with pytest.raises(TypeError, match="target is a list"):
+        loss(torch.zeros(2, K - 1), [0, 1])
+    with pytest.raises(TypeError, match="weight is a float"):
+        loss(torch.zeros(2, K - 1), torch.tensor([0, 1]), weight=2.0)

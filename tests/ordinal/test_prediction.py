@@ -99,3 +99,11 @@ def test_values_and_quantiles_have_gradients(kind):
 def test_a_level_outside_the_unit_interval_is_refused(q):
     with pytest.raises(ValueError, match="between 0 and 1"):
         fitted(CoralLoss, torch.randn(100), 3).decode(torch.zeros(2)).quantile(q)
+
+
+@pytest.mark.parametrize("num_classes", [2, 15])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_gap_beside_a_heavy_value_stays_empty(num_classes, sign):
+    values = sign * torch.cat([torch.zeros(3000), torch.rand(2000) + 100])
+    loss, levels = fitted(CoralLoss, values, num_classes), torch.linspace(0.005, 0.995, 100)
+    assert_close(loss.decode(loss._prior_logits()).quantile(levels), values.quantile(levels), rtol=0, atol=0.7)

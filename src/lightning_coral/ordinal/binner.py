@@ -57,6 +57,8 @@ class RriOrdinalBinner:
                 setattr(self, name, _as_vector(name, values))
         if (self.edges.diff() < 0).any():
             raise ValueError(f"`edges` must not descend, got {self.edges.tolist()}.")
+        if self.is_fitted:
+            check_sizes(self)
 
     @property
     def is_fitted(self) -> bool:
@@ -129,12 +131,7 @@ class RriOrdinalBinner:
         check_num_classes(num_classes)
         vectors = {name: data[name] for name in (*_STORED, "midpoints") if data.get(name) is not None}
         binner = cls(num_classes, **vectors)
-        for name in vectors:
-            values, length = getattr(binner, name), num_classes - (name == "edges")
-            if len(values) != length:
-                raise ValueError(f"`{name}` has {len(values)} values, but num_classes={num_classes} needs {length}.")
-            if name in ("bin_stds", "bin_counts") and (values < 0).any():
-                raise ValueError(f"`{name}` must not be negative, got {values.tolist()}.")
+        check_sizes(binner)
         return binner
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> Path:
@@ -207,6 +204,20 @@ class RriOrdinalBinner:
     def _require_fitted(self) -> None:
         if not self.is_fitted:
             raise RuntimeError("The binner is not fitted. Make one with `fit_from_iterable` or `load`.")
+
+
+def check_sizes(binner: RriOrdinalBinner) -> None:
+    """Refuse a vector of the wrong length, and a negative deviation or count."""
+    for name in (*_STORED, "midpoints"):
+        if (values := getattr(binner, name)) is None:
+            continue
+        if len(values) != binner.num_classes - (name == "edges"):
+            raise ValueError(
+                f"`{name}` has {len(values)} values, but num_classes={binner.num_classes}. "
+                "K classes take the K-1 inner edges, and K of each statistic."
+            )
+        if name in ("bin_stds", "bin_counts") and (values < 0).any():
+            raise ValueError(f"`{name}` must not be negative, got {values.tolist()}.")
 
 
 def _drain(chunks: list[Tensor]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The CORAL and CORN losses on class labels. Nothing here waits for the device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -112,6 +112,8 @@ def check_reduction(reduction: str) -> None:
 
 def check_shapes(logits: Tensor, target: Tensor, mask: Tensor | None, weight: Tensor | None) -> None:
     for name, tensor in (("target", target), ("mask", mask), ("weight", weight)):
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise TypeError(f"The {name} is a {type(tensor).__name__}. Give a tensor with one entry per sample.")
         if tensor is not None and tensor.shape != logits.shape[:-1]:
             raise ValueError(
                 f"The {name} has shape {list(tensor.shape)}, but logits of shape {list(logits.shape)} need "
@@ -120,6 +122,8 @@ def check_shapes(logits: Tensor, target: Tensor, mask: Tensor | None, weight: Te
 
 
 def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Tensor:
+    if isinstance(weights, Mapping | str):
+        raise TypeError(f"`{name}` must be a list or tensor of {length} numbers, from the lowest up; got {weights!r}.")
     tensor = weights if isinstance(weights, Tensor) else torch.tensor(list(weights), dtype=torch.float32)
     if tensor.shape != (length,):
         raise ValueError(
@@ -130,9 +134,9 @@ def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Ten
 
 
 def _checked(labels: Tensor, logits: Tensor, mask: Tensor | None) -> Tensor:
+    check_shapes(logits, labels, mask, None)
     if labels.is_floating_point():
         raise TypeError(f"`labels` must be integer classes, got {labels.dtype}. For raw targets use CoralLoss.")
-    check_shapes(logits, labels, mask, None)
     labels = labels.long()
     if labels.is_cpu and labels.numel() and not torch.compiler.is_compiling():  # elsewhere, looking would wait
         lowest, highest = map(int, (labels if mask is None else labels * mask.bool()).aminmax())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes
+from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes, check_sizes
 from lightning_coral.ordinal.functional import (
     Weights,
     as_weights,
@@ -57,6 +57,8 @@ class OrdinalLoss(nn.Module):
     def binner(self, binner: RriOrdinalBinner) -> None:
         if not isinstance(binner, RriOrdinalBinner):
             raise TypeError(f"`binner` is a {type(binner).__name__}. Read a file with `RriOrdinalBinner.load(path)`.")
+        if len(binner.edges):
+            check_sizes(binner)  # or it would pass for unfitted, and a warm-up would replace it
         if binner.is_fitted and binner.num_classes != self.num_classes:
             raise ValueError(
                 f"The binner has {binner.num_classes} classes and the loss {self.num_classes}. "

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.nn.functional import logsigmoid, pad
 from lightning_coral.ordinal.binner import RriOrdinalBinner
 
 _EXTREME = 1e-6
+_REACH = 4  # standard deviations from a class's mean; an evenly filled class ends at 1.7
 
 
 @dataclass(eq=False)
@@ -46,7 +48,7 @@ class OrdinalPrediction:
         """The target's `q` quantile, `[...]`. Several levels `[Q]` give `[Q, ...]`, as in `torch.quantile`.
 
         Between edges the logits are interpolated. The two open-ended classes get tails with their own mean and
-        spread. A class that holds one repeated value gives exactly that value.
+        spread. A class that holds one repeated value gives exactly that value, and a wide gap beside it stays empty.
         """
         levels = torch.as_tensor(q, dtype=torch.float64, device="cpu")
         if not ((levels >= 0) & (levels <= 1)).all():
@@ -56,30 +58,34 @@ class OrdinalPrediction:
 
     def _quantile(self, q: float) -> Tensor:
         binner, logits = self._binner, self._logits.clamp(-1e4, 1e4)
-        edges, last = binner.edges.to(logits), binner.num_classes - 1
+        (floors, ceilings), last = self._extents().to(logits), binner.num_classes - 1
         level = math.log((1 - q) / q)
         label = (logits > level).sum(-1, keepdim=True)
 
         lower, upper = (label - 1).clamp(min=0), label.clamp(max=last - 1)
         start, stop = logits.gather(-1, lower), logits.gather(-1, upper)
         fraction = (start - level) / torch.where(start > stop, start - stop, 1)
-        value = torch.lerp(edges[lower], edges[upper], fraction.clamp(0, 1))
-        value = torch.where(label == 0, edges[0] - self._tail(0, math.log(q) - logsigmoid(-stop)), value)
-        value = torch.where(label == last, edges[-1] + self._tail(-1, math.log1p(-q) - logsigmoid(start)), value)
-
-        if binner.bin_means is not None and binner.bin_stds is not None and binner.bin_counts is not None:
-            repeated = ((binner.bin_stds == 0) & (binner.bin_counts > 1)).to(logits.device)
-            value = torch.where(repeated[label], binner.bin_means.to(logits)[label], value)
+        value = torch.lerp(floors[label], ceilings[label], fraction.clamp(0, 1))
+        value = torch.where(label == 0, ceilings[0] - self._tail(0, math.log(q) - logsigmoid(-stop)), value)
+        value = torch.where(label == last, floors[-1] + self._tail(-1, math.log1p(-q) - logsigmoid(start)), value)
         return value.squeeze(-1).masked_fill(logits.isnan().any(-1), torch.nan)
 
+    def _extents(self) -> Tensor:
+        """Where each class starts and ends, `[2, K]`, tails aside: at its edges, or where its samples give out."""
+        edges, means, stds, counts = attrgetter("edges", "bin_means", "bin_stds", "bin_counts")(self._binner)
+        extents = torch.stack([torch.cat([edges[:1], edges]), torch.cat([edges, edges[-1:]])])
+        if means is None or stds is None or counts is None:
+            return extents
+        return torch.where(counts > 1, extents.clamp(means - _REACH * stds, means + _REACH * stds), extents)
+
     def _tail(self, end: int, log_share: Tensor) -> Tensor:
-        """How far past the outer edge `exp(log_share)` of an end class lies, by a generalised Pareto distribution.
+        """How far past its inner end `exp(log_share)` of an end class lies, by a generalised Pareto distribution.
 
         Fitted to the class's two moments, that is uniform for a bounded class and heavy for a long tail.
         """
         binner = self._binner
         centres = binner.class_midpoints() if binner.bin_means is None else binner.bin_means
-        mean = abs(centres[end].item() - binner.edges[end].item())
+        mean = abs(centres[end].item() - self._extents()[0, end].item())
         std = 0.0 if binner.bin_stds is None else binner.bin_stds[end].item()
         shape = ((1 - (mean / std) ** 2) / 2 or 1e-6) if std else -1.0
         return mean * (1 - shape) / shape * (-shape * log_share.clamp(max=0)).expm1()
