@@ -1,4 +1,5 @@
 import pickle
+from copy import deepcopy
 
 import lightning as L
 import pytest
@@ -102,3 +103,21 @@ def test_bad_arguments():
         JediMonitor({})
     with pytest.raises(ValueError, match="Rename one"):
         fit(loader(), JediMonitor({"val/end": HIGHER}), JediMonitor({"val/step": HIGHER}))
+
+
+def test_training_score_waits_for_the_first_validation():
+    monitor = JediMonitor({"val/end": HIGHER, "train/end": HIGHER}, name="train/jedi")
+    module = fit(loader(), monitor, module=Scripted(), val=loader(), max_epochs=2, check_val_every_n_epoch=2)
+    assert logged(module.trainer, "train/")["jedi"] == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("copied", [deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+def test_a_later_callback_can_copy_the_module(copied):
+    class Keeper(L.Callback):
+        def on_validation_epoch_end(self, trainer, module):
+            self.best = copied(module)
+
+    keeper = Keeper()
+    trainer(JediMonitor({"val/end": HIGHER}), keeper).validate(Scripted(), loader(), verbose=False)
+    [values] = trainer().validate(keeper.best, loader(), verbose=False)
+    assert values == pytest.approx({"val/step": 0.25, "val/end": 0.1})

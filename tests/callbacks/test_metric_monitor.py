@@ -183,3 +183,11 @@ def test_metrics_that_the_module_logs_itself(precision):
     assert values == pytest.approx(
         {name: ((name in ("strict", "floored")) + 399 * v) / 400 for name, v in rest.items()}
     )
+
+
+def test_a_loader_may_refill_its_tensors():
+    x, y = torch.empty(8, 3), torch.empty(8)
+    refilled = DataLoader(range(0, 40, 8), collate_fn=lambda i: (x.copy_(X[i[0] :][:8]), y.copy_(Y[i[0] :][:8])))
+    module = Scorer(fitted())
+    values = validate(MetricMonitor("rho", SpearmanCorrCoef(), PAIR), refilled, module)
+    assert values["rho"] == pytest.approx(spearmanr(Y[:40], scores(module, X[:40]))[0], rel=1e-4)

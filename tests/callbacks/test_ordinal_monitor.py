@@ -86,6 +86,26 @@ def test_steps_with_and_without_a_mask():
     assert logged(run, "val/") == approx(expected)
 
 
+def test_a_subclass_may_broadcast_its_mask():
+    class Broadcasting(CoralLoss):
+        def forward(self, logits, target, mask):
+            return super().forward(logits, target, mask=mask.expand_as(target))
+
+    x, y, mask = (column[:16] for column in SETS)
+    batches = [(x[i : i + 4], y[i : i + 4], mask[i]) for i in range(0, 16, 4)]
+    module, run = frozen(), trainer(OrdinalMonitor())
+    module.loss = Broadcasting(K, binner=fitted())
+    run.validate(module, DataLoader(batches, batch_size=None), verbose=False)
+    assert logged(run, "val/") == approx(ordinal_scalars(fitted(), module(x), y, mask[::4].repeat_interleave(4, 0)))
+
+
+def test_one_large_set_does_not_blow_up_the_small_ones():
+    batches, module = [table(8, 4)] * 50 + [table(1, 4096)] + [table(8, 4)] * 50, frozen()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        trainer(OrdinalMonitor(True)).validate(module, DataLoader(batches, batch_size=None), verbose=False)
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 1_000_000  # all filled up: 39 MB
+
+
 def test_predicting_the_priors_is_no_better_than_chance():
     x, y = table(20, 10)
     module, run = frozen(fitted(y)), trainer(OrdinalMonitor(candidates=True))

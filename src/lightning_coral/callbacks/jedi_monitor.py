@@ -71,12 +71,13 @@ class JediMonitor(Callback):
         # What training logs does not exist yet in the sanity check.
         due = [name for name in settings.specs if not trainer.sanity_checking or name.startswith("val")]
         with together(trainer):
-            if missing := [name for name in due if name not in logged]:
+            missing = [name for name in due if name not in logged]
+            if missing and not (self._skipped_validation(trainer) and all(name.startswith("val") for name in missing)):
                 hint = f"Logged so far: {sorted(logged)}."
                 if self._hook == "on_validation_epoch_end" and any(name.startswith("train") for name in missing):
                     hint += " A training epoch's values come after validation; to fold them, use name='train/jedi'."
                 raise MetricError(f"JediMonitor({self.name!r}) needs {missing}, which nothing has logged.", hint=hint)
-        if trainer.sanity_checking:
+        if trainer.sanity_checking or missing:
             return
         values = {name: logged[name].item() for name in settings.specs}
         if all(map(math.isfinite, values.values())):
@@ -85,6 +86,10 @@ class JediMonitor(Callback):
             warnings.warn(f"{self.name} is NaN in this epoch, because not all of {values} are finite.", stacklevel=2)
             score = math.nan
         log_scalars(module, {self.name: score})
+
+    def _skipped_validation(self, trainer: Trainer) -> bool:
+        period = trainer.check_val_every_n_epoch or 1
+        return self._hook == "on_train_epoch_end" and (trainer.current_epoch + 1) % period != 0
 
 
 class _Sequel:
@@ -100,6 +105,9 @@ class _Sequel:
         getattr(self._module, self._hook)()
         for action in self.actions:
             action()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"actions": []}  # a later callback may copy or save the module
 
     def remove(self) -> None:
         delattr(self._module, self._hook)

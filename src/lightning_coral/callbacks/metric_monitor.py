@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torchmetrics import Metric
 
@@ -118,7 +119,8 @@ class MetricMonitor(Callback):
                 raise
             self._reason_to_skip = str(error)  # a step may skip a batch, but not all of them
         else:
-            metric.update(**arguments)
+            # Some metrics keep the tensors that they are given, and some loaders refill theirs.
+            metric.update(**apply_to_collection(arguments, Tensor, Tensor.clone, allow_frozen=True))
 
     def _select(self, step: dict[str, Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {

@@ -19,7 +19,8 @@ _BACKLOG_CALLS, _BACKLOG_ROWS = 256, 1 << 14
 @dataclass
 class _Backlog:
     calls: list[dict[str, Tensor]] = field(default_factory=list)
-    rows: int = 0
+    sets: int = 0
+    width: int = 1  # of the largest set, to which the others will be filled up
 
 
 class LossWatcher:
@@ -38,16 +39,20 @@ class LossWatcher:
     def end_step(self, stage: str, loader: int) -> None:
         calls, self._recorder.calls, self._recorder.on = self._recorder.calls, [], False
         self.was_called |= bool(calls)
-        backlog = self._backlogs[stage, loader]
         for call in calls:
             if self.candidates and call["target"].ndim == 0:
                 raise ValueError(
                     "OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar."
                 )
+            backlog, width = self._backlogs[stage, loader], self._width(call["target"])
+            sets = call["target"].numel() // width
+            if (backlog.sets + sets) * max(backlog.width, width) > _BACKLOG_ROWS or len(
+                backlog.calls
+            ) >= _BACKLOG_CALLS:
+                self._add_backlog(stage, loader)
+                backlog = self._backlogs[stage, loader]
             backlog.calls.append(call)
-            backlog.rows += call["target"].numel()
-        if len(backlog.calls) >= _BACKLOG_CALLS or backlog.rows >= _BACKLOG_ROWS:
-            self._add_backlog(stage, loader)
+            backlog.sets, backlog.width = backlog.sets + sets, max(backlog.width, width)
 
     def take(self, stage: str, loader: int) -> OrdinalStatistics:
         """The statistics since they were last taken."""
@@ -66,10 +71,13 @@ class LossWatcher:
         if parts := [self._as_sets(**_stack(*alike)) for _, alike in groupby(calls, _layout)]:
             self._statistics[stage, loader].add(self.loss, LossCall(*map(_join, zip(*parts, strict=True))))
 
+    def _width(self, target: Tensor) -> int:
+        return max(target.shape[-1], 1) if self.candidates else 1
+
     def _as_sets(
         self, logits: Tensor, target: Tensor, mask: Tensor | None = None, weight: Tensor | None = None
     ) -> LossCall:
-        shape = (-1, max(target.shape[-1], 1) if self.candidates else 1)
+        shape = (-1, self._width(target))
         valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
         weight = torch.ones_like(valid) if weight is None else weight
         target = target.reshape(shape)
@@ -104,7 +112,11 @@ def _layout(call: dict[str, Tensor]) -> tuple[Any, ...]:
 
 
 def _stack(*calls: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: torch.stack([call[name] for call in calls]) for name in calls[0]}
+    shape = calls[0]["target"].shape  # a subclass of the loss may broadcast its mask and weight
+    return {
+        name: torch.stack([call[name] if name == "logits" else call[name].expand(shape) for call in calls])
+        for name in calls[0]
+    }
 
 
 def _join(parts: tuple[Tensor, ...]) -> Tensor:
