@@ -16,23 +16,32 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 Builder = Callable[[Split], Method]
-FIREMAN: dict[str, Builder] = {
-    "lightning-coral, CORAL": partial(Ours, num_classes=16),
-    "lightning-coral, CORN": partial(Ours, num_classes=16, corn=True),
-    "coral-pytorch, CORAL": partial(CoralPytorch, num_classes=16),
-    "coral-pytorch, CORN": partial(CoralPytorch, num_classes=16, corn=True),
-    "regression, MSE": partial(Regression, criterion=nn.MSELoss),
-    "regression, L1": partial(Regression, criterion=nn.L1Loss),
-}
 
 
-def diamond_methods(class_counts: list[int]) -> dict[str, Builder]:
-    """CORAL at the default K, and CORN at each of `class_counts`; the peer's CORN at the first of them."""
+def fireman_methods(bias_boosts: list[float], head_boosts: list[float]) -> dict[str, Builder]:
+    """All on the plain recipe, then the two slow heads with a learning rate of their own."""
+    ours, peer = partial(Ours, num_classes=16), partial(CoralPytorch, num_classes=16)
+    return {
+        "lightning-coral, CORAL": ours,
+        "lightning-coral, CORN": partial(ours, corn=True),
+        "coral-pytorch, CORAL": peer,
+        "coral-pytorch, CORN": partial(peer, corn=True),
+        "regression, MSE": partial(Regression, criterion=nn.MSELoss),
+        "regression, L1": partial(Regression, criterion=nn.L1Loss),
+        **{f"coral-pytorch, CORAL, biases' rate x{b:g}": partial(peer, boost=b) for b in bias_boosts},
+        **{f"lightning-coral, CORN, head's rate x{b:g}": partial(ours, corn=True, boost=b) for b in head_boosts},
+    }
+
+
+def diamond_methods(class_counts: list[int], bias_boosts: list[float]) -> dict[str, Builder]:
+    """CORAL at the default K, and CORN at each of `class_counts`."""
+    peer = partial(CoralPytorch, num_classes=15)
     return {
         "lightning-coral, CORAL, K=15": partial(Ours, num_classes=15),
         **{f"lightning-coral, CORN, K={k}": partial(Ours, num_classes=k, corn=True) for k in class_counts},
-        "coral-pytorch, CORAL, K=15": partial(CoralPytorch, num_classes=15),
-        f"coral-pytorch, CORN, K={class_counts[0]}": partial(CoralPytorch, num_classes=class_counts[0], corn=True),
+        "coral-pytorch, CORAL, K=15": peer,
+        **{f"coral-pytorch, CORAL, K=15, biases' rate x{b:g}": partial(peer, boost=b) for b in bias_boosts},
+        **{f"coral-pytorch, CORN, K={k}": partial(peer, num_classes=k, corn=True) for k in class_counts},
         "regression, MSE": partial(Regression, criterion=nn.MSELoss),
         "regression, L1 on log price": partial(Regression, criterion=nn.L1Loss, log=True),
     }
@@ -82,6 +91,8 @@ def main() -> None:
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="choose settings on valid")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--classes", type=int, nargs="+", default=[20, 50], help="CORN's K on diamonds")
+    parser.add_argument("--bias-boosts", type=float, nargs="+", default=[300], help="of the peer's CORAL biases' rate")
+    parser.add_argument("--head-boosts", type=float, nargs="+", default=[30], help="of the CORN head's rate")
     args = parser.parse_args()
     torch.set_num_threads(1)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
@@ -93,12 +104,12 @@ def main() -> None:
     if args.only != "diamonds":
         splits = fireman(args.folder)
         print("\n| Fireman, label MAE | 5 epochs | 30 epochs |\n| --- | --- | --- |")
-        for name, build in FIREMAN.items():
-            print_row(name, *(spread([error(*run) for run in runs(build, splits, epochs)], 3) for epochs in (5, 30)))
+        for name, build in fireman_methods(args.bias_boosts, args.head_boosts).items():
+            print_row(name, *(spread([error(*run) for run in runs(build, splits, epochs)], 4) for epochs in (5, 30)))
     if args.only != "fireman":
         splits = diamonds(args.folder)
         print("\n| Diamonds, 30 epochs | price MAE ($) | in the 80% interval (%) |\n| --- | --- | --- |")
-        for name, build in diamond_methods(args.classes).items():
+        for name, build in diamond_methods(args.classes, args.bias_boosts).items():
             results = runs(build, splits, 30)
             print_row(name, *(spread([measure(*run) for run in results], 1) for measure in (error, coverage)))
 

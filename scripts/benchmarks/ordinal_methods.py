@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, CornLoss
 
-WIDTH = 128
+WIDTH, RATE, DECAY = 128, 3e-3, 0.01
 
 
 class Method(L.LightningModule):
     head: nn.Module
+    boost = 1.0  # multiplies the learning rate of CORAL's biases, or of a linear head
 
     def __init__(self, train: Split) -> None:
         super().__init__()
@@ -31,7 +32,10 @@ class Method(L.LightningModule):
         return self.loss(self(features), target)
 
     def configure_optimizers(self) -> dict:
-        optimizer = torch.optim.AdamW(self.parameters(), lr=3e-3, fused=True)
+        boosted = [self.head.coral_bias] if isinstance(self.head, CoralLayer) else list(self.head.parameters())
+        others = [parameter for parameter in self.parameters() if parameter not in set(boosted)]
+        groups = [{"params": others}, {"params": boosted, "lr": RATE * self.boost, "weight_decay": DECAY / self.boost}]
+        optimizer = torch.optim.AdamW(groups, lr=RATE, weight_decay=DECAY, fused=True)
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.trainer.estimated_stepping_batches)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": decay, "interval": "step"}}
 
@@ -47,8 +51,9 @@ class Method(L.LightningModule):
 class Ours(Method):
     """The plugin as a user writes it. On a target of K distinct values, the median is the predicted label."""
 
-    def __init__(self, train: Split, num_classes: int, *, corn: bool = False) -> None:
+    def __init__(self, train: Split, num_classes: int, *, corn: bool = False, boost: float = 1.0) -> None:
         super().__init__(train)
+        self.boost = boost
         self.head = nn.Linear(WIDTH, num_classes - 1) if corn else CoralHead(WIDTH, num_classes)
         self.loss = (CornLoss if corn else CoralLoss)(num_classes)
 
@@ -65,9 +70,9 @@ class Ours(Method):
 class CoralPytorch(Method):
     """It knows only labels, so it gets quantile classes from NumPy, and predicts its class's median target."""
 
-    def __init__(self, train: Split, num_classes: int, *, corn: bool = False) -> None:
+    def __init__(self, train: Split, num_classes: int, *, corn: bool = False, boost: float = 1.0) -> None:
         super().__init__(train)
-        self.num_classes, self.corn = num_classes, corn
+        self.num_classes, self.corn, self.boost = num_classes, corn, boost
         self.head = nn.Linear(WIDTH, num_classes - 1) if corn else CoralLayer(WIDTH, num_classes)
         distinct, levels = train.target.unique(), np.arange(1, num_classes) / num_classes
         quantiles = torch.from_numpy(np.quantile(train.target.numpy(), levels)).float()

@@ -44,6 +44,9 @@ def losses_at(size: int) -> None:
     def vectorised() -> torch.Tensor:
         return peer_losses.coral_loss(logits, (labels[:, None] > torch.arange(K - 1)).float())
 
+    def from_targets() -> torch.Tensor:
+        return peer_losses.coral_loss(logits, (target[:, None] > loss.binner.edges).float())
+
     def with_backward(forward: Callable) -> Callable:
         return lambda: torch.autograd.grad(forward(), logits)
 
@@ -51,6 +54,7 @@ def losses_at(size: int) -> None:
     torch.testing.assert_close(coral_loss(logits, labels), vectorised())
     for job, ours, rival, peer in (
         ("`CoralLoss`", partial(loss, logits, target), "as in its tutorial", tutorial),
+        ("`CoralLoss`", partial(loss, logits, target), "vectorised levels", from_targets),
         ("`coral_loss`", partial(coral_loss, logits, labels), "vectorised levels", vectorised),
         ("`corn_loss`", partial(corn_loss, logits, labels), "CORN", partial(peer_losses.corn_loss, logits, labels, K)),
     ):
