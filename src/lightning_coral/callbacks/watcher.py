@@ -22,6 +22,13 @@ class _Backlog:
     sets: int = 0
     width: int = 1  # of the largest set, to which the others will be filled up
 
+    def has_room(self, sets: int, width: int) -> bool:
+        return len(self.calls) < _BACKLOG_CALLS and (self.sets + sets) * max(self.width, width) <= _BACKLOG_ROWS
+
+    def append(self, call: dict[str, Tensor], sets: int, width: int) -> None:
+        self.calls.append(call)
+        self.sets, self.width = self.sets + sets, max(self.width, width)
+
 
 class LossWatcher:
     """One loss's calls. They are added up many at a time, which is cheaper and rarely waits for the device."""
@@ -44,15 +51,11 @@ class LossWatcher:
                 raise ValueError(
                     "OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar."
                 )
-            backlog, width = self._backlogs[stage, loader], self._width(call["target"])
+            width = self._width(call["target"])
             sets = call["target"].numel() // width
-            if (backlog.sets + sets) * max(backlog.width, width) > _BACKLOG_ROWS or len(
-                backlog.calls
-            ) >= _BACKLOG_CALLS:
+            if not self._backlogs[stage, loader].has_room(sets, width):
                 self._add_backlog(stage, loader)
-                backlog = self._backlogs[stage, loader]
-            backlog.calls.append(call)
-            backlog.sets, backlog.width = backlog.sets + sets, max(backlog.width, width)
+            self._backlogs[stage, loader].append(call, sets, width)
 
     def take(self, stage: str, loader: int) -> OrdinalStatistics:
         """The statistics since they were last taken."""
