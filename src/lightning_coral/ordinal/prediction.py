@@ -53,12 +53,13 @@ class OrdinalPrediction:
         levels = torch.as_tensor(q, dtype=torch.float64, device="cpu")
         if not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"`q` must lie between 0 and 1, got {levels.tolist()}.")
-        quantiles = [self._quantile(level) for level in levels.clamp(_EXTREME, 1 - _EXTREME).flatten().tolist()]
+        levels, extents = levels.clamp(_EXTREME, 1 - _EXTREME), self._extents()
+        quantiles = [self._quantile(level, extents) for level in levels.flatten().tolist()]
         return torch.stack(quantiles).reshape(levels.shape + self._logits.shape[:-1])
 
-    def _quantile(self, q: float) -> Tensor:
+    def _quantile(self, q: float, extents: Tensor) -> Tensor:
         binner, logits = self._binner, self._logits.clamp(-1e4, 1e4)
-        (floors, ceilings), last = self._extents().to(logits), binner.num_classes - 1
+        (floors, ceilings), last = extents.to(logits), binner.num_classes - 1
         level = math.log((1 - q) / q)
         label = (logits > level).sum(-1, keepdim=True)
 
@@ -66,8 +67,10 @@ class OrdinalPrediction:
         start, stop = logits.gather(-1, lower), logits.gather(-1, upper)
         fraction = (start - level) / torch.where(start > stop, start - stop, 1)
         value = torch.lerp(floors[label], ceilings[label], fraction.clamp(0, 1))
-        value = torch.where(label == 0, ceilings[0] - self._tail(0, math.log(q) - logsigmoid(-stop)), value)
-        value = torch.where(label == last, floors[-1] + self._tail(-1, math.log1p(-q) - logsigmoid(start)), value)
+        below = self._tail(0, extents, math.log(q) - logsigmoid(-stop))
+        above = self._tail(-1, extents, math.log1p(-q) - logsigmoid(start))
+        value = torch.where(label == 0, ceilings[0] - below, value)
+        value = torch.where(label == last, floors[-1] + above, value)
         return value.squeeze(-1).masked_fill(logits.isnan().any(-1), torch.nan)
 
     def _extents(self) -> Tensor:
@@ -78,14 +81,14 @@ class OrdinalPrediction:
             return extents
         return torch.where(counts > 1, extents.clamp(means - _REACH * stds, means + _REACH * stds), extents)
 
-    def _tail(self, end: int, log_share: Tensor) -> Tensor:
+    def _tail(self, end: int, extents: Tensor, log_share: Tensor) -> Tensor:
         """How far past its inner end `exp(log_share)` of an end class lies, by a generalised Pareto distribution.
 
         Fitted to the class's two moments, that is uniform for a bounded class and heavy for a long tail.
         """
         binner = self._binner
         centres = binner.class_midpoints() if binner.bin_means is None else binner.bin_means
-        mean = abs(centres[end].item() - self._extents()[0, end].item())
+        mean = abs(centres[end].item() - extents[0, end].item())
         std = 0.0 if binner.bin_stds is None else binner.bin_stds[end].item()
         shape = ((1 - (mean / std) ** 2) / 2 or 1e-6) if std else -1.0
         return mean * (1 - shape) / shape * (-shape * log_share.clamp(max=0)).expm1()
