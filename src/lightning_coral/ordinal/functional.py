@@ -33,7 +33,8 @@ def coral_loss(
     >>> coral_loss(torch.zeros(1, 2), torch.tensor([1]))
     tensor(1.3863)
     """
-    terms = weighted_terms(logits, _checked(labels, logits, mask), mask, weight, class_weights, threshold_weights)
+    labels = _checked(labels, logits, mask, weight)
+    terms = weighted_terms(logits, labels, mask, weight, class_weights, threshold_weights)
     return reduce(*terms, reduction)
 
 
@@ -52,7 +53,7 @@ def corn_loss(
     A sample's loss is the negative log-likelihood of its label. coral-pytorch's `corn_loss` divides the same sum by
     the number of terms, where "mean" here divides by the number of samples.
     """
-    labels = _checked(labels, logits, mask)
+    labels = _checked(labels, logits, mask, weight)
     terms = weighted_terms(logits, labels, mask, weight, class_weights, threshold_weights, conditional=True)
     return reduce(*terms, reduction)
 
@@ -67,8 +68,10 @@ def weighted_terms(
     *,
     conditional: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The weighted cross-entropies `[..., K-1]`, and each sample's weight. Both are 0 where the mask is false."""
-    check_shapes(logits, labels, mask, weight)
+    """The weighted cross-entropies `[..., K-1]`, and each sample's weight. Both are 0 where the mask is false.
+
+    The caller has run `check_shapes`.
+    """
     n_thresholds = logits.shape[-1]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     # Threshold k lies at k + 0.5, and its logit is wrong by as much as it points away from the label.
@@ -133,8 +136,8 @@ def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Ten
     return tensor
 
 
-def _checked(labels: Tensor, logits: Tensor, mask: Tensor | None) -> Tensor:
-    check_shapes(logits, labels, mask, None)
+def _checked(labels: Tensor, logits: Tensor, mask: Tensor | None, weight: Tensor | None) -> Tensor:
+    check_shapes(logits, labels, mask, weight)
     if labels.is_floating_point():
         raise TypeError(f"`labels` must be integer classes, got {labels.dtype}. For raw targets use CoralLoss.")
     labels = labels.long()
