@@ -1,0 +1,91 @@
+"""Write the samples of a release. Install that release, then, from `tests/`: python -m released.write_samples FOLDER
+
+Checkpoints hold the paths that they were written at, so give a neutral folder, and copy it here afterwards.
+A release's samples are written once, and never again.
+"""
+
+import json
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import lightning as L
+import torch
+import trimesh
+from commands import run
+from released import interface, recipes
+from released.recipes import K, Regressor, Y, batches, predictions, train
+
+from lightning_coral import RriOrdinalBinner
+from lightning_coral.nbv import ViewPlanner
+
+
+def copy_with_journal(path, copy):
+    """What `kill -9` would leave now."""
+    shutil.copy(path, copy)
+    shutil.copy(f"{path}.journal", f"{copy}.journal")
+
+
+def write_fit_data(folder):
+    def on_progress(successes, *_):
+        if successes == 3:
+            copy_with_journal(folder / "fit.pt", folder / "fit_killed.pt")
+
+    settings = {"num_classes": K, "fit_data_path": folder / "fit.pt", "on_progress": on_progress}
+    binner = RriOrdinalBinner.fit_from_iterable(Y.split(16), **settings)
+    binner.save(folder / "binner.json")
+
+    def target(batch):
+        if torch.equal(batch[1], Y[48:]):
+            copy_with_journal(folder / "unfinished.pt", folder / "warmup_killed.pt")
+            raise InterruptedError
+        return batch[1]
+
+    with suppress(InterruptedError):
+        train(Regressor("coral"), batches(), 0, target=target, fit_data_path=folder / "unfinished.pt")
+    (folder / "unfinished.pt").unlink()
+    train(Regressor("coral"), batches(), 0, fit_data_path=folder / "warmup.pt")
+    return {"targets": Y, "labels": binner.transform(Y)}
+
+
+def write_checkpoint(folder, kind):
+    module, resumed, path = Regressor(kind), Regressor(kind), folder / f"{kind}.ckpt"
+    train(module, batches(), 2).save_checkpoint(path)
+    train(resumed, batches(), 3, path)
+    return {"stored": predictions(module), "resumed": predictions(resumed)}
+
+
+def write_scorer(folder):
+    (folder / "meshes").mkdir()
+    for n in range(3):
+        parts = trimesh.creation.box([1, 0.5 + n / 4, 0.8]).subdivide(), trimesh.creation.cone(0.3, 1 + n / 3, 6)
+        trimesh.util.concatenate(parts).export(folder / f"meshes/{n}.ply")
+    groups = {"data.rig": recipes.RIG, "data": recipes.SCENES, "model": recipes.SCORER}
+    settings = [f"{group}.{name}={value}" for group, values in groups.items() for name, value in values.items()]
+    settings += ["data.meshes=meshes", "data.cache_dir=labels", "trainer.max_epochs=4", "+trainer.log_every_n_steps=1"]
+    run("coral-train", *settings, "hydra.run.dir=run", cwd=folder)
+    shutil.copy(folder / "run/checkpoints/last.ckpt", folder / "scorer.ckpt")
+    run("coral-eval", "ckpt_path=scorer.ckpt", "data.cache_dir=labels", "hydra.run.dir=eval", cwd=folder)
+    return {
+        "stored": recipes.ranking(ViewPlanner.load(folder / "scorer.ckpt"), folder),
+        "resumed": recipes.ranking(ViewPlanner(recipes.resumed_scorer(folder)), folder),
+        "targets": torch.cat(list(recipes.scene_data(folder).train_targets())),
+        "metrics": json.loads((folder / "eval/metrics.json").read_text()),
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir()
+    L.seed_everything(0)
+    expected = {kind: write_checkpoint(folder, kind) for kind in ("coral", "corn")}
+    torch.save(expected | {"fit": write_fit_data(folder), "scorer": write_scorer(folder)}, folder / "expected.pt")
+    pinned = {
+        "signatures": {name: interface.parameters(value) for name, value in interface.exported().items()},
+        "config_keys": {choice: interface.config_keys(choice) for choice in interface.config_choices()},
+        "logged_names": {name: interface.logged_names(folder / name) for name in ("run", "eval")},
+    }
+    (folder / "interface.json").write_text(json.dumps(pinned, indent=1) + "\n")
+    for name in ("run", "eval"):
+        shutil.rmtree(folder / name)
