@@ -13,16 +13,32 @@ from lightning_coral.metrics import DistanceBreakdown
 
 
 def point_mesh_distance(points: Tensor, vertices: Tensor, faces: Tensor) -> DistanceBreakdown:
-    """Accuracy and completeness of a cloud `[N, 3]` against a mesh, with gradients for `points` and `vertices`.
+    """Compute the exact, differentiable distance between one point cloud and one triangle mesh.
 
-    Accuracy is the mean over points of the squared distance to the nearest triangle, and completeness the mean over
-    triangles of the squared distance to the nearest point. Their sum, `bidirectional`, is what PyTorch3D's
-    `point_mesh_face_distance` defines. The work is done on the CPU in float64; the results are on the points' device.
+        accuracy = mean over points of the squared distance to the nearest triangle
+        completeness = mean over triangles of the squared distance to the nearest point
 
-    >>> vertices, faces = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), torch.tensor([[0, 1, 2]])
-    >>> distance = point_mesh_distance(torch.tensor([[0.0, 0, 1], [0, 0, 3]]), vertices, faces)
-    >>> distance.accuracy, distance.completeness
-    (tensor(5.), tensor(1.))
+    Their sum, `bidirectional`, is what PyTorch3D's `point_mesh_face_distance` defines. The work is done on the CPU in
+    float64, and the search index is built on each call. To score many clouds against one mesh, use `RriOracle`.
+
+    Args:
+        points: The cloud, of shape `[N, 3]`, with at least one point.
+        vertices: The mesh's vertex positions, of shape `[V, 3]`.
+        faces: The mesh's triangles, as integer indices into `vertices`, of shape `[F, 3]`.
+
+    Returns:
+        A breakdown of scalars with the device and dtype of `points` (at least float32). They have first-order gradients
+        for `points` and `vertices`.
+
+    Raises:
+        ValueError: If an input is empty or has the wrong shape, a coordinate is not finite, or an index is out of
+            range.
+
+    Example:
+        >>> vertices, faces = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), torch.tensor([[0, 1, 2]])
+        >>> distance = point_mesh_distance(torch.tensor([[0.0, 0, 1], [0, 0, 3]]), vertices, faces)
+        >>> distance.accuracy, distance.completeness
+        (tensor(5.), tensor(1.))
     """
     return DistanceBreakdown(*_PointMeshDistance.apply(*map(torch.as_tensor, (points, vertices, faces))))
 
@@ -45,20 +61,20 @@ class _PointMeshDistance(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, by_accuracy: Tensor, by_completeness: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad_accuracy: Tensor, grad_completeness: Tensor) -> tuple[Tensor, Tensor, None]:
         points, vertices, faces = ctx.saved_tensors
         cloud, positions = (to_numpy(x).astype(np.float64) for x in (points, vertices))
-        by_point, by_vertex, triples = np.zeros_like(cloud), np.zeros_like(positions), to_numpy(faces)
+        grad_points, grad_vertices, triples = np.zeros_like(cloud), np.zeros_like(positions), to_numpy(faces)
         for upstream, point_ids, corner_ids in (
-            (by_accuracy, np.arange(len(cloud)), triples[ctx.nearest_faces]),
-            (by_completeness, ctx.nearest_points, triples),
+            (grad_accuracy, np.arange(len(cloud)), triples[ctx.nearest_faces]),
+            (grad_completeness, ctx.nearest_points, triples),
         ):
             corners = positions[corner_ids] - cloud[point_ids, None]
             weights = _nearest_to_origin(corners)
-            pull = np.einsum("nc,ncx->nx", weights, corners) * (2 * upstream.item() / len(corners))
-            np.add.at(by_point, point_ids, -pull)
-            np.add.at(by_vertex, corner_ids, weights[..., None] * pull[:, None])
-        return torch.from_numpy(by_point).to(points), torch.from_numpy(by_vertex).to(vertices), None
+            gradient = np.einsum("nc,ncx->nx", weights, corners) * (2 * upstream.item() / len(corners))
+            np.add.at(grad_points, point_ids, -gradient)
+            np.add.at(grad_vertices, corner_ids, weights[..., None] * gradient[:, None])
+        return torch.from_numpy(grad_points).to(points), torch.from_numpy(grad_vertices).to(vertices), None
 
 
 def _nearest_to_origin(corners: np.ndarray) -> np.ndarray:

@@ -18,17 +18,26 @@ MESH_SUFFIXES = tuple(PREPARE)
 def load_mesh(
     path: str | os.PathLike[str], *, max_faces: int = 10_000_000, max_bytes: int = 1_000_000_000
 ) -> tuple[Tensor, Tensor]:
-    """Read an OBJ, PLY, STL, OFF or GLB file as float64 vertices `[V, 3]` and int64 triangles `[F, 3]`.
+    """Read a triangle mesh from an OBJ, PLY, STL, OFF or GLB file.
 
-    The parts of a scene are put in place and joined. Nothing is merged, repaired or rescaled.
+    The parts of a scene are put in place and joined. Nothing is merged, repaired or rescaled. Polygons are cut into
+    fans of triangles, which is wrong for concave ones, so export those as triangles.
+
+    Args:
+        path: The file to read. Its suffix, in upper or lower case, must be one of `MESH_SUFFIXES`.
+        max_faces: The largest number of triangles to accept.
+        max_bytes: The largest file size to accept, which is checked before the file is read.
+
+    Returns:
+        The float64 vertices, of shape `[V, 3]`, and the int64 faces that index them, of shape `[F, 3]`.
 
     Raises:
-        OSError: the file cannot be opened.
-        ValueError: it is not a whole mesh, or is over a limit. The message has its name and the cause.
+        OSError: If the file cannot be opened.
+        ValueError: If it is not a whole mesh, or is over a limit. The message gives its name and the cause.
     """
     path = Path(path)
     try:
-        vertices, faces = _flatten(_read_scene(path, max_faces, max_bytes), max_faces)
+        vertices, faces = _join_meshes(_read_scene(path, max_faces, max_bytes), max_faces)
     except UnusableFileError as error:
         raise ValueError(f"{path} {error}") from None
     except (OSError, MemoryError):
@@ -59,7 +68,7 @@ def _read_scene(path: Path, max_faces: int, max_bytes: int) -> trimesh.Scene:
     return trimesh.load_scene(io.BytesIO(data), suffix[1:], process=False, skip_materials=True, fix_texture=False)
 
 
-def _flatten(scene: trimesh.Scene, max_faces: int) -> tuple[np.ndarray, np.ndarray]:
+def _join_meshes(scene: trimesh.Scene, max_faces: int) -> tuple[np.ndarray, np.ndarray]:
     """Join the scene's meshes. `Scene.to_mesh` would copy them all, textures too, before they could be counted."""
     placed = [(scene.geometry[name], matrix) for matrix, name in map(scene.graph.get, scene.graph.nodes_geometry)]
     meshes = [(part, matrix) for part, matrix in placed if isinstance(part, trimesh.Trimesh) and len(part.faces)]

@@ -19,6 +19,7 @@ class UnusableFileError(ValueError):
 
 
 def check_face_count(count: int, max_faces: int) -> None:
+    """Raise if a file has more than `max_faces` faces."""
     if count > max_faces:
         raise UnusableFileError(
             f"has {count:,} faces, over the limit of {max_faces:,}. Simplify the mesh, or raise `max_faces`."
@@ -35,7 +36,7 @@ def _require_format(matches: object, name: str) -> None:
         raise UnusableFileError(f"does not start as {name} does. It is in another format, or is text in UTF-16.")
 
 
-def _lines(data: bytes) -> list[str]:
+def _data_lines(data: bytes) -> list[str]:
     """The lines that hold something, without `#` comments. Only names and comments have more than ASCII."""
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace")
     return [content for line in lines if (content := line.partition("#")[0].strip())]
@@ -50,13 +51,13 @@ def _join(lines: list[str]) -> bytes:
     return "\n".join([*lines, ""]).encode()
 
 
-def _obj(data: bytes, max_faces: int) -> bytes:
+def _prepare_obj(data: bytes, max_faces: int) -> bytes:
     """Keep positions and faces alone, with absolute indices: trimesh counts negative ones from the end of the file."""
     check_face_count(data.count(b"\nf "), max_faces)
     vertices: list[str] = []
     faces, used = [], set()
     # A backslash continues a line only after a space or a digit. Elsewhere it ends a Windows path or a CJK character.
-    for keyword, *fields in map(str.split, _lines(re.sub(rb"\\(?<=[ \t\d]\\)\r?\n", b" ", data))):
+    for keyword, *fields in map(str.split, _data_lines(re.sub(rb"\\(?<=[ \t\d]\\)\r?\n", b" ", data))):
         if keyword in ("v", "f") and len(fields) < 3:
             raise UnusableFileError(
                 f"is cut off or damaged: '{keyword} {' '.join(fields)}' has too few numbers. Copy or export it again."
@@ -82,9 +83,9 @@ def _obj(data: bytes, max_faces: int) -> bytes:
     return _join(vertices + faces)
 
 
-def _off(data: bytes, max_faces: int) -> bytes:
+def _prepare_off(data: bytes, max_faces: int) -> bytes:
     """Leave no comments: trimesh repeats the rows before one."""
-    first, *lines = _lines(data) or [""]
+    first, *lines = _data_lines(data) or [""]
     _require_format(re.match("(ST)?C?N?OFF", first), "an OFF file")
     if counts := first.partition("OFF")[2].strip():  # ModelNet has them on the first line, with no space before.
         lines.insert(0, counts)
@@ -100,20 +101,20 @@ def _off(data: bytes, max_faces: int) -> bytes:
     return _join(["OFF", f"{vertex_count} {len(triangles)}", *rows[:vertex_count], *triangles])
 
 
-def _ply(data: bytes, max_faces: int) -> bytes:
+def _prepare_ply(data: bytes, max_faces: int) -> bytes:
     """Leave no comments or blank lines: trimesh fails on any that is not UTF-8, and takes a blank line for a row."""
     _require_format(b"ply" in data[:16].lower(), "a PLY file")
     end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r?\n|\r)", data)
     if end is None:
         raise UnusableFileError("is cut off within its header. Copy or export it again.")
-    header = [line for line in _lines(data[: end.start()]) if line.startswith(("format", "element", "property"))]
+    header = [line for line in _data_lines(data[: end.start()]) if line.startswith(("format", "element", "property"))]
     encoding, *elements = (block.split() for block in re.split(r"\nelement\s", "\n".join(header)))
     elements = [element for element in elements if int(element[1])]
     counts = {name: int(count) for name, count, *_ in elements}
     check_face_count(counts.get("face", 0), max_faces)
     body = data[end.end() :]
     if "ascii" in encoding and elements:  # trimesh checks the length of a binary body.
-        rows = _take_rows(_lines(body), sum(counts.values()))
+        rows = _take_rows(_data_lines(body), sum(counts.values()))
         last, needed = rows[-1].split(), 0
         for word, kind in pairwise(elements[-1]):
             if word == "property":
@@ -123,7 +124,7 @@ def _ply(data: bytes, max_faces: int) -> bytes:
     return _join(["ply", *header, "end_header"]) + body
 
 
-def _stl(data: bytes, max_faces: int) -> bytes:
+def _prepare_stl(data: bytes, max_faces: int) -> bytes:
     """Leave no names in a text file: trimesh finds keywords in them."""
     count = int.from_bytes(data[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
     size = _STL_HEADER_BYTES + count * _STL_FACE_BYTES
@@ -135,13 +136,13 @@ def _stl(data: bytes, max_faces: int) -> bytes:
         check_face_count(count, max_faces)
         return data[:size]
     check_face_count(data.count(b"endfacet"), max_faces)
-    lines = [line.lower() for line in _lines(data)] or [""]
+    lines = [line.lower() for line in _data_lines(data)] or [""]
     _require_format(lines[0].startswith("solid"), "an STL file")
     _require_whole(lines[-1].startswith("endsolid"), "it does not end with 'endsolid'")
     return _join(["solid", *(line for line in lines if line.startswith("vertex")), "endsolid"])
 
 
-def _glb(data: bytes, max_faces: int) -> bytes:
+def _prepare_glb(data: bytes, max_faces: int) -> bytes:
     """The faces can be counted only in the loaded scene, which may show a mesh many times."""
     _require_format(data.startswith(b"glTF"), "a GLB file")
     size, json_size = struct.unpack_from("<II", data, 8)
@@ -153,9 +154,9 @@ def _glb(data: bytes, max_faces: int) -> bytes:
 
 
 PREPARE: dict[str, Callable[[bytes, int], bytes]] = {
-    ".glb": _glb,
-    ".obj": _obj,
-    ".off": _off,
-    ".ply": _ply,
-    ".stl": _stl,
+    ".glb": _prepare_glb,
+    ".obj": _prepare_obj,
+    ".off": _prepare_off,
+    ".ply": _prepare_ply,
+    ".stl": _prepare_stl,
 }

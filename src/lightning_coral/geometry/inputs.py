@@ -14,6 +14,7 @@ _LARGEST_COORDINATE = 1e60
 
 
 def to_numpy(values: Tensor | ArrayLike) -> np.ndarray:
+    """Convert to an array on the host, without gradient. NumPy has no bfloat16, so that becomes float32."""
     if not isinstance(values, Tensor):
         return np.asarray(values)
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)

@@ -16,21 +16,35 @@ from lightning_coral.metrics import DistanceBreakdown, RriConfig, RriResult, com
 
 
 class RriOracle:
-    """Exact RRI labels against one mesh, whose search index is built once.
+    """Computes the exact RRI of candidate views against one ground-truth mesh.
+
+        rri = (D_before - D_after) / (D_before + epsilon)
+
+    D is accuracy plus completeness, as in `point_mesh_distance`. "Before" is the cloud so far, and "after" is its union
+    with one candidate. The mesh's search index is built once, and all work is done on the CPU in float64. An oracle can
+    be pickled, and used in `DataLoader` workers.
 
     Args:
-        vertices: `[V, 3]`.
-        faces: `[F, 3]` indices into `vertices`.
-        weighting: completeness counts each `"face"` once, or by its `"area"`.
-        voxel_size: if set, each cloud is replaced by the mean of its points in each voxel of this edge length.
-        crop: `(lower, upper)` corners. Only points inside the box, and faces that reach into it, count.
-        fscore_thresholds: distances, not squared. `fscore_tau[c, t]` is the F-score after candidate c at the t-th.
-        config: RRI's epsilon.
+        vertices: The mesh's vertex positions, as a tensor or array of shape `[V, 3]`.
+        faces: The mesh's triangles, as integer indices into `vertices`, of shape `[F, 3]`.
+        weighting: How triangles count in completeness and recall. `"face"` counts each once, and `"area"` weights each
+            by its area.
+        voxel_size: The edge length of a voxel. If it is given, the clouds before and after are replaced by the mean of
+            their points in each voxel.
+        crop: The `(lower, upper)` corners of an axis-aligned box, which may be infinite. Only the points inside it, and
+            the faces that reach into it, count.
+        fscore_thresholds: T distances, not squared, at which to report the F-score after each candidate in the result's
+            `fscore_tau`.
+        config: The settings that give epsilon.
 
-    >>> vertices = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 2], [1, 0, 2], [0, 1, 2]])
-    >>> oracle = RriOracle(vertices, torch.tensor([[0, 1, 2], [3, 4, 5]]))
-    >>> oracle.score(vertices[:3], [vertices[3:], vertices[:1]]).rri
-    tensor([1., 0.])
+    Raises:
+        ValueError: If the mesh or a setting is invalid, or no face reaches into the crop.
+
+    Example:
+        >>> vertices = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 2], [1, 0, 2], [0, 1, 2]])
+        >>> oracle = RriOracle(vertices, torch.tensor([[0, 1, 2], [3, 4, 5]]))
+        >>> oracle.score(vertices[:3], [vertices[3:], vertices[:1]]).rri
+        tensor([1., 0.])
     """
 
     def __init__(
@@ -69,30 +83,44 @@ class RriOracle:
     def score(
         self, points: Array, candidates: Array | Sequence[Array], lengths: Array | Sequence[int] | None = None
     ) -> RriResult:
-        """The RRI of adding each candidate to the cloud `points` `[N, 3]`.
+        """Compute the RRI of adding each of C candidate views, on its own, to a cloud.
 
-        `candidates` is a list of `[n, 3]` clouds, or a padded `[C, P, 3]` whose first `lengths[c]` rows count. The
-        results have the device and precision of `points`, and no gradient.
+        All clouds are tensors on any device or NumPy arrays, in the mesh's frame and units.
+
+        Args:
+            points: The cloud captured so far, of shape `[N, 3]`.
+            candidates: The points that each view would add, as a list of `[n, 3]` clouds or padded to `[C, P, 3]`. An
+                empty candidate scores exactly 0, and a noisy one can score below 0.
+            lengths: The number of leading rows that count in each candidate, of shape `[C]`. The padding after them is
+                never read. With None, all rows count.
+
+        Returns:
+            The RRI and the errors behind it, each of shape `[C]`, and `fscore_tau` of shape `[C, T]` if there are
+            thresholds. They have the device and dtype of `points` (at least float32; float64 for an array), and no
+            gradient.
+
+        Raises:
+            ValueError: If a shape or length is wrong, a coordinate is not finite, or `points` is empty after cropping.
         """
-        base = self._cloud(points, "points")
+        base = self._cropped_cloud(points, "points")
         if not len(base):
             where = "" if self._crop is None else " inside the crop"
             raise ValueError(f"`points` is empty{where}, so there is no error to improve on. Capture one view first.")
         views = _unpad(candidates, lengths)
 
         fused = base if self._voxel_size is None else fuse(base, self._voxel_size)
-        point_totals, to_cloud = self._point_totals(fused), self._to_cloud(fused)
+        point_totals, to_cloud = self._point_totals(fused), self._face_distances(fused)
         before = self._scores(point_totals, to_cloud)
 
         def after(index: int) -> np.ndarray:
-            view = self._cloud(views[index], f"candidates[{index}]")
+            view = self._cropped_cloud(views[index], f"candidates[{index}]")
             if not len(view):
                 return before
             if self._voxel_size is None:
                 lowered = self._surface.lower_distances(to_cloud.copy(), view)
                 return self._scores(point_totals + self._point_totals(view), lowered)
             union = fuse(np.concatenate([base, view]), self._voxel_size)
-            return self._scores(self._point_totals(union), self._to_cloud(union))
+            return self._scores(self._point_totals(union), self._face_distances(union))
 
         scores = torch.from_numpy(np.stack([before, *thread_map(after, range(len(views)))]))
         breakdowns = DistanceBreakdown(scores[0, 0], scores[0, 1]), DistanceBreakdown(scores[1:, 0], scores[1:, 1])
@@ -102,11 +130,11 @@ class RriOracle:
         device, dtype = result_type(points)
         return RriResult(**{name: x.to(dtype).to(device) for name, x in vars(result).items() if x is not None})
 
-    def _cloud(self, points: Array, name: str) -> np.ndarray:
+    def _cropped_cloud(self, points: Array, name: str) -> np.ndarray:
         points = as_coordinates(points, name)
         return points if self._crop is None else self._crop.points(points)
 
-    def _to_cloud(self, points: np.ndarray) -> np.ndarray:
+    def _face_distances(self, points: np.ndarray) -> np.ndarray:
         """Each face's squared distance to the cloud, packed as the weights are."""
         return self._surface.lower_distances(self._surface.pack(np.inf), points)
 

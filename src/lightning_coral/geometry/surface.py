@@ -17,6 +17,8 @@ _NO_INDICES = np.empty((0, WIDTH))
 
 
 class Nearest(NamedTuple):
+    """For each query, the squared distance to its nearest face or point, and the index of that one."""
+
     distances: np.ndarray
     indices: np.ndarray
 
@@ -57,11 +59,11 @@ class Surface:
         return Nearest(self._unpack(distances), self._unpack(indices).astype(np.int64))
 
     def point_distances(self, points: np.ndarray) -> np.ndarray:
-        """From each point to the mesh."""
+        """Return the squared distance from each point to the mesh."""
         return self.nearest_faces(points).distances
 
     def face_distances(self, points: np.ndarray) -> np.ndarray:
-        """From each face to the cloud: inf if that is empty."""
+        """Return the squared distance from each face to the cloud, or inf if the cloud is empty."""
         return self._unpack(self.lower_distances(np.full(self._tree.members.shape, np.inf), points))
 
     def pack(self, per_face: np.ndarray | float) -> np.ndarray:

@@ -31,13 +31,32 @@ class Accumulator(Metric):
 
     @property
     def metric_state(self) -> dict[str, Any]:
+        """Return a copy of what this rank has accumulated, under the key `tally`."""
         return {"tally": copy(self.tally)}
 
     def compute(self) -> Tensor:
+        """Return the metric over all updates since the last `reset`.
+
+        Under DDP the result covers all ranks, so every rank must make the call.
+
+        Returns:
+            A scalar without gradient on the metric's device, in float64 (float32 on MPS). If nothing valid was added it
+            is NaN, except that `JEDI` raises `MetricError`.
+        """
         return self._scalar(self._value(self.tally))
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Add a batch and return its own value, or NaN if it is empty. An error leaves the earlier batches in."""
+        """Add a batch, as `update` does, and return the metric of that batch alone.
+
+        If the batch raises an error, the earlier batches are kept.
+
+        Args:
+            *args: The positional arguments of `update`.
+            **kwargs: The keyword arguments of `update`.
+
+        Returns:
+            A scalar, which is NaN if the batch has nothing valid.
+        """
         self._latest = self._empty
         self.update(*args, **kwargs)
         shared = self.dist_sync_on_step and self.distributed_available_fn()
@@ -46,6 +65,7 @@ class Accumulator(Metric):
         return value
 
     def reset(self) -> None:
+        """Forget all the batches that were added."""
         super().reset()
         self.tally = copy(self._empty)
 

@@ -16,7 +16,14 @@ from lightning_coral.metrics.specs import MetricError, Specs, find_spec, parse_s
 
 @dataclass
 class JEDIResult:
-    """One cell's score, each metric's desirability, and the metrics that lay outside their bounds."""
+    """The JEDI score of one cell (one scene in one phase), as `compute_jedi` returns it.
+
+    Args:
+        score: The weighted geometric mean of the desirabilities, in [0, 1].
+        individual: Each metric's desirability after clipping, by name.
+        out_of_bounds: The names of the metrics that were better than their best or worse than their worst.
+        epsilon: The floor to which the desirabilities were clipped.
+    """
 
     score: float
     individual: dict[str, float]
@@ -24,13 +31,21 @@ class JEDIResult:
     epsilon: float = 0.0
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields as a plain dict, with `score` under the key `jedi`."""
         fields = asdict(self)
         return {"jedi": fields.pop("score"), **fields}
 
 
 @dataclass
 class JEDIModelResult:
-    """The mean score over all cells and over each phase's, and how many values lay outside their bounds."""
+    """A model's JEDI score over many cells, as `aggregate_jedi` and `JEDI.summary` return it.
+
+    Args:
+        jedi: The mean score over all cells.
+        per_phase: The mean score of each phase's cells, by phase.
+        n_cells: The number of cells.
+        n_out_of_bounds: The number of metric values, over all cells, that lay outside their bounds.
+    """
 
     jedi: float
     per_phase: dict[Any, float]
@@ -39,10 +54,11 @@ class JEDIModelResult:
 
     @property
     def worst_phase(self) -> float:
-        """The lowest phase mean (RPX's Jmin)."""
+        """The lowest of the phases' mean scores, which RPX calls Jmin."""
         return min(self.per_phase.values())
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields as a plain dict."""
         return asdict(self)
 
 
@@ -75,6 +91,7 @@ class Desirability:
         return (values - spec.worst) / (spec.best - spec.worst)
 
     def clip(self, rescaled: np.ndarray) -> np.ndarray:
+        """Clip rescaled values to [epsilon, 1], which makes them desirabilities."""
         return rescaled.clip(self.epsilon, 1)
 
     def score(self, rescaled: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -86,6 +103,7 @@ class Desirability:
 
 
 def count_outside(rescaled: np.ndarray) -> int:
+    """Count the rescaled values that are out of bounds: below 0 or above 1."""
     return int(np.count_nonzero((rescaled < 0) | (rescaled > 1)))
 
 
@@ -96,12 +114,30 @@ def compute_jedi(
     specs: Specs | None = None,
     weights: Mapping[str, float] | None = None,
 ) -> JEDIResult:
-    """The geometric mean of `clip((x - worst) / (best - worst), epsilon, 1)` over one cell's metrics.
+    """Fold one cell's metrics, of any scales and directions, into the Joint Empirical Desirability Index.
 
-    `specs` overrides the registry name by name. A metric without an entry in `weights` has weight 1.
+        d_k = clip((x_k - worst_k) / (best_k - worst_k), epsilon, 1)
+        J = exp(sum(w_k * log(d_k)) / sum(w_k))
 
-    >>> round(compute_jedi({"delta1": 0.9, "absrel": 0.3}).score, 6)
-    0.6
+    The score J lies in [0, 1] and is computed in float64. For many cells at once, use the `JEDI` metric.
+
+    Args:
+        raw_metrics: One finite number for each metric, by name.
+        epsilon: The floor of each desirability, in [0, 1). With 0, one metric at its worst makes the score exactly 0.
+        specs: Scales by metric name, which take precedence over the registered ones. Each is a `MetricSpec` or a
+            mapping with `direction`, `best` and `worst`.
+        weights: Finite, non-negative weights by metric name. A metric without an entry has weight 1.
+
+    Returns:
+        The score, each metric's desirability, and the names of the metrics that lay outside their bounds.
+
+    Raises:
+        MetricError: If there are no metrics, a name has no spec, a value is not one finite number, or `epsilon`,
+            `specs` or `weights` is invalid.
+
+    Example:
+        >>> round(compute_jedi({"delta1": 0.9, "absrel": 0.3}).score, 6)
+        0.6
     """
     formula = Desirability(specs, epsilon, weights)
     columns = {name: as_column(name, value) for name, value in raw_metrics.items()}
@@ -118,7 +154,24 @@ def compute_jedi(
 
 
 def aggregate_jedi(per_cell: Iterable[tuple[Hashable, JEDIResult]]) -> JEDIModelResult:
-    """Summarise `(phase, result)` pairs. `jedi` is the mean over cells, not over phase means."""
+    """Average the JEDI scores of many cells, overall and by phase.
+
+    Args:
+        per_cell: One `(phase, result)` pair for each cell. The phase is any hashable label, and the result comes from
+            `compute_jedi`.
+
+    Returns:
+        The means and counts. `jedi` is the mean over cells, so a phase with more cells weighs more.
+
+    Raises:
+        MetricError: If there are no cells.
+
+    Example:
+        >>> cells = [("early", 0.2), ("early", 0.4), ("late", 0.9)]
+        >>> result = aggregate_jedi((phase, compute_jedi({"delta1": value})) for phase, value in cells)
+        >>> round(result.jedi, 6), round(result.worst_phase, 6)
+        (0.5, 0.3)
+    """
     cells = list(per_cell)
     phases, codes = encode_labels([phase for phase, _ in cells])
     scores = np.array([result.score for _, result in cells])

@@ -27,18 +27,34 @@ class _Labels(NamedTuple):
 
 
 class _Rows(NamedTuple):
+    """The rows of one `update` call."""
+
     columns: dict[str, np.ndarray]
     scenes: _Labels | None
     phases: _Labels
 
 
 class JEDI(Accumulator):
-    """The mean JEDI score over cells.
+    """The Joint Empirical Desirability Index, averaged over cells, as a torchmetrics metric. Higher is better.
 
-    >>> jedi = JEDI(specs={"mae": {"direction": "lower", "best": 0, "worst": 4}})
-    >>> jedi.update({"mae": [1.0, 3.0, 1.0]}, scene=["a", "a", "b"], phase="early")
-    >>> jedi.summary()
-    JEDIModelResult(jedi=0.625, per_phase={'early': 0.625}, n_cells=2, n_out_of_bounds=0)
+        d_k = clip((x_k - worst_k) / (best_k - worst_k), epsilon, 1)
+        J = exp(sum(w_k * log(d_k)) / sum(w_k))
+
+    A cell is one scene in one phase or, without scenes, one row. `compute` returns the mean of J over the cells, and
+    `summary` adds the means by phase. The metric keeps all its rows until `reset`.
+
+    Args:
+        specs: Scales by metric name, which take precedence over the registered ones. Each is a `MetricSpec` or a
+            mapping with `direction`, `best` and `worst`.
+        epsilon: The floor of each desirability, in [0, 1). With 0, one metric at its worst makes the score exactly 0.
+        weights: Finite, non-negative weights by metric name. A metric without an entry has weight 1.
+        **kwargs: Options for `torchmetrics.Metric`, such as `sync_on_compute` or `process_group`.
+
+    Example:
+        >>> jedi = JEDI(specs={"mae": {"direction": "lower", "best": 0, "worst": 4}})
+        >>> jedi.update({"mae": [1.0, 3.0, 1.0]}, scene=["a", "a", "b"], phase="early")
+        >>> jedi.summary()
+        JEDIModelResult(jedi=0.625, per_phase={'early': 0.625}, n_cells=2, n_out_of_bounds=0)
     """
 
     higher_is_better = True
@@ -54,10 +70,19 @@ class JEDI(Accumulator):
         self._formula = Desirability(specs, epsilon, weights)
 
     def update(self, values: Mapping[str, Any], scene: Any = None, phase: Any = None) -> None:
-        """Add rows: `[N]` values by metric name, with one string or integer label per row or per call.
+        """Add N rows of metric values.
 
-        With `scene`, the rows of one (scene, phase) cell are averaged, across batches and ranks, before the cell is
-        scored. Without it each row is a cell. Rows without a phase have the phase "all".
+        Args:
+            values: N finite numbers for each metric, by name, as a tensor, array or list. Every update must have the
+                same names.
+            scene: One string or integer label for each row, or one for all of them. The rows of a (scene, phase) cell
+                are averaged, across batches and ranks, before it is scored. With None, each row is a cell. Give scenes
+                in every update or in none.
+            phase: One string or integer label for each row, or one for all of them. None stands for `"all"`.
+
+        Raises:
+            MetricError: If a name has no spec, a value is not finite, the lengths differ, or the rows do not match
+                those of earlier updates.
         """
         columns = {name: as_column(name, column) for name, column in values.items()}
         self._formula.check(columns)
@@ -68,11 +93,15 @@ class JEDI(Accumulator):
         scenes = None if scene is None else _row_labels("scene", scene, n_rows)
         rows = _Rows(columns, scenes, _row_labels("phase", "all" if phase is None else phase, n_rows))
         if n_rows:
-            _check_alike([*self.tally[:1], rows])
+            _check_consistent([*self.tally[:1], rows])
             self._add([rows])
 
     def summary(self) -> JEDIModelResult:
-        """The score with its per-phase means and counts."""
+        """Return the mean score with its means by phase and its counts. Under DDP, every rank must make the call.
+
+        Raises:
+            MetricError: If no row has been added.
+        """
         return self._summarise(self._gathered_tally())
 
     def _value(self, tally: list[_Rows]) -> float:
@@ -81,15 +110,15 @@ class JEDI(Accumulator):
     def _summarise(self, batches: list[_Rows]) -> JEDIModelResult:
         if not batches:
             raise MetricError("JEDI has no cells.", hint="Call `update` with at least one row first.")
-        _check_alike(batches)
+        _check_consistent(batches)
         # Averaging after rescaling keeps a cell whose rows all lie on a bound exactly on it.
         rescaled = {
             name: self._formula.rescale(name, np.concatenate([rows.columns[name] for rows in batches]))
             for name in batches[0].columns
         }
-        phases, phase_codes = _joined([rows.phases for rows in batches])
+        phases, phase_codes = _concatenate_labels([rows.phases for rows in batches])
         if scenes := [rows.scenes for rows in batches if rows.scenes is not None]:
-            keys = _joined(scenes).codes * len(phases) + phase_codes
+            keys = _concatenate_labels(scenes).codes * len(phases) + phase_codes
             cells, cell_of_row, sizes = np.unique(keys, return_inverse=True, return_counts=True)
             rescaled = {name: np.bincount(cell_of_row, column) / sizes for name, column in rescaled.items()}
             phase_codes = cells % len(phases)
@@ -97,7 +126,8 @@ class JEDI(Accumulator):
         return summarise_cells(self._formula.score(rescaled), phases, phase_codes, n_outside)
 
 
-def _check_alike(batches: list[_Rows]) -> None:
+def _check_consistent(batches: list[_Rows]) -> None:
+    """Raise unless all batches have the same metrics, and either all or none have scenes."""
     first = batches[0]
     for rows in batches:
         if rows.columns.keys() != first.columns.keys():
@@ -123,7 +153,7 @@ def _row_labels(role: str, labels: Any, n_rows: int) -> _Labels:
     return _Labels(names, codes)
 
 
-def _joined(parts: list[_Labels]) -> _Labels:
+def _concatenate_labels(parts: list[_Labels]) -> _Labels:
     """The labels of all rows, under distinct names."""
     names, merged = encode_labels(chain.from_iterable(part.names for part in parts))
     starts = accumulate((len(part.names) for part in parts), initial=0)

@@ -17,7 +17,12 @@ DEFAULT_RRI_EPSILON = 1e-12
 
 @dataclass(frozen=True)
 class RriConfig:
-    """`epsilon` is added to the error before the view, so that a perfect reconstruction does not divide by zero."""
+    """The settings of the RRI formula.
+
+    Args:
+        epsilon: A finite, positive number that is added to the error before the view, so that a perfect reconstruction
+            does not divide by zero. It is in squared units of length; lower it if your errors come near it.
+    """
 
     epsilon: float = DEFAULT_RRI_EPSILON
 
@@ -28,7 +33,19 @@ class RriConfig:
 
 @dataclass(init=False, eq=False)
 class DistanceBreakdown:
-    """Mean squared distances: points to mesh (`accuracy`), mesh to points (`completeness`), and their sum."""
+    """The reconstruction error of a cloud against a mesh, split by direction.
+
+    The three tensors share one shape: they are scalars for one cloud, and `[..., C]` for C candidates.
+
+    Args:
+        accuracy: The mean squared distance from the points to the mesh.
+        completeness: The mean squared distance from the mesh to the points.
+        bidirectional: The total error. It defaults to `accuracy + completeness`.
+
+    Example:
+        >>> DistanceBreakdown(torch.tensor(1.0), torch.tensor(3.0)).bidirectional
+        tensor(4.)
+    """
 
     accuracy: Tensor
     completeness: Tensor
@@ -42,7 +59,22 @@ class DistanceBreakdown:
 
 @dataclass(eq=False)
 class RriResult:
-    """RRI and the point-mesh distances behind it. Every field has one row per candidate."""
+    """The RRI of each candidate view, and the point-mesh distances behind it.
+
+    `compute_rri` and `RriOracle.score` return it. Every field but `fscore_tau` has the shape `[..., C]` of the
+    candidates; the errors before the view are repeated to fill it.
+
+    Args:
+        rri: The share of the error that the candidate removes. It is negative if the candidate adds error.
+        pm_dist_before: The total error, accuracy plus completeness, without the candidate.
+        pm_dist_after: The total error with the candidate.
+        pm_acc_before: The mean squared distance from the points to the mesh, without the candidate.
+        pm_comp_before: The mean squared distance from the mesh to the points, without the candidate.
+        pm_acc_after: The mean squared distance from the points to the mesh, with the candidate.
+        pm_comp_after: The mean squared distance from the mesh to the points, with the candidate.
+        fscore_tau: The F-score with the candidate at each of the oracle's T `fscore_thresholds`, of shape `[C, T]`. It
+            is None without thresholds.
+    """
 
     rri: Tensor
     pm_dist_before: Tensor
@@ -54,16 +86,31 @@ class RriResult:
     fscore_tau: Tensor | None = None
 
     def to(self, device: torch.device | str) -> Self:
-        """A copy on `device`."""
+        """Return a copy of the result on another device.
+
+        Args:
+            device: The device of the copy. The tensors are copied even if they are already there.
+        """
         return type(self)(**self._map(lambda tensor: tensor.to(device, copy=True)))
 
     def to_serializable(self) -> dict[str, Tensor | None]:
-        """Detached CPU tensors by field name, which `torch.load(weights_only=True)` reads back."""
+        """Return the fields as a dict of detached CPU tensors, which `torch.load(weights_only=True)` can read."""
         return self._map(lambda tensor: tensor.detach().to("cpu", copy=True))
 
     @classmethod
     def from_serializable(cls, payload: Mapping[str, Any], *, device: torch.device | str) -> Self:
-        """The reverse of `to_serializable`."""
+        """Rebuild a result from the dict that `to_serializable` returned.
+
+        Args:
+            payload: The tensors by field name. `fscore_tau` may be absent, and unknown keys are ignored.
+            device: The device to copy the tensors to.
+
+        Returns:
+            A result that shares no memory with `payload`.
+
+        Raises:
+            ValueError: If a required field is missing.
+        """
         names = [field.name for field in fields(cls)]
         if missing := [name for name in names if name != "fscore_tau" and payload.get(name) is None]:
             raise ValueError(f"The payload lacks {missing}; it has {list(payload)}. Make it with `to_serializable()`.")
@@ -74,29 +121,44 @@ class RriResult:
 
 
 def compute_rri(before: DistanceBreakdown, after: DistanceBreakdown, *, config: RriConfig = RriConfig()) -> RriResult:
-    """`(D_before - D_after) / (D_before + epsilon)`, differentiable and never clipped.
+    """Compute the relative reconstruction improvement of candidate views.
 
-    `after` is `[..., C]` over candidates. `before` has that shape or lacks the last axis.
+        rri = (D_before - D_after) / (D_before + epsilon)
 
-    >>> before = DistanceBreakdown(torch.tensor(1.0), torch.tensor(3.0))
-    >>> after = DistanceBreakdown(torch.tensor([1.0, 2.0]), torch.tensor([1.0, 3.0]))
-    >>> compute_rri(before, after).rri
-    tensor([ 0.5000, -0.2500])
+    D is the bidirectional error. The result is differentiable and never clipped: it approaches 1 for a view that
+    removes all the error, and is negative for one that adds error.
+
+    Args:
+        before: The error without the candidates. It has the shape of `after`, or lacks the last axis.
+        after: The error with each of C candidates added, of shape `[..., C]`.
+        config: The settings that give epsilon.
+
+    Returns:
+        The RRI and the errors behind it, each of shape `[..., C]`.
+
+    Raises:
+        ValueError: If the shapes of `before` and `after` do not match.
+
+    Example:
+        >>> before = DistanceBreakdown(torch.tensor(1.0), torch.tensor(3.0))
+        >>> after = DistanceBreakdown(torch.tensor([1.0, 2.0]), torch.tensor([1.0, 3.0]))
+        >>> compute_rri(before, after).rri
+        tensor([ 0.5000, -0.2500])
     """
-    total = _per_candidate(before.bidirectional, after.bidirectional)
+    total = _expand_to_candidates(before.bidirectional, after.bidirectional)
     wide = total.to(torch.promote_types(total.dtype, torch.float32))  # epsilon underflows in half precision
     return RriResult(
         rri=(wide - after.bidirectional) / (wide + config.epsilon),
         pm_dist_before=total,
         pm_dist_after=after.bidirectional,
-        pm_acc_before=_per_candidate(before.accuracy, after.accuracy),
-        pm_comp_before=_per_candidate(before.completeness, after.completeness),
+        pm_acc_before=_expand_to_candidates(before.accuracy, after.accuracy),
+        pm_comp_before=_expand_to_candidates(before.completeness, after.completeness),
         pm_acc_after=after.accuracy,
         pm_comp_after=after.completeness,
     )
 
 
-def _per_candidate(before: Tensor, after: Tensor) -> Tensor:
+def _expand_to_candidates(before: Tensor, after: Tensor) -> Tensor:
     if before.shape == after.shape[:-1]:
         before = before.unsqueeze(-1)
     elif before.shape not in (after.shape, (*after.shape[:-1], 1)):
@@ -108,11 +170,22 @@ def _per_candidate(before: Tensor, after: Tensor) -> Tensor:
 
 
 class RRI(Accumulator):
-    """The mean RRI of the valid candidates or, given scores, of each set's top-scored valid candidate.
+    """The mean relative reconstruction improvement, as a torchmetrics metric. Higher is better.
 
-    >>> errors = {"before": torch.tensor(4.0), "after": torch.tensor([3.0, 1.0])}
-    >>> round(RRI()(**errors).item(), 6), round(RRI()(**errors, scores=torch.tensor([0.2, 0.7])).item(), 6)
-    (0.5, 0.75)
+        rri = (D_before - D_after) / (D_before + epsilon)
+
+    Without scores, the mean is over all valid candidates. With scores it is over each set's top-scored valid candidate,
+    and so measures the views that a scorer would choose. Tied scores count by their expectation under a random
+    tie-break.
+
+    Args:
+        epsilon: A finite, positive number that is added to `D_before`, so that an error of 0 does not divide by zero.
+        **kwargs: Options for `torchmetrics.Metric`, such as `sync_on_compute` or `process_group`.
+
+    Example:
+        >>> errors = {"before": torch.tensor(4.0), "after": torch.tensor([3.0, 1.0])}
+        >>> round(RRI()(**errors).item(), 6), round(RRI()(**errors, scores=torch.tensor([0.2, 0.7])).item(), 6)
+        (0.5, 0.75)
     """
 
     higher_is_better = True
@@ -128,8 +201,17 @@ class RRI(Accumulator):
         mask: Tensor | None = None,
         scores: Tensor | None = None,
     ) -> None:
-        """Add candidates, shaped as for `compute_rri`. Those that are masked or have no finite RRI are left out."""
-        result = compute_rri(_on_host(before), _on_host(after), config=self.config)
+        """Add sets of C candidates. A candidate whose RRI is not finite counts as masked.
+
+        Args:
+            before: The error without the candidates, as a breakdown or a tensor of total errors. It has the shape of
+                `after`, or lacks the last axis.
+            after: The error with each candidate added, in either form, of shape `[..., C]`.
+            mask: Booleans of shape `[..., C]`, false for the candidates to leave out.
+            scores: The predicted scores, of shape `[..., C]`. If they are given, only each set's top-scored valid
+                candidate counts, and a NaN score of a valid candidate makes the metric NaN.
+        """
+        result = compute_rri(_as_host_breakdown(before), _as_host_breakdown(after), config=self.config)
         valid = valid_candidates(result.rri, mask, scores)
         if not valid.any():
             return
@@ -142,7 +224,13 @@ class RRI(Accumulator):
         self._add(np.array([(weight * column).sum().item() for column in columns]))
 
     def summary(self) -> dict[str, float]:
-        """`rri`, `negative_share` and, if breakdowns were given, the parts due to `accuracy` and `completeness`."""
+        """Return the mean RRI with its diagnostics. Under DDP, every rank must make the call.
+
+        Returns:
+            A dict with the mean under `rri`, and under `negative_share` the share of the counted candidates that add
+            error. If `update` was given breakdowns, `accuracy` and `completeness` hold the parts of the mean that are
+            due to each.
+        """
         count, total, negative, with_parts, accuracy, completeness = self._gathered_tally()
         summary = {"rri": ratio(total, count), "negative_share": ratio(negative, count)}
         if with_parts:
@@ -154,7 +242,7 @@ class RRI(Accumulator):
         return ratio(total, count)
 
 
-def _on_host(error: DistanceBreakdown | Tensor) -> DistanceBreakdown:
+def _as_host_breakdown(error: DistanceBreakdown | Tensor) -> DistanceBreakdown:
     if isinstance(error, DistanceBreakdown):
         return DistanceBreakdown(to_host(error.accuracy), to_host(error.completeness), to_host(error.bidirectional))
     total = to_host(error)

@@ -41,11 +41,11 @@ def selection_regret(scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
 def top_k_hit(scores: Tensor, target: Tensor, valid: Tensor, k: int) -> Tensor:
     """The chance that a best candidate is among each set's `k` top-scored, `[...]`."""
     is_best = valid & (target == target.masked_fill(~valid, -torch.inf).amax(-1, keepdim=True))
-    bar = scores.masked_fill(~is_best, -torch.inf).amax(-1, keepdim=True)
-    places = k - (valid & (scores > bar)).sum(-1)
-    tied = valid & (scores == bar)
+    cutoff = scores.masked_fill(~is_best, -torch.inf).amax(-1, keepdim=True)
+    places = k - (valid & (scores > cutoff)).sum(-1)
+    tied = valid & (scores == cutoff)
     n_tied, n_others = tied.sum(-1), (tied & ~is_best).sum(-1)
-    # A miss hands every place that is left to one of the other candidates tied at the bar.
+    # A miss hands every place that is left to one of the other candidates tied at the cutoff.
     miss = torch.ones_like(places, dtype=scores.dtype)
     for drawn in range(min(k, scores.shape[-1])):
         chance = (n_others - drawn).clamp(min=0).to(scores.dtype) / (n_tied - drawn).clamp(min=1)
@@ -54,6 +54,8 @@ def top_k_hit(scores: Tensor, target: Tensor, valid: Tensor, k: int) -> Tensor:
 
 
 class _MeanOverSets(Accumulator):
+    """A metric that averages one value per set of candidates, which subclasses give in `_per_set`."""
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(np.zeros(2), **kwargs)
 
@@ -61,7 +63,15 @@ class _MeanOverSets(Accumulator):
         raise NotImplementedError
 
     def update(self, scores: Tensor, target: Tensor, mask: Tensor | None = None) -> None:
-        """Add sets of candidates, all `[..., C]`. Sets with no valid candidate are left out."""
+        """Add sets of C candidates. Sets with no valid candidate are left out.
+
+        Args:
+            scores: The predicted scores, of shape `[..., C]`; the highest is picked first. A NaN score of a valid
+                candidate makes the metric NaN.
+            target: The true values, of shape `[..., C]`; the highest is best. A candidate whose target is not finite
+                counts as masked.
+            mask: Booleans of shape `[..., C]`, false for the candidates to leave out.
+        """
         scores, target = to_host(scores), to_host(target)
         valid = valid_candidates(target, mask, scores)
         if valid.any():
@@ -73,10 +83,19 @@ class _MeanOverSets(Accumulator):
 
 
 class SelectionRegret(_MeanOverSets):
-    """The best target of a set minus the target of its top-scored candidate, averaged over sets.
+    """How much is lost by picking the top-scored candidate of a set instead of the best. Lower is better.
 
-    >>> SelectionRegret()(scores=torch.tensor([0.9, 0.1, 0.5]), target=torch.tensor([2.0, 5.0, 1.0])).item()
-    3.0
+        regret = mean over sets of (max(target) - target[argmax(scores)])
+
+    The regret is in the target's units. `update(scores, target, mask=None)` takes tensors of shape `[..., C]`, with the
+    C candidates of a set on the last axis. Tied scores count by their expectation under a random tie-break.
+
+    Args:
+        **kwargs: Options for `torchmetrics.Metric`, such as `sync_on_compute` or `process_group`.
+
+    Example:
+        >>> SelectionRegret()(scores=torch.tensor([0.9, 0.1, 0.5]), target=torch.tensor([2.0, 5.0, 1.0])).item()
+        3.0
     """
 
     higher_is_better = False
@@ -86,10 +105,19 @@ class SelectionRegret(_MeanOverSets):
 
 
 class TopKHit(_MeanOverSets):
-    """The share of sets in which a best candidate is among the `k` top-scored.
+    """The share of sets in which a best candidate is among the `k` top-scored. Higher is better.
 
-    >>> round(TopKHit(3)(scores=torch.zeros(10), target=torch.arange(10.0)).item(), 6)
-    0.3
+    `update(scores, target, mask=None)` takes tensors of shape `[..., C]`, with the C candidates of a set on the last
+    axis. Tied scores count by their expectation under a random tie-break, so a constant scorer gets no more than
+    chance.
+
+    Args:
+        k: How many of the top-scored candidates count, at least 1.
+        **kwargs: Options for `torchmetrics.Metric`, such as `sync_on_compute` or `process_group`.
+
+    Example:
+        >>> round(TopKHit(3)(scores=torch.zeros(10), target=torch.arange(10.0)).item(), 6)
+        0.3
     """
 
     higher_is_better = True

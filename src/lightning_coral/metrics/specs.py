@@ -10,7 +10,12 @@ from typing import Any
 
 
 class MetricError(ValueError):
-    """A metric cannot be scored. `hint` says what to do about it."""
+    """The `ValueError` raised when JEDI cannot score its input, or a spec is invalid.
+
+    Args:
+        message: What is wrong. It is kept as the attribute `message`.
+        hint: What to do about it. It is kept as the attribute `hint`, and follows the message in `str(error)`.
+    """
 
     def __init__(self, message: str, *, hint: str | None = None) -> None:
         super().__init__(f"{message} {hint}" if hint else message)
@@ -20,7 +25,26 @@ class MetricError(ValueError):
 
 @dataclass(frozen=True)
 class MetricSpec:
-    """The scale of one metric. `direction` is "higher" or "lower" (is better), and must agree with the bounds."""
+    """The scale on which JEDI rates one metric, from 0 at `worst` to 1 at `best`.
+
+    Args:
+        name: The key under which the metric's values are given.
+        direction: `"higher"` if higher values are better, and `"lower"` if lower ones are.
+        best: The value at which the desirability reaches 1.
+        worst: The value at which the desirability falls to 0.
+        theoretical: Whether the bounds follow from the metric's definition rather than from experience. It does not
+            affect the score.
+        description: A note for readers, which does not affect the score.
+
+    Raises:
+        MetricError: If the direction is unknown, or the bounds are equal, not finite or contrary to the direction.
+
+    Example:
+        >>> from lightning_coral import compute_jedi
+        >>> spec = MetricSpec("mae", "lower", best=0, worst=4)
+        >>> compute_jedi({"mae": 1.0}, specs={"mae": spec}).individual
+        {'mae': 0.75}
+    """
 
     name: str
     direction: str
@@ -43,7 +67,7 @@ class MetricSpec:
 Specs = Mapping[str, MetricSpec | Mapping[str, Any]]
 
 
-def _built_in() -> dict[str, MetricSpec]:
+def _load_built_in_specs() -> dict[str, MetricSpec]:
     """The bounds that the RPX benchmark fixes for its metrics."""
     rows = csv.DictReader(files(__package__).joinpath("jedi_bounds.csv").read_text("utf-8").splitlines())
     return {
@@ -54,21 +78,47 @@ def _built_in() -> dict[str, MetricSpec]:
     }
 
 
-_REGISTRY = _built_in()
+_REGISTRY = _load_built_in_specs()
 
 
 def has_spec(name: str) -> bool:
-    """Whether a spec is registered under `name`."""
+    """Return whether a metric has a spec, either built in or added by `register_spec`.
+
+    Args:
+        name: The metric's name, such as `"absrel"`.
+    """
     return name in _REGISTRY
 
 
 def get_spec(name: str) -> MetricSpec:
-    """The spec registered under `name`."""
+    """Return the registered spec of a metric. Those of the RPX benchmark's metrics are built in.
+
+    Args:
+        name: The metric's name.
+
+    Raises:
+        MetricError: If no spec has that name. The message lists similar names.
+
+    Example:
+        >>> spec = get_spec("absrel")
+        >>> spec.direction, spec.best, spec.worst
+        ('lower', 0.0, 0.5)
+    """
     return find_spec(name, {})
 
 
 def register_spec(spec: MetricSpec) -> MetricSpec:
-    """Make `spec` known by its name. The same spec again is fine; a different one under that name is an error."""
+    """Register a spec in this process, so that JEDI can score its metric without `specs=`.
+
+    Args:
+        spec: The spec to register under `spec.name`. Registering an equal one again does nothing.
+
+    Returns:
+        The spec that was given.
+
+    Raises:
+        MetricError: If a different spec already has that name.
+    """
     if _REGISTRY.setdefault(spec.name, spec) != spec:
         raise MetricError(
             f"{spec.name!r} is already registered as {_REGISTRY[spec.name]}.",

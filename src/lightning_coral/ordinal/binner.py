@@ -19,15 +19,24 @@ _STORED = ("edges", "bin_means", "bin_stds", "bin_counts")
 
 
 def check_num_classes(num_classes: int) -> None:
+    """Raise unless `num_classes` is an integer of at least 2."""
     if not isinstance(num_classes, int | np.integer) or num_classes < 2:
         raise ValueError(f"`num_classes` must be an integer of at least 2, got {num_classes!r}.")
 
 
 def ordinal_labels_to_levels(labels: Tensor, *, num_classes: int) -> Tensor:
-    """Labels `[...]` to float32 levels `[..., K-1]`, which are 1 where label > k.
+    """Turn class labels into the K-1 binary targets of ordinal regression.
 
-    >>> ordinal_labels_to_levels(torch.tensor(2), num_classes=4)
-    tensor([1., 1., 0.])
+    Args:
+        labels: The classes, from 0 to K-1, of shape `[...]`.
+        num_classes: The number of classes K, at least 2.
+
+    Returns:
+        A float32 tensor of shape `[..., K-1]`, whose entry k is 1 where label > k and 0 elsewhere.
+
+    Example:
+        >>> ordinal_labels_to_levels(torch.tensor(2), num_classes=4)
+        tensor([1., 1., 0.])
     """
     check_num_classes(num_classes)
     return (labels.unsqueeze(-1) > torch.arange(num_classes - 1, device=labels.device)).float()
@@ -35,13 +44,26 @@ def ordinal_labels_to_levels(labels: Tensor, *, num_classes: int) -> Tensor:
 
 @dataclass(eq=False)
 class RriOrdinalBinner:
-    """K classes of any continuous target: K-1 edges and K of each statistic, as CPU float32 tensors.
+    """Cuts a continuous target, RRI or any other, into K ordered classes.
+
+    Class k holds the values with `edges[k-1] < value <= edges[k]`; the first and the last class are open-ended. Make a
+    binner with `fit_from_iterable` or `load`, or give the edges yourself. It keeps CPU float32 copies of all vectors.
+    Using an unfitted binner raises `RuntimeError`.
 
     The interface and the files are those of ARIA-NBV's binner.
 
-    >>> binner = RriOrdinalBinner.fit_from_iterable([torch.arange(9.0)], num_classes=4)
-    >>> binner.edges, binner.transform(torch.tensor([2.0, 2.5, 99.0]))
-    (tensor([2., 4., 6.]), tensor([0, 1, 3]))
+    Args:
+        num_classes: The number of classes K. The default of 0 makes an unfitted binner.
+        edges: The K-1 boundaries between the classes, which must not descend.
+        midpoints: K class centres, to use instead of those that `class_midpoints` derives from the edges.
+        bin_means: The mean of the samples in each of the K classes, from which expected values are computed.
+        bin_stds: The population standard deviation in each of the K classes, which shapes predicted quantiles.
+        bin_counts: The number of samples in each of the K classes, from which the priors are computed.
+
+    Example:
+        >>> binner = RriOrdinalBinner.fit_from_iterable([torch.arange(9.0)], num_classes=4)
+        >>> binner.edges, binner.transform(torch.tensor([2.0, 2.5, 99.0]))
+        (tensor([2., 4., 6.]), tensor([0, 1, 3]))
     """
 
     num_classes: int = 0
@@ -62,10 +84,21 @@ class RriOrdinalBinner:
 
     @property
     def is_fitted(self) -> bool:
+        """Whether the binner can be used: it has K >= 2 classes and K-1 edges."""
         return self.num_classes >= 2 and len(self.edges) == self.num_classes - 1
 
     def transform(self, rri: Tensor) -> Tensor:
-        """Values of any shape to flat int64 labels. A value on an edge takes the lower class."""
+        """Assign each value to its class. A value on an edge takes the lower class.
+
+        Args:
+            rri: N target values, in any shape. They are rounded to float32 first.
+
+        Returns:
+            Flat int64 labels from 0 to K-1, of shape `[N]`, on the device of the values.
+
+        Raises:
+            ValueError: If a value is NaN or infinite.
+        """
         self._require_fitted()
         values = torch.as_tensor(rri).detach().reshape(-1)
         if not values.isfinite().all():
@@ -73,16 +106,37 @@ class RriOrdinalBinner:
         return torch.bucketize(values.float().contiguous(), self.edges.to(values.device))
 
     def labels_to_levels(self, labels: Tensor) -> Tensor:
-        """Labels `[...]` to float32 `[..., K-1]`, 1 where label > k."""
+        """Turn class labels into the K-1 binary targets of ordinal regression.
+
+        Args:
+            labels: The classes, from 0 to K-1, of shape `[...]`.
+
+        Returns:
+            A float32 tensor of shape `[..., K-1]`, whose entry k is 1 where label > k and 0 elsewhere.
+        """
         self._require_fitted()
         return ordinal_labels_to_levels(labels, num_classes=self.num_classes)
 
     def rri_to_levels(self, rri: Tensor) -> Tensor:
-        """Values of any shape to levels `[N, K-1]`."""
+        """Turn target values into binary targets, by `transform` and then `labels_to_levels`.
+
+        Args:
+            rri: N finite target values, in any shape.
+
+        Returns:
+            A float32 tensor of shape `[N, K-1]`, whose entry k is 1 where the value lies above edge k.
+        """
         return self.labels_to_levels(self.transform(rri))
 
     def class_midpoints(self) -> Tensor:
-        """The stored midpoints, else the mean of adjacent edges, each end half the neighbouring gap further out."""
+        """Return the centre of each class, of shape `[K]`.
+
+        These are the stored `midpoints`, if there are any. Otherwise an inner class is centred between its edges, and
+        an end class lies beyond its edge by half the width of its neighbour.
+
+        Raises:
+            ValueError: If there are only two classes and no stored midpoints.
+        """
         self._require_fitted()
         if self.midpoints is not None:
             return self.midpoints.clone()
@@ -92,7 +146,7 @@ class RriOrdinalBinner:
         return torch.cat([self.edges[:1] - half_gaps[0], self.edges[:-1] + half_gaps, self.edges[-1:] + half_gaps[-1]])
 
     def class_priors(self) -> Tensor:
-        """The share of each class; uniform without counts."""
+        """Return each class's share of the samples, of shape `[K]`. Without counts, the shares are equal."""
         self._require_fitted()
         counts = self.bin_counts
         if counts is None or not counts.any():
@@ -100,11 +154,20 @@ class RriOrdinalBinner:
         return counts / counts.sum()
 
     def threshold_priors(self) -> Tensor:
-        """The K-1 values of P(y > k)."""
+        """Return the prior probability of label > k for each threshold k, of shape `[K-1]`."""
         return self.class_priors().flip(0).cumsum(0).flip(0)[1:].clamp(max=1)
 
     def expected_from_probs(self, probs: Tensor) -> Tensor:
-        """Class probabilities `[..., K]` to the expected target `[...]`, by bin means, else by midpoints."""
+        """Compute the expected target under a distribution over the classes.
+
+        Each class stands for its entry in `bin_means` or, without those, for its midpoint.
+
+        Args:
+            probs: The class probabilities, of shape `[..., K]`.
+
+        Returns:
+            The expected values in the target's units, of shape `[...]`.
+        """
         self._require_fitted()
         if probs.shape[-1:] != (self.num_classes,):
             raise ValueError(f"`probs` must have shape [..., {self.num_classes}], got {list(probs.shape)}.")
@@ -112,14 +175,25 @@ class RriOrdinalBinner:
         return (probs * centres.to(probs.device)).sum(-1)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain numbers and lists. Midpoints are included only if they were given."""
+        """Return the fields that are not None as plain numbers and lists, which `from_dict` reads back."""
         self._require_fitted()
         tensors = {name: getattr(self, name) for name in (*_STORED, "midpoints")}
         return {"num_classes": int(self.num_classes)} | {k: v.tolist() for k, v in tensors.items() if v is not None}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The reverse of `to_dict`. A bad payload raises a `ValueError` that names the field."""
+        """Rebuild a binner from the dict that `to_dict` returned.
+
+        Args:
+            data: A mapping with `num_classes` and `edges`, and optionally `midpoints`, `bin_means`, `bin_stds` and
+                `bin_counts`. Other keys are ignored.
+
+        Returns:
+            A fitted binner.
+
+        Raises:
+            ValueError: If a field is missing or invalid. The message names it.
+        """
         if not isinstance(data, Mapping):
             raise ValueError(f"A binner is a mapping with `num_classes` and `edges`, got a {type(data).__name__}.")
         for name in ("num_classes", "edges"):
@@ -135,7 +209,16 @@ class RriOrdinalBinner:
         return binner
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> Path:
-        """Write JSON atomically and return the resolved path. If `b.json` exists, the file is `b-1.json`, ..."""
+        """Write the binner to a JSON file, atomically.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace an existing file. If false, an existing `b.json` stays, and the new file is
+                named `b-1.json`, `b-2.json` and so on.
+
+        Returns:
+            The resolved path of the file that was written.
+        """
         text = json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
         path = Path(path).expanduser().resolve()
         if not overwrite:
@@ -146,7 +229,17 @@ class RriOrdinalBinner:
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        """Read a file written by `save` or by ARIA-NBV. The edges come back bit for bit."""
+        """Read a binner from a JSON file.
+
+        Args:
+            path: A file written by `save` or by ARIA-NBV.
+
+        Returns:
+            A fitted binner, whose edges are bit for bit those that were saved.
+
+        Raises:
+            ValueError: If the file does not hold a valid binner.
+        """
         try:
             return cls.from_dict(json.loads(Path(path).expanduser().read_bytes()))
         except ValueError as error:
@@ -154,7 +247,14 @@ class RriOrdinalBinner:
 
     @staticmethod
     def load_fit_data(path: StrPath) -> Tensor:
-        """The finite samples in a fit-data file, as a flat float32 tensor."""
+        """Read the samples that a fit has stored, including those in the journal of one that was killed.
+
+        Args:
+            path: The file that was given as `fit_data_path` to `fit_from_iterable` or `BinnerWarmup`.
+
+        Returns:
+            The finite samples, as a flat float32 tensor.
+        """
         chunks, _ = read_fit_data(Path(path).expanduser().resolve())
         return torch.cat([torch.empty(0, dtype=torch.float32), *chunks])
 
@@ -171,19 +271,33 @@ class RriOrdinalBinner:
         save_every: int = 1,
         on_progress: OnProgress | None = None,
     ) -> Self:
-        """Fit exact quantile edges to tensors or `(tensor, metadata)` pairs, dropping non-finite values.
+        """Fit a binner whose edges are the exact k/K quantiles of the given values.
 
-        An item with a finite value is a success; one without is a skip.
+        Values are rounded to float32, and non-finite ones are dropped. An item with a value left is a *success*, and
+        one without is a *skip*. Where ties would leave a class empty, a frequent value gets a class to itself and the
+        rest is split evenly, so the edges always increase strictly.
 
         Args:
-            iterable: The items. Remove invalid candidates first.
-            num_classes: K.
-            target_items: Stop at this many successes, without pulling a further item. Running out is an error.
-            max_skips: This many skips are an error; 0 is no limit.
-            fit_data_path: Where to keep the samples. The file is complete at the end and after any exception.
-            resume: Start from the samples in `fit_data_path`. The iterable is not fast-forwarded.
-            save_every: Make the samples safe from `kill -9` every so many successes; 0 or less, only at the end.
-            on_progress: Called after each item with `(successes, skips, finite values or None, metadata)`.
+            iterable: The items, each a tensor or array of any shape, or a `(tensor, metadata)` pair. Remove the values
+                of invalid candidates first.
+            num_classes: The number of classes K, at least 2.
+            target_items: The number of successes at which to stop, without pulling a further item. With None, the whole
+                iterable is read.
+            max_skips: The number of skips at which to give up with an error. With 0 there is no limit.
+            fit_data_path: A file in which to keep the samples. It is complete at the end and after any exception.
+            resume: Whether to start from the samples in `fit_data_path`, whose items count as successes. The iterable
+                is not fast-forwarded; an empty one refits the stored samples.
+            save_every: The number of successes after which new samples are written, and so survive `kill -9`. With 0 or
+                less they are written only at the end.
+            on_progress: A function that is called after each item with the number of successes, the number of skips,
+                the item's finite values (None for a skip) and its metadata.
+
+        Returns:
+            A fitted binner, with each class's mean, standard deviation and count.
+
+        Raises:
+            RuntimeError: If no value is finite, `max_skips` is reached, or the items run out before `target_items`.
+            FileExistsError: If `fit_data_path` exists and `resume` is false.
         """
         check_num_classes(num_classes)
         if target_items is not None and target_items < 1:
@@ -198,7 +312,7 @@ class RriOrdinalBinner:
             collect(items, data, target_items=target_items, on_progress=on_progress, **limits)
         if not any(map(len, data.chunks)):
             raise RuntimeError("There is no finite value to fit the binner on. Check the targets and their mask.")
-        edges, *statistics = map(torch.from_numpy, fit_classes(_drain(data.chunks), num_classes))
+        edges, *statistics = map(torch.from_numpy, fit_classes(_concatenate_and_free(data.chunks), num_classes))
         return cls(num_classes, edges, None, *statistics)
 
     def _require_fitted(self) -> None:
@@ -220,7 +334,7 @@ def check_sizes(binner: RriOrdinalBinner) -> None:
             raise ValueError(f"`{name}` must not be negative, got {values.tolist()}.")
 
 
-def _drain(chunks: list[Tensor]) -> np.ndarray:
+def _concatenate_and_free(chunks: list[Tensor]) -> np.ndarray:
     """Concatenate, freeing each chunk on the way, so that the samples are never held twice."""
     if len(chunks) == 1:
         return chunks.pop().numpy()

@@ -19,21 +19,37 @@ def coral_loss(
     threshold_weights: Weights = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """CORAL (Cao, Mirjalili, Raschka): per sample, the sum over k of the binary cross-entropy of label > k.
+    """Compute the CORAL loss (Cao, Mirjalili, Raschka) on class labels.
+
+        loss = sum over k from 0 to K-2 of BCE(sigmoid(logit_k), label > k)
+
+    That is one sample's loss, where BCE is the binary cross-entropy. For raw targets, use `CoralLoss`.
 
     Args:
-        logits: `[..., K-1]`, the log-odds of label > k.
-        labels: `[...]`, classes from 0 to K-1.
-        mask: `[...]`, false where a sample adds nothing to value or gradient.
-        weight: `[...]`, one weight per sample.
-        class_weights: K weights, which multiply the samples' by label.
-        threshold_weights: K-1 weights of the terms in a sample's sum.
-        reduction: "mean" (divides by the weight of the valid samples), "sum" or "none".
+        logits: The log-odds of label > k, of shape `[..., K-1]`.
+        labels: The integer classes, from 0 to K-1, of shape `[...]`.
+        mask: Booleans of shape `[...]`. Where it is false, a sample adds nothing to the loss or to the gradient, even
+            if its logits are NaN.
+        weight: One weight per sample, of shape `[...]`.
+        class_weights: K weights. Each sample's weight is multiplied by that of its class.
+        threshold_weights: K-1 weights, one for each term of a sample's sum.
+        reduction: `"mean"` divides the total by the weight of the valid samples, `"sum"` returns the total, and
+            `"none"` returns each sample's weighted loss.
 
-    >>> coral_loss(torch.zeros(1, 2), torch.tensor([1]))
-    tensor(1.3863)
+    Returns:
+        A scalar, or shape `[...]` with `reduction="none"`, in float32 or wider. A batch with no valid sample gives 0,
+        still attached to the graph.
+
+    Raises:
+        TypeError: If `labels` is a floating-point tensor.
+        ValueError: If the shapes disagree, or a label is out of range. The range is checked only in eager mode on the
+            CPU.
+
+    Example:
+        >>> coral_loss(torch.zeros(1, 2), torch.tensor([1]))
+        tensor(1.3863)
     """
-    labels = _checked(labels, logits, mask, weight)
+    labels = _validate_labels(labels, logits, mask, weight)
     terms = weighted_terms(logits, labels, mask, weight, class_weights, threshold_weights)
     return reduce(*terms, reduction)
 
@@ -48,12 +64,39 @@ def corn_loss(
     threshold_weights: Weights = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """CORN (Shi, Cao, Raschka): as `coral_loss`, but logit k is the log-odds of label > k given label >= k.
+    """Compute the CORN loss (Shi, Cao, Raschka) on class labels.
 
-    A sample's loss is the negative log-likelihood of its label. coral-pytorch's `corn_loss` divides the same sum by
-    the number of terms, where "mean" here divides by the number of samples.
+        loss = sum over k from 0 to min(label, K-2) of BCE(sigmoid(logit_k), label > k)
+
+    That is one sample's loss, where BCE is the binary cross-entropy; it equals the negative log-likelihood of the
+    label. coral-pytorch's `corn_loss` divides the same sum by the number of terms, where `"mean"` here divides by the
+    number of samples. For raw targets, use `CornLoss`.
+
+    Args:
+        logits: The log-odds of label > k given label >= k, of shape `[..., K-1]`.
+        labels: The integer classes, from 0 to K-1, of shape `[...]`.
+        mask: Booleans of shape `[...]`. Where it is false, a sample adds nothing to the loss or to the gradient, even
+            if its logits are NaN.
+        weight: One weight per sample, of shape `[...]`.
+        class_weights: K weights. Each sample's weight is multiplied by that of its class.
+        threshold_weights: K-1 weights, one for each term of a sample's sum.
+        reduction: `"mean"` divides the total by the weight of the valid samples, `"sum"` returns the total, and
+            `"none"` returns each sample's weighted loss.
+
+    Returns:
+        A scalar, or shape `[...]` with `reduction="none"`, in float32 or wider. A batch with no valid sample gives 0,
+        still attached to the graph.
+
+    Raises:
+        TypeError: If `labels` is a floating-point tensor.
+        ValueError: If the shapes disagree, or a label is out of range. The range is checked only in eager mode on the
+            CPU.
+
+    Example:
+        >>> corn_loss(torch.zeros(2, 2), torch.tensor([0, 2]), reduction="none")
+        tensor([0.6931, 1.3863])
     """
-    labels = _checked(labels, logits, mask, weight)
+    labels = _validate_labels(labels, logits, mask, weight)
     terms = weighted_terms(logits, labels, mask, weight, class_weights, threshold_weights, conditional=True)
     return reduce(*terms, reduction)
 
@@ -98,6 +141,7 @@ def weighted_terms(
 
 
 def reduce(terms: Tensor, weights: Tensor, reduction: str) -> Tensor:
+    """Reduce the terms `[..., K-1]` and the sample weights `[...]` from `weighted_terms` to a loss."""
     check_reduction(reduction)
     if reduction == "none":
         return terms.sum(-1)
@@ -109,11 +153,13 @@ def reduce(terms: Tensor, weights: Tensor, reduction: str) -> Tensor:
 
 
 def check_reduction(reduction: str) -> None:
+    """Raise unless `reduction` is one that the losses know."""
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'`reduction` must be "mean", "sum" or "none", got {reduction!r}.')
 
 
 def check_shapes(logits: Tensor, target: Tensor, mask: Tensor | None, weight: Tensor | None) -> None:
+    """Raise unless the target, and any mask and weight, are tensors with one entry per sample of `logits`."""
     for name, tensor in (("target", target), ("mask", mask), ("weight", weight)):
         if tensor is not None and not isinstance(tensor, Tensor):
             raise TypeError(f"The {name} is a {type(tensor).__name__}. Give a tensor with one entry per sample.")
@@ -125,6 +171,7 @@ def check_shapes(logits: Tensor, target: Tensor, mask: Tensor | None, weight: Te
 
 
 def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Tensor:
+    """Return `weights` as a tensor of shape `[length]`, or raise an error that names the argument `name`."""
     if isinstance(weights, Mapping | str):
         raise TypeError(f"`{name}` must be a list or tensor of {length} numbers, from the lowest up; got {weights!r}.")
     tensor = weights if isinstance(weights, Tensor) else torch.tensor(list(weights), dtype=torch.float32)
@@ -136,7 +183,7 @@ def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Ten
     return tensor
 
 
-def _checked(labels: Tensor, logits: Tensor, mask: Tensor | None, weight: Tensor | None) -> Tensor:
+def _validate_labels(labels: Tensor, logits: Tensor, mask: Tensor | None, weight: Tensor | None) -> Tensor:
     check_shapes(logits, labels, mask, weight)
     if labels.is_floating_point():
         raise TypeError(f"`labels` must be integer classes, got {labels.dtype}. For raw targets use CoralLoss.")

@@ -9,20 +9,27 @@ _PARTS = 64
 
 
 class CoralHead(nn.Module):
-    """One shared score and K-1 thresholds, ordered by construction: features `[..., D]` to logits `[..., K-1]`.
+    """The output layer for `CoralLoss`, which maps features `[..., D]` to ordered logits `[..., K-1]`.
 
-    Logit k is the log-odds of y > k: `scale * (score - threshold_k)`, where the score is linear in the features. The
-    scale and the gaps between thresholds are learned on a log-like scale, relative to the priors, so weight decay
-    pulls the prediction towards the priors.
+        logit_k = scale * (score - threshold_k)
 
-    A sharp prediction needs logits tens of units apart, and Adam moves a parameter by about one learning rate a
-    step. So each learned number is the sum of 64 parameters over 8. Adam moves that sum 8 times as fast, while SGD
-    and gradient clipping, which a plain multiplier would throw off, see one ordinary parameter.
+    Logit k is the log-odds of y > k, and the score is linear in the features. The scale and the gaps between thresholds
+    are positive by construction, so the logits are always in order. Both are learned on a log-like scale, relative to
+    the priors, so weight decay pulls the prediction towards the priors.
 
-    >>> head = CoralHead(8, num_classes=3)
-    >>> head.init_from_priors(torch.tensor([0.5, 0.3, 0.2]))
-    >>> head(torch.randn(8)).sigmoid().detach()
-    tensor([0.5000, 0.2000])
+    A sharp prediction needs logits tens of units apart, and Adam moves a parameter by about one learning rate a step.
+    So each learned number is stored as 64 parameters, which are summed and divided by 8. Adam moves that sum 8 times as
+    fast, while SGD and gradient clipping, which a plain multiplier would throw off, see one ordinary parameter.
+
+    Args:
+        in_features: The number of input features D.
+        num_classes: The number of classes K, at least 2. The loss must have the same number.
+
+    Example:
+        >>> head = CoralHead(8, num_classes=3)
+        >>> head.init_from_priors(torch.tensor([0.5, 0.3, 0.2]))
+        >>> head(torch.randn(8)).sigmoid().detach()
+        tensor([0.5000, 0.2000])
     """
 
     prior_logits: Tensor
@@ -41,7 +48,16 @@ class CoralHead(nn.Module):
 
     @torch.no_grad()
     def init_from_priors(self, class_priors: Tensor) -> None:
-        """Reset the head to predict the K class shares (or counts), whatever its input."""
+        """Reset the head, so that it predicts the given class distribution for any input.
+
+        Whatever the head has learned is lost. `BinnerWarmup` makes this call for an untrained head.
+
+        Args:
+            class_priors: The shares or counts of the classes, of shape `[K]`, such as `binner.class_priors()`.
+
+        Raises:
+            ValueError: Unless there are K finite, non-negative values that are not all 0.
+        """
         priors = torch.as_tensor(class_priors)
         if priors.shape != (self.num_classes,) or not (priors.isfinite().all() and priors.min() >= 0 and priors.any()):
             raise ValueError(f"`class_priors` must be {self.num_classes} non-negative shares, got {priors.tolist()}.")
@@ -50,13 +66,22 @@ class CoralHead(nn.Module):
             parameter.zero_()
 
     def forward(self, features: Tensor) -> Tensor:
-        score = nn.functional.linear(features, _pooled(self.score_weight).unsqueeze(0), _pooled(self.score_bias))
+        """Compute the logits of the K-1 thresholds.
+
+        Args:
+            features: The input, of shape `[..., D]`.
+
+        Returns:
+            The log-odds of y > k, of shape `[..., K-1]`, which never increase with k.
+        """
+        score = nn.functional.linear(features, _sum_parts(self.score_weight).unsqueeze(0), _sum_parts(self.score_bias))
         gaps = -self.prior_logits.diff() * _positive(self.log_gaps)
         thresholds = nn.functional.pad(gaps.cumsum(0), (1, 0))
         offsets = self.prior_logits.mean() + thresholds.mean() - thresholds
         return _positive(self.log_scale) * (score + offsets)
 
     def extra_repr(self) -> str:
+        """Return the sizes that `print(head)` shows."""
         return f"in_features={self.in_features}, num_classes={self.num_classes}"
 
 
@@ -65,16 +90,18 @@ def is_untrained(head: CoralHead) -> bool:
     return not (head.score_bias.any() or head.log_scale.any() or head.log_gaps.any())
 
 
-def _pooled(parts: Tensor) -> Tensor:
+def _sum_parts(parts: Tensor) -> Tensor:
+    """Sum the parts of each learned number, scaled so that SGD sees one ordinary parameter."""
     return parts.view(_PARTS, -1).sum(0) * _PARTS**-0.5
 
 
 def _positive(parts: Tensor) -> Tensor:
     """Like exp near 0, but growing only linearly, so that no step can overflow it."""
-    return _pooled(parts).asinh().exp()
+    return _sum_parts(parts).asinh().exp()
 
 
 def _threshold_logits(class_shares: Tensor) -> Tensor:
+    """Turn K class shares into the K-1 log-odds of y > k."""
     shares = class_shares.cpu().double()
     shares = (shares / shares.sum()).clamp(min=1e-7)  # an empty class keeps a finite gap
     return shares.flip(0).cumsum(0).flip(0)[1:].log() - shares.cumsum(0)[:-1].log()

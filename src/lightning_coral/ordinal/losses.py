@@ -19,7 +19,7 @@ from lightning_coral.ordinal.prediction import OrdinalPrediction
 
 
 class OrdinalLoss(nn.Module):
-    """What `CoralLoss` and `CornLoss` share."""
+    """The base of `CoralLoss` and `CornLoss`, which bins raw targets and keeps the binner in its `state_dict`."""
 
     _conditional: ClassVar[bool]
     class_weights: Tensor | None
@@ -50,7 +50,7 @@ class OrdinalLoss(nn.Module):
 
     @property
     def binner(self) -> RriOrdinalBinner:
-        """The bins of the targets. `BinnerWarmup` fits them; assign a fitted binner to do without it."""
+        """The binner that turns targets into classes. `BinnerWarmup` fits it, or you can assign a fitted one."""
         return self._binner
 
     @binner.setter
@@ -70,24 +70,60 @@ class OrdinalLoss(nn.Module):
     def forward(
         self, logits: Tensor, target: Tensor, *, mask: Tensor | None = None, weight: Tensor | None = None
     ) -> Tensor:
-        """The loss of logits `[..., K-1]` on raw targets `[...]`. Masked and non-finite targets add nothing."""
+        """Bin the targets and compute the loss.
+
+        Masked samples and those with a non-finite target add nothing to the loss or to the logits' gradient, even if
+        their logits are NaN.
+
+        Args:
+            logits: The head's output, of shape `[..., K-1]`.
+            target: The true values, of shape `[...]`. They are raw values and never class labels, whatever their dtype.
+            mask: Booleans of shape `[...]`, false for the samples to leave out.
+            weight: One weight per sample, of shape `[...]`.
+
+        Returns:
+            A scalar, or shape `[...]` with `reduction="none"`, in float32 or wider. A batch with no valid sample gives
+            0, still attached to the graph.
+
+        Raises:
+            RuntimeError: If the binner is not fitted.
+            ValueError: If the shapes disagree with each other or with `num_classes`.
+        """
         return reduce(*self._weighted_terms(logits, target, mask, weight), self.reduction)
 
     def decode(self, logits: Tensor) -> OrdinalPrediction:
-        """The distribution of the target that `logits` predict."""
+        """Turn logits into the distribution of the target that they predict.
+
+        Args:
+            logits: The head's output, of shape `[..., K-1]`.
+
+        Returns:
+            A prediction with the class `probs`, the median `label`, the expected `value` and any `quantile`.
+
+        Raises:
+            RuntimeError: If the binner is not fitted.
+            ValueError: If the last axis does not have K-1 logits.
+        """
         self._check(logits)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         return OrdinalPrediction(self._exceedance_logits(logits), self.binner)
 
     def get_extra_state(self) -> dict[str, Any]:
+        """Return the binner's entry in the `state_dict`: its `to_dict()`, or None before fitting, under `binner`."""
         # Plain lists survive every cast, and `weights_only=True` reads them.
         return {"binner": self.binner.to_dict() if self.binner.is_fitted else None}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Restore the binner during `load_state_dict`.
+
+        Args:
+            state: The dict that `get_extra_state` returned. If it was saved before fitting, the current binner stays.
+        """
         if state["binner"] is not None:
             self.binner = RriOrdinalBinner.from_dict(state["binner"])
 
     def extra_repr(self) -> str:
+        """Return the settings that `print(loss)` shows."""
         return f"num_classes={self.num_classes}, fitted={self.binner.is_fitted}"
 
     def _weighted_losses(
@@ -141,11 +177,27 @@ class OrdinalLoss(nn.Module):
 
 
 class CoralLoss(OrdinalLoss):
-    """`coral_loss` on raw targets, which `binner` turns into classes. Logit k is the log-odds of y > k.
+    """The CORAL loss (Cao, Mirjalili, Raschka) on a continuous target, for the logits of a `CoralHead`.
 
-    >>> loss = CoralLoss(3, binner=RriOrdinalBinner(3, edges=torch.tensor([0.1, 0.5])))
-    >>> loss(torch.zeros(2, 2), torch.tensor([0.3, torch.nan]))
-    tensor(1.3863)
+        loss = sum over k from 0 to K-2 of BCE(sigmoid(logit_k), y > k)
+
+    That is one sample's loss, where y is the class of its target and BCE is the binary cross-entropy. So logit k is the
+    log-odds of y > k. Call the loss with logits `[..., K-1]` and raw targets `[...]`, and use `decode` to turn logits
+    back into the target's units. The fitted binner is part of the `state_dict`.
+
+    Args:
+        num_classes: The number of classes K, at least 2. The head and the binner must have the same number.
+        binner: The fitted binner that turns targets into classes. Leave it out if `BinnerWarmup` fits one or a
+            checkpoint supplies it.
+        class_weights: K weights. Each sample's weight is multiplied by that of its class.
+        threshold_weights: K-1 weights, one for each term of a sample's sum.
+        reduction: `"mean"` divides the total by the weight of the valid samples, `"sum"` returns the total, and
+            `"none"` returns each sample's weighted loss.
+
+    Example:
+        >>> loss = CoralLoss(3, binner=RriOrdinalBinner(3, edges=torch.tensor([0.1, 0.5])))
+        >>> loss(torch.zeros(2, 2), torch.tensor([0.3, torch.nan]))
+        tensor(1.3863)
     """
 
     _conditional = False
@@ -158,7 +210,33 @@ class CoralLoss(OrdinalLoss):
 
 
 class CornLoss(OrdinalLoss):
-    """`corn_loss` on raw targets. Logit k, from a plain `nn.Linear(d, K-1)`, is the log-odds of y > k given y >= k."""
+    """The CORN loss (Shi, Cao, Raschka) on a continuous target, for the logits of a plain `nn.Linear(D, K-1)`.
+
+        loss = sum over k from 0 to min(y, K-2) of BCE(sigmoid(logit_k), y > k)
+
+    That is one sample's loss, where y is the class of its target and BCE is the binary cross-entropy. So logit k is the
+    log-odds of y > k given y >= k. Unlike CORAL, CORN can give each sample its own spread, which pays when the noise
+    varies with the input.
+
+    Call the loss with logits `[..., K-1]` and raw targets `[...]`, and use `decode` to turn logits back into the
+    target's units. The fitted binner is part of the `state_dict`.
+
+    Args:
+        num_classes: The number of classes K, at least 2. The head and the binner must have the same number.
+        binner: The fitted binner that turns targets into classes. Leave it out if `BinnerWarmup` fits one or a
+            checkpoint supplies it.
+        class_weights: K weights. Each sample's weight is multiplied by that of its class.
+        threshold_weights: K-1 weights, one for each term of a sample's sum.
+        reduction: `"mean"` divides the total by the weight of the valid samples, `"sum"` returns the total, and
+            `"none"` returns each sample's weighted loss.
+
+    Example:
+        >>> loss = CornLoss(3, binner=RriOrdinalBinner(3, edges=torch.tensor([0.1, 0.5])))
+        >>> loss(torch.zeros(1, 2), torch.tensor([0.05]))
+        tensor(0.6931)
+        >>> loss.decode(torch.zeros(2)).probs
+        tensor([0.5000, 0.2500, 0.2500])
+    """
 
     _conditional = True
 
