@@ -30,9 +30,7 @@ def test_other_hydra_applications_load_no_torch_and_gain_no_groups():
 def test_imports_go_one_way():
     for layer, height in LAYERS.items():
         for path in (Path(lightning_coral.__file__).parent / layer).rglob("*.py"):
-            used = set(re.findall(r"^\s*from lightning_coral\.(\w+)", path.read_text(), re.MULTILINE)) - {
-                "files",
-                layer,
-            }
+            used = set(re.findall(r"^\s*from lightning_coral\.(\w+)", path.read_text(), re.MULTILINE))
+            used -= {"files", layer}
             assert all(LAYERS[other] < height for other in used), path
             assert layer != "nbv" or used <= {"geometry"}, f"{path} must use the plugin's public API"

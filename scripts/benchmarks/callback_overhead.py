@@ -17,8 +17,8 @@ import lightning as L
 import numpy as np
 from hydra import compose, initialize_config_module
 
-from lightning_coral.callbacks import ordinal_monitor
-from lightning_coral.cli.building import build, build_trainer
+from lightning_coral.callbacks.monitors import ordinal as ordinal_monitor
+from lightning_coral.cli.instantiate import build, build_trainer
 
 STEPS_A_TURN = 20
 PATIENCE = 600  # seconds

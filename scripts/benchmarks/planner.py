@@ -8,6 +8,7 @@ import logging
 import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import lightning as L
 import numpy as np
@@ -15,8 +16,9 @@ import torch
 
 from lightning_coral import BinnerWarmup
 from lightning_coral.nbv import SceneData, ViewScorer
-from lightning_coral.nbv.pictures import error_curves
-from lightning_coral.nbv.rollout import PLANNERS, Rollouts, roll_out
+from lightning_coral.nbv.planning.planners import built_in_planners, learned
+from lightning_coral.nbv.planning.plots import plot_error_curves
+from lightning_coral.nbv.planning.rollout import Rollouts, roll_out
 
 SPLITS = (0, 1, 2)
 EPOCHS, VIEWS, STARTS = 5, 8, 8
@@ -55,13 +57,13 @@ def run_split(meshes, cache_dir, split, transferred):
         best = rri.masked_fill(~valid, -torch.inf).amax(1).mean()
         return float(rri.gather(1, scores.masked_fill(~valid, -torch.inf).argmax(1, keepdim=True)).mean() / best)
 
-    rollouts = roll_out(scorers["CORAL"], data.unseen_scenes, views=VIEWS, starts=STARTS)
+    rollouts = roll_out(built_in_planners(scorers["CORAL"]), data.unseen_scenes, views=VIEWS, starts=STARTS)
     at_five = {name: errors[:, 4].mean() for name, errors in rollouts.errors.items()}
     rows = {"oracle": {"share": picked(rri), "error": at_five["oracle"]}}
     for name, scorer in scorers.items():
         outputs = torch.cat([scorer(batch["features"]) for batch in batches])
         expected = scorer.expected_rri(outputs)
-        errors = roll_out(scorer, data.unseen_scenes, views=5, starts=STARTS, planners=["scorer"]).errors["scorer"]
+        errors = roll_out({name: partial(learned, scorer)}, data.unseen_scenes, views=5, starts=STARTS).errors[name]
         rows[name] = {"share": picked(expected), "error": errors[:, 4].mean()}
         rows[name]["mae"] = float((expected - rri)[valid].abs().mean())
         if scorer.loss is not None:
@@ -109,8 +111,10 @@ def main():
         splits, rollouts = zip(*(job.result() for job in jobs), strict=True)
     print_table(splits)
     if args.plot:
-        errors = {name: np.concatenate([part.errors[name] for part in rollouts]) for name in PLANNERS}
-        error_curves(Rollouts([name for part in rollouts for name in part.scenes], errors)).savefig(args.plot, dpi=110)
+        errors = {name: np.concatenate([part.errors[name] for part in rollouts]) for name in rollouts[0].errors}
+        plot_error_curves(Rollouts([name for part in rollouts for name in part.scenes], errors)).savefig(
+            args.plot, dpi=110
+        )
 
 
 if __name__ == "__main__":

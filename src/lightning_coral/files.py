@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writing files that appear whole or not at all, and looking around a path that does not exist."""
 
 import os
 from collections.abc import Iterator
@@ -36,6 +36,11 @@ def write_new(path: Path, data: bytes) -> Path:
         return next(name for name in chain([path], numbered) if _publish(draft, name))
     finally:
         draft.unlink(missing_ok=True)
+
+
+def nearest_folder(path: Path) -> Path:
+    """`path` if it is a folder, or else the first that exists above it."""
+    return next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.is_dir())
 
 
 def _publish(draft: Path, name: Path) -> bool:

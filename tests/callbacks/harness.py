@@ -1,12 +1,5 @@
 """A small module, its data and a quiet Trainer, as a user might write them."""
 
-import os
-import signal
-import sys
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from subprocess import PIPE, STDOUT, Popen
-
 import lightning as L
 import torch
 from torch import nn
@@ -15,7 +8,6 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, RriOrdinalBinner
 
 K = 4
-PATIENCE = 600  # seconds after which a process counts as hung
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
@@ -121,18 +113,3 @@ def fit(data, *callbacks, module=None, val=None, **settings):
     module = Scorer() if module is None else module
     trainer(*(callbacks or [BinnerWarmup()]), **settings).fit(module, data, val)
     return module
-
-
-@contextmanager
-def running(script, *arguments, **environment):
-    """Run a script of this folder in a process group of its own, and end what is left of that group afterwards."""
-    here = Path(__file__).parent
-    path = os.pathsep.join(filter(None, [str(here.parent), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, str(here / script), *map(str, arguments)]
-    env = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | environment
-    with Popen(command, env=env, stdout=PIPE, stderr=STDOUT, text=True, start_new_session=True) as process:
-        try:
-            yield process
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)

@@ -17,6 +17,7 @@ from callbacks.harness import Counted, Rows, Scorer, X, Y, assert_fitted_on, ass
 from callbacks.references import logged, ordinal_scalars
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import TensorBoardLogger
+from processes import PATIENCE
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils import data
 from torchmetrics import MeanAbsoluteError, MeanMetric, PearsonCorrCoef, SpearmanCorrCoef
@@ -276,7 +277,7 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore")
     warnings.filterwarnings("error", category=UserWarning, module="lightning_coral")
     store = Path("rendezvous").resolve().as_uri()
-    dist.init_process_group("gloo", store, timedelta(seconds=harness.PATIENCE / 4), world_size=2, rank=RANK)
+    dist.init_process_group("gloo", store, timedelta(seconds=PATIENCE / 4), world_size=2, rank=RANK)
     failures = {}
     for name, run_case in CASES.items():
         try:

@@ -18,7 +18,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torchmetrics import MeanMetric
 
 from lightning_coral import JEDI, BinnerWarmup, JediMonitor, MetricMonitor, OrdinalMonitor, RriOrdinalBinner
-from lightning_coral.callbacks import figures, ordinal_monitor
+from lightning_coral.callbacks import plots
+from lightning_coral.callbacks.monitors import ordinal as ordinal_monitor
 
 NAMES = ("ordinal_loss", "skill", "label_mae", "value_mae", "spearman", "kappa")
 SKILL = {"val/skill": {"direction": "higher", "best": 1, "worst": -1}}
@@ -55,9 +56,7 @@ def test_event_file_and_csv(tmp_path):
 
 def test_pictures_show_the_right_numbers(tmp_path, monkeypatch):
     drawn = {}
-    monkeypatch.setattr(
-        ordinal_monitor, "log_picture", lambda trainer, name, draw: drawn.update({name: draw().axes[0]})
-    )
+    monkeypatch.setattr(ordinal_monitor, "log_figure", lambda trainer, name, draw: drawn.update({name: draw().axes[0]}))
     module = fit(loader(), BinnerWarmup(), OrdinalMonitor(), val=loader(), max_epochs=2)
     truth, above = fitted().transform(Y), module(X).sigmoid().detach()
     shares = confusion_matrix(truth, (above > 0.5).sum(1), normalize="true")
@@ -70,7 +69,7 @@ def test_pictures_show_the_right_numbers(tmp_path, monkeypatch):
 @pytest.mark.parametrize("targets", [Y, torch.zeros(9), 1e8 + torch.arange(9.0) * 8, Y * 1e-30, Y**20])
 def test_histogram_draws_each_edge(targets):
     binner = fitted(targets)
-    axes = figures.target_histogram(targets.numpy(), binner).axes[0]
+    axes = plots.plot_targets(targets.numpy(), binner).axes[0]
     assert [line[0, 0] for line in axes.collections[0].get_segments()] == binner.edges.tolist()
     assert axes.patches[0].get_data().values.sum() >= len(targets) - 2
 

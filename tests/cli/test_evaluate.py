@@ -1,9 +1,9 @@
 import csv
 
 import pytest
-from commands import QUIET, metrics, run
 from matplotlib.image import imread
-from scenery import shape
+from processes import QUIET, metrics, run
+from small_scenes import shape
 
 
 def rows(path):

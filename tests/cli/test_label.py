@@ -1,9 +1,8 @@
-import subprocess
 import time
 
 import pytest
-from commands import BIN, run
-from scenery import SMALL, write_shapes
+from processes import BIN, run, running
+from small_scenes import SMALL, write_shapes
 
 
 def contents(cache):
@@ -26,10 +25,11 @@ def collection(tmp_path_factory):
 def test_after_kill_9_finished_scenes_are_not_redone(collection, tmp_path):
     settings, expected = collection
     cache = tmp_path / ".label-cache"
-    with subprocess.Popen([BIN / "coral-label", *settings], cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
-        while len(list(cache.glob("*.pt"))) < 3 and process.poll() is None:
+    with running(BIN / "coral-label", *settings, cwd=tmp_path) as process:
+        while len(list(cache.glob("*.pt"))) < 3 and process.is_alive():
             time.sleep(0.005)
         process.kill()
+        process.join()
     finished = {path: path.stat().st_mtime_ns for path in cache.glob("*.pt")}
     assert 3 <= len(finished) < len(expected)
     run("coral-label", *settings, cwd=tmp_path)
@@ -40,6 +40,6 @@ def test_after_kill_9_finished_scenes_are_not_redone(collection, tmp_path):
 def test_torchrun_shares_the_scenes_and_gives_the_same_labels(collection, tmp_path):
     settings, expected = collection
     launch = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--no-python"]
-    output = run("torchrun", *launch, BIN / "coral-label", *settings, cwd=tmp_path)
+    output = run("torchrun", *launch, BIN / "coral-label", *settings, cwd=tmp_path, fresh=True)
     assert "Rank 0: 20 of 21" in output and "Rank 1: 20 of 20" in output
     assert contents(tmp_path / ".label-cache") == expected

@@ -8,7 +8,7 @@ from hydra import compose, initialize_config_module
 from hydra.core.hydra_config import HydraConfig
 
 from lightning_coral.cli import evaluate, label, train
-from lightning_coral.cli.building import build, build_trainer
+from lightning_coral.cli.instantiate import build, build_trainer
 
 ROOT = Path(__file__).parents[2]
 DIABETES = ["--config-dir", str(ROOT / "scripts/examples/conf"), "experiment=diabetes"]

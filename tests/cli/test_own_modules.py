@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import QUIET, metrics, run
 from omegaconf import OmegaConf
+from processes import QUIET, metrics, run
 
 EXAMPLES = Path(__file__).parents[2] / "scripts/examples"
 DIABETES = ["--config-dir", "conf", "experiment=diabetes", QUIET]
@@ -48,7 +48,7 @@ def test_the_example_trains_from_its_own_config_folder(project):
 
 
 def test_the_example_application_lists_our_groups(project):
-    run("python", "app.py", "lightning_coral/ordinal=corn", QUIET, "hydra.run.dir=run", cwd=project)
+    run(project / "app.py", "lightning_coral/ordinal=corn", QUIET, "hydra.run.dir=run", cwd=project)
     [checkpoint] = (project / "run/checkpoints").iterdir()
     state = torch.load(checkpoint, weights_only=True)["state_dict"]
     assert state["net.2.weight"].shape == (14, 32) and len(state["loss._extra_state"]["binner"]["edges"]) == 14

@@ -1,8 +1,10 @@
+import re
+
 import pytest
 import torch
-from commands import QUIET, metrics, run
 from omegaconf import OmegaConf
-from scenery import SMALL, write_shapes
+from processes import QUIET, metrics, run
+from small_scenes import SMALL, write_shapes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lightning_coral import RriOrdinalBinner
@@ -14,11 +16,18 @@ TINY = [*SMALL, "data.train_states=8", "trainer.max_epochs=1", QUIET]
 def test_the_scorer_learns_and_the_table_says_so(main_job):
     found = metrics(main_job.folder)
     assert found["test/rri_best"] > found["test/rri"] > found["test/rri_random"] + 0.15
+    assert found["test/rri"] > max(found["test/rri_farthest"], found["test/rri_coverage"]) + 0.02
     assert min(found["test/rri_farthest"], found["test/rri_coverage"]) > found["test/rri_random"]
     assert found["test/rri"] == pytest.approx(found["test/selected"], abs=1e-5)
     assert found["test/spearman"] > 0.6 and 0 < found["test/jedi"] < 1
     assert found["test/jedi_n_cells"] == 3 * 4
     assert f"{found['test/rri']:.3f}" in main_job.output and "tensorboard --logdir" in main_job.output
+
+
+def test_the_output_has_progress_and_no_noise_from_other_packages(main_job):
+    assert "Labelling: 100%" in main_job.output and "Binner warm-up: 100%" in main_job.output
+    assert "Epoch 3" in main_job.output
+    assert not re.search("Tip:|deprecated|Warning", main_job.output)
 
 
 def test_the_run_folder_is_complete(main_job):
@@ -35,6 +44,7 @@ def test_the_run_folder_is_complete(main_job):
 
 def test_a_run_resumes_with_more_epochs(main_job):
     settings = ["ordinal.num_classes=10", "trainer.max_epochs=5", "data.rig={seed:0}", "callbacks.rri=null"]
+    settings += ["+trainer.limit_train_batches=8"]
     resume = [f"ckpt_path={main_job.checkpoint}", "hydra.run.dir=resumed"]
     run("coral-train", *settings, *resume, QUIET, cwd=main_job.cwd)
     configs = [OmegaConf.load(folder / "config.yaml") for folder in (main_job.folder, main_job.cwd / "resumed")]

@@ -41,7 +41,7 @@ def install(tmp_path):
 def test_the_cache_serves_the_next_process_until_any_kernel_source_changes(install):
     assert python(FUSE, install) == "[[0.5, 0.5, 0.5]] 0"
     assert python(FUSE, install) == "[[0.5, 0.5, 0.5]] 1"
-    with (install / "kernels/lanes.py").open("a") as source:
+    with (install / "kernels/simd.py").open("a") as source:
         source.write("# Another release.\n")
     assert python(FUSE, install) == "[[0.5, 0.5, 0.5]] 0"
 
@@ -69,7 +69,3 @@ def test_workers_label_while_their_parent_does(start_method, two_threads):
     labels[0]  # A thread pool that this left behind would hang the forked workers.
     loader = DataLoader(labels, batch_size=None, num_workers=1, multiprocessing_context=start_method, timeout=120)
     assert [torch.equal(rri, labels[index]) for index, rri in enumerate(loader)] == [True] * 4
-
-
-def test_the_plugin_imports_neither_numba_nor_trimesh():
-    assert python("import sys, lightning_coral; print({'numba', 'trimesh'} & set(sys.modules))") == "set()"

@@ -59,7 +59,7 @@ def test_every_distance_matches_brute_force(make, seed):
     np.testing.assert_allclose(np.sqrt(to_points.distances), pairs.min(0), **tolerance)
     np.testing.assert_allclose(pairs[np.arange(len(points)), to_faces.indices], pairs.min(1), **tolerance)
     np.testing.assert_allclose(pairs[to_points.indices, np.arange(len(faces))], pairs.min(0), **tolerance)
-    lowered = surface.lower_distances(surface.pack(surface.face_distances(points[:100])), points[100:])
+    lowered = surface.update_min_distances(surface.pack(surface.face_distances(points[:100])), points[100:])
     np.testing.assert_allclose(np.sqrt(lowered), surface.pack(pairs.min(0)), **tolerance)
     np.testing.assert_allclose(surface.areas, brute_force.areas(vertices, faces), rtol=1e-9, atol=1e-15)
 

@@ -1,13 +1,13 @@
 """Collecting samples: limits, progress, the fit-data file and interruptions."""
 
+import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from processes import running
 from torch.testing import assert_close
 
 from lightning_coral import RriOrdinalBinner
@@ -24,9 +24,8 @@ from lightning_coral import RriOrdinalBinner
 def items():
     yield from torch.rand(12, 5, generator=torch.Generator().manual_seed(0))[:7]
     print(flush=True)
-    sys.stdin.read()
+    signal.pause()
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 RriOrdinalBinner.fit_from_iterable(items(), fit_data_path=sys.argv[1], save_every=3)
 """
 
@@ -144,11 +143,12 @@ def test_an_error_in_the_progress_callback_loses_no_item(path):
 
 @pytest.mark.parametrize(("stop", "n_kept"), [(signal.SIGINT, 7), (signal.SIGKILL, 6)])
 def test_a_stopped_process_resumes_to_the_unbroken_result(stop, n_kept, path):
-    command = [sys.executable, "-c", SLOW_FIT, path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-        assert child.stdout.readline() == b"\n"
-        child.send_signal(stop)
-        assert child.wait(60) != 0
+    (script := path.with_name("slow_fit.py")).write_text(SLOW_FIT)
+    with running(script, path) as child:
+        assert child.stdout.readline() == "\n"
+        os.kill(child.pid, stop)
+        child.join()
+        assert child.exitcode != 0
     assert_close(load_fit_data(path), torch.cat(ITEMS[:n_kept]))
     if stop == signal.SIGINT:
         assert_close(stored_chunks(path), ITEMS[:n_kept])

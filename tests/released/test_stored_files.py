@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from commands import QUIET, metrics, run
+from processes import QUIET, metrics, run
 from released import recipes
 from released.interface import logged_names
 from released.recipes import K, Regressor, batches, predictions, ranking, train

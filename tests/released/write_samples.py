@@ -13,7 +13,7 @@ from pathlib import Path
 import lightning as L
 import torch
 import trimesh
-from commands import run
+from processes import run
 from released import interface, recipes
 from released.recipes import K, Regressor, Y, batches, predictions, train
 

@@ -1,9 +1,10 @@
-"""Finding the ordinal losses and heads in a user's module."""
+"""Finding the ordinal losses and heads in a user's module, and the arguments in a call of a loss."""
 
 import re
 import warnings
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_coral.callbacks.selectors import Selector, select
 from lightning_coral.ordinal import CoralHead, CoralLoss
@@ -24,7 +25,7 @@ def find_losses(module: nn.Module, selector: Selector | None, owner: str) -> dic
             f"{owner} found no CoralLoss or CornLoss in {type(module).__name__}, whose modules are "
             f"{[name for name, _ in module.named_children()]}. Make the loss an attribute: `self.loss = CoralLoss()`."
         )
-    chosen = _below(module, selector, f"{owner}'s loss")
+    chosen = _selected_modules(module, selector, f"{owner}'s loss")
     if not (found := {name: loss for name, loss in losses.items() if loss in chosen}):
         raise ValueError(f"{owner}'s loss={selector!r} is not an ordinal loss. The module has {list(losses)}.")
     return found
@@ -36,7 +37,7 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     if loss_name not in losses:
         return {}
     size = losses[loss_name].num_classes
-    chosen = _below(module, selector, "BinnerWarmup's head")
+    chosen = _selected_modules(module, selector, "BinnerWarmup's head")
     heads = {name: head for name, head in module.named_modules() if isinstance(head, CoralHead) and head in chosen}
     matching = {name: head for name, head in heads.items() if head.num_classes == size}
     sizes = {name: head.num_classes for name, head in heads.items()}
@@ -52,8 +53,8 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     if selector is not None:
         return matching
 
-    rivals = [name for name, loss in losses.items() if loss.num_classes == size]
-    owners = {name: _most_alike(name, rivals) for name in matching}
+    same_size = [name for name, loss in losses.items() if loss.num_classes == size]
+    owners = {name: _best_name_matches(name, same_size) for name in matching}
     found = {name: head for name, head in matching.items() if owners[name] == [loss_name]}
     if not found and any(map(is_untrained, matching.values())):
         warnings.warn(
@@ -64,13 +65,20 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     return found
 
 
-def _most_alike(name: str, candidates: list[str]) -> list[str]:
+def loss_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
+    """The tensors that a loss was called with, by the names in `OrdinalLoss.forward`."""
+    names = ("logits", "target", "mask", "weight")  # a subclass may take all four by position
+    given = dict(zip(names, args, strict=False), **kwargs)
+    return {name: given[name] for name in names if isinstance(given.get(name), Tensor)}
+
+
+def _best_name_matches(name: str, candidates: list[str]) -> list[str]:
     """The candidates that share the most words with `name`, as "age_loss" does with "heads.age"."""
     words = set(re.split(r"[._]", name))
     shared = {candidate: len(words.intersection(re.split(r"[._]", candidate))) for candidate in candidates}
     return [candidate for candidate, n_words in shared.items() if n_words == max(shared.values())]
 
 
-def _below(module: nn.Module, selector: Selector | None, role: str) -> set[nn.Module]:
+def _selected_modules(module: nn.Module, selector: Selector | None, role: str) -> set[nn.Module]:
     root = module if selector is None else select(module, selector, role)
     return set(root.modules()) if isinstance(root, nn.Module) else set()

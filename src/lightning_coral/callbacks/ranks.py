@@ -22,7 +22,7 @@ def gather(trainer: Trainer, value: T) -> list[T]:
 
 
 @contextmanager
-def together(trainer: Trainer) -> Iterator[None]:
+def fail_on_all_ranks(trainer: Trainer) -> Iterator[None]:
     """If the block fails on one rank it fails on all, so that none waits for ever. It must not `gather`."""
     try:
         yield

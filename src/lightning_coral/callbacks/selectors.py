@@ -19,7 +19,7 @@ def select(source: Any, selector: Selector, role: str) -> Any:
         try:
             return selector(source)
         except Exception as error:
-            error.add_note(f"{role} function was given {describe(source)}.")
+            error.add_note(f"{role} function was given {describe_contents(source)}.")
             raise
     node, path = source, str(selector)
     while not (isinstance(node, Mapping) and path in node):  # a key may itself hold dots
@@ -27,13 +27,15 @@ def select(source: Any, selector: Selector, role: str) -> Any:
         try:
             node = _child(node, step)
         except (LookupError, AttributeError):
-            raise ValueError(f"{role}={selector!r} selects nothing: no {step!r} in {describe(node)}.") from None
+            raise ValueError(
+                f"{role}={selector!r} selects nothing: no {step!r} in {describe_contents(node)}."
+            ) from None
         if not dot:
             return node
     return node[path]
 
 
-def spelling(selector: Selector | None) -> str:
+def format_selector(selector: Selector | None) -> str:
     """A selector as text that is the same in every process."""
     return "<function>" if callable(selector) else repr(selector)
 
@@ -49,7 +51,7 @@ def _child(node: Any, step: str) -> Any:
     return getattr(node, step)
 
 
-def describe(node: Any) -> str:
+def describe_contents(node: Any) -> str:
     """What a selector could pick from `node`, for an error message."""
     kind = type(node).__name__
     if node is None:

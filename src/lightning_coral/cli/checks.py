@@ -9,22 +9,24 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from lightning_coral.cli.building import target_of
+from lightning_coral.callbacks.lightning_internals import reruns_script
+from lightning_coral.cli.instantiate import target_of
 
-_OURS = {"model": ("view_scorer", "ViewScorer"), "data": ("scenes", "SceneData")}
+_VIEW_SCORER = {"model": ("view_scorer", "ViewScorer"), "data": ("scenes", "SceneData")}
 
 
-def is_ours(group: str) -> bool:
+def uses_view_scorer(group: str) -> bool:
     """Whether the config group "model" or "data" holds the view scorer's settings."""
-    return HydraConfig.get().runtime.choices.get(group) == _OURS[group][0]
+    return HydraConfig.get().runtime.choices.get(group) == _VIEW_SCORER[group][0]
 
 
 def check_class(config: DictConfig, group: str) -> None:
+    """Refuse a "model" or "data" class that would get another class's settings, or the other Lightning's Trainer."""
     bases = {
         (base.__module__.partition(".")[0], base.__name__) for base in getattr(target_of(config, group), "__mro__", ())
     }
-    target, our_class, packages = config[group]._target_, _OURS[group][1], {package for package, _ in bases}
-    if is_ours(group) and ("lightning_coral", our_class) not in bases:
+    target, our_class, packages = config[group]._target_, _VIEW_SCORER[group][1], {package for package, _ in bases}
+    if uses_view_scorer(group) and ("lightning_coral", our_class) not in bases:
         raise ValueError(f"{group}._target_={target} would get {our_class}'s settings. Add experiment=custom.")
     for package in ("lightning.pytorch", "pytorch_lightning"):
         if package.partition(".")[0] in packages and config.lightning_package != package:
@@ -46,6 +48,6 @@ def check_hyperparameters(owner: Any) -> None:
 
 
 def check_launcher(trainer: Any) -> None:
-    reruns_command = type(trainer.strategy.launcher).__name__ == "_SubprocessScriptLauncher"
-    if HydraConfig.get().mode == RunMode.MULTIRUN and reruns_command:
+    """Refuse a sweep whose ranks would each start it again."""
+    if HydraConfig.get().mode == RunMode.MULTIRUN and reruns_script(trainer):
         raise ValueError("With this strategy every rank would run the whole sweep. Add trainer.strategy=ddp_spawn.")

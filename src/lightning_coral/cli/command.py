@@ -1,8 +1,10 @@
 """A job as a Hydra application whose user's mistakes end in a short message."""
 
+import logging
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from functools import wraps
 
@@ -15,6 +17,7 @@ Job = Callable[[DictConfig], None]
 
 def command(config_name: str) -> Callable[[Job], Callable[[], None]]:
     """Like `hydra.main`, on one of our configs."""
+    _silence_lightning()  # on import, which is all that a spawned rank repeats
 
     def decorate(job: Job) -> Callable[[], None]:
         application = hydra.main("pkg://lightning_coral.conf", config_name, version_base="1.3")(_with_short_errors(job))
@@ -31,6 +34,15 @@ def command(config_name: str) -> Callable[[Job], Callable[[], None]]:
         return main
 
     return decorate
+
+
+def _silence_lightning() -> None:
+    """Drop Lightning's adverts, and the deprecation warnings that its own code draws from other packages."""
+    for logger in map(
+        logging.getLogger, ("lightning.pytorch.utilities.rank_zero", "pytorch_lightning.utilities.rank_zero")
+    ):
+        logger.addFilter(lambda record: "Tip:" not in record.getMessage())
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"(pytorch_)?lightning\.")
 
 
 def _with_short_errors(job: Job) -> Job:

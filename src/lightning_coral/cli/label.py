@@ -4,8 +4,8 @@ import os
 
 from omegaconf import DictConfig
 
-from lightning_coral.cli.building import build
 from lightning_coral.cli.command import command
+from lightning_coral.cli.instantiate import build
 
 
 @command("label")

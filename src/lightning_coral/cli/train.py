@@ -9,12 +9,12 @@ from lightning.pytorch import seed_everything
 from omegaconf import DictConfig
 
 from lightning_coral import CoralLoss, CornLoss
-from lightning_coral.cli.building import build, build_trainer
-from lightning_coral.cli.checks import check_class, check_hyperparameters, check_launcher, is_ours
+from lightning_coral.cli.checks import check_class, check_hyperparameters, check_launcher, uses_view_scorer
 from lightning_coral.cli.command import command
-from lightning_coral.cli.runs import report, run_folder, save_config
+from lightning_coral.cli.instantiate import build, build_trainer
+from lightning_coral.cli.results import report, run_folder, save_config
 from lightning_coral.cli.stored_settings import adopt_data_settings
-from lightning_coral.nbv.checkpoints import existing_checkpoint, read_checkpoint
+from lightning_coral.nbv.scorer.checkpoints import existing_checkpoint, read_checkpoint
 
 
 @command("train")
@@ -25,7 +25,7 @@ def main(config: DictConfig) -> None:
         check_class(config, group)
     if config.ckpt_path is not None:
         config.ckpt_path = str(existing_checkpoint(str(config.ckpt_path)))
-        if is_ours("model") and is_ours("data"):
+        if uses_view_scorer("model") and uses_view_scorer("data"):
             adopt_data_settings(config, read_checkpoint(Path(config.ckpt_path)))
     seed_everything(config.seed, workers=True, verbose=False)
     model = build(config, "model")

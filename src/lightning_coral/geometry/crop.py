@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lightning_coral.geometry.inputs import Array, to_numpy
+from lightning_coral.geometry.input_checks import Array, to_numpy
 
 Corners: TypeAlias = Array | Sequence[Array | Sequence[float]]
 

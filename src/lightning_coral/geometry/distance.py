@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lightning_coral.geometry.inputs import as_coordinates, as_mesh, result_type, to_numpy
+from lightning_coral.geometry.input_checks import as_coordinates, as_mesh, result_type, to_numpy
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.metrics import DistanceBreakdown
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lightning_coral.geometry.crop import Corners, Crop
-from lightning_coral.geometry.inputs import Array, as_coordinates, as_mesh, result_type, to_numpy
+from lightning_coral.geometry.input_checks import Array, as_coordinates, as_mesh, result_type, to_numpy
 from lightning_coral.geometry.kernels.voxels import fuse
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.geometry.threads import thread_map
@@ -117,7 +117,7 @@ class RriOracle:
             if not len(view):
                 return before
             if self._voxel_size is None:
-                lowered = self._surface.lower_distances(to_cloud.copy(), view)
+                lowered = self._surface.update_min_distances(to_cloud.copy(), view)
                 return self._scores(point_totals + self._point_totals(view), lowered)
             union = fuse(np.concatenate([base, view]), self._voxel_size)
             return self._scores(self._point_totals(union), self._face_distances(union))
@@ -136,7 +136,7 @@ class RriOracle:
 
     def _face_distances(self, points: np.ndarray) -> np.ndarray:
         """Each face's squared distance to the cloud, packed as the weights are."""
-        return self._surface.lower_distances(self._surface.pack(np.inf), points)
+        return self._surface.update_min_distances(self._surface.pack(np.inf), points)
 
     def _point_totals(self, points: np.ndarray) -> np.ndarray:
         """What adds up over clouds: the points, their squared distances, and those within each threshold."""

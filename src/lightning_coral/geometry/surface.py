@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_coral.geometry.kernels.bvh import aligned_empty, build_tree
-from lightning_coral.geometry.kernels.lanes import WIDTH
+from lightning_coral.geometry.kernels.mesh_to_points import nearest_points
+from lightning_coral.geometry.kernels.point_to_mesh import nearest_faces
 from lightning_coral.geometry.kernels.rays import first_hits
-from lightning_coral.geometry.kernels.to_cloud import nearest_points
-from lightning_coral.geometry.kernels.to_mesh import nearest_faces
+from lightning_coral.geometry.kernels.simd import WIDTH
 from lightning_coral.geometry.kernels.triangles import BASE, FRAME_ROWS, HEIGHT, gather_corners, pack_frames
 from lightning_coral.geometry.threads import chunks, thread_map
 
@@ -26,7 +26,7 @@ class Nearest(NamedTuple):
 class Surface:
     """Exact squared distances and ray casts on one mesh.
 
-    Nothing is checked here: a mesh must be one that `inputs.as_mesh` passes, and points must be finite.
+    Nothing is checked here: a mesh must be one that `as_mesh` passes, and points must be finite.
     """
 
     def __init__(self, vertices: np.ndarray, faces: np.ndarray) -> None:
@@ -55,7 +55,7 @@ class Surface:
     def nearest_points(self, points: np.ndarray) -> Nearest:
         """For each face, the nearest point."""
         distances, indices = np.full(self._tree.members.shape, np.inf), np.full(self._tree.members.shape, -1.0)
-        self.lower_distances(distances, points, indices)
+        self.update_min_distances(distances, points, indices)
         return Nearest(self._unpack(distances), self._unpack(indices).astype(np.int64))
 
     def point_distances(self, points: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class Surface:
 
     def face_distances(self, points: np.ndarray) -> np.ndarray:
         """Return the squared distance from each face to the cloud, or inf if the cloud is empty."""
-        return self._unpack(self.lower_distances(np.full(self._tree.members.shape, np.inf), points))
+        return self._unpack(self.update_min_distances(np.full(self._tree.members.shape, np.inf), points))
 
     def pack(self, per_face: np.ndarray | float) -> np.ndarray:
         """Lay values out as the index holds the faces, with 0 in the spare slots.
@@ -75,7 +75,9 @@ class Surface:
         packed.ravel()[self._slots] = per_face
         return packed
 
-    def lower_distances(self, packed: np.ndarray, points: np.ndarray, indices: np.ndarray = _NO_INDICES) -> np.ndarray:
+    def update_min_distances(
+        self, packed: np.ndarray, points: np.ndarray, indices: np.ndarray = _NO_INDICES
+    ) -> np.ndarray:
         """Lower packed distances in place to each face's distance to the cloud. The lower they start, the faster."""
         if not len(points):
             return packed

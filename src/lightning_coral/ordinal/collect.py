@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_coral.ordinal.fit_data import FitData, finite_chunk
 
 OnProgress = Callable[[int, int, Tensor | None, Any], None]
-_SLAB = 1 << 24
+_PACK, _MAX_PACKED_SIZE = 1024, 1 << 25
 
 
 def collect(
@@ -27,13 +27,14 @@ def collect(
     if target_items is not None and successes >= target_items:
         return
     kept = "" if data.path is None else f" What was collected is in {data.path}; continue with resume=True."
-    append = data.chunks.append if data.path else _SlabPacker(data.chunks).append  # a file keeps one chunk per item
     for item in iterable:
         values, metadata = _unpack(item)
         chunk = finite_chunk(values)
         if len(chunk):
-            append(chunk)
+            data.chunks.append(chunk)
             successes += 1
+            if data.path is None and successes % _PACK == 0:  # a file keeps one chunk per item
+                _pack(data.chunks)
             if save_every > 0 and successes % save_every == 0:
                 data.flush()
         else:
@@ -48,19 +49,10 @@ def collect(
         raise RuntimeError(f"The iterable ran out after {successes} of {target_items} target_items.{kept}")
 
 
-class _SlabPacker:
-    """Appends to `chunks`, and joins small ones into slabs: the allocator returns only large blocks to the system."""
-
-    def __init__(self, chunks: list[Tensor]) -> None:
-        self.chunks, self.n_loose, self.size = chunks, 0, 0
-
-    def append(self, chunk: Tensor) -> None:
-        if self.size + len(chunk) > _SLAB:
-            if self.n_loose > 1:
-                self.chunks[-self.n_loose :] = [torch.cat(self.chunks[-self.n_loose :])]
-            self.n_loose = self.size = 0
-        self.chunks.append(chunk)
-        self.n_loose, self.size = self.n_loose + 1, self.size + len(chunk)
+def _pack(chunks: list[Tensor]) -> None:
+    """Join the latest chunks if they are small, because the allocator returns only large blocks to the system."""
+    if sum(map(len, chunks[-_PACK:])) < _MAX_PACKED_SIZE:
+        chunks[-_PACK:] = [torch.cat(chunks[-_PACK:])]
 
 
 def _unpack(item: Any) -> tuple[Tensor, Any]:

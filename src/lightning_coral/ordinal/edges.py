@@ -5,25 +5,30 @@ from itertools import pairwise
 
 import numpy as np
 
-from lightning_coral.ordinal.digest import Digest
-
 Span = tuple[int, int]
 
 
-def fit_classes(samples: np.ndarray, num_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """K-1 strictly increasing edges, and each class's mean, deviation and count. Reorders the float32 `samples`."""
+def fit_classes(samples: np.ndarray, num_classes: int) -> tuple[np.ndarray, ...]:
+    """K-1 strictly increasing edges, and each class's mean, deviation and count. Sorts the float32 `samples`."""
+    samples.sort()
     below, remainder = np.divmod(np.arange(1, num_classes) * (len(samples) - 1), num_classes)
-    digest = Digest(samples, np.stack([below, np.minimum(below + 1, len(samples) - 1)]))
-    lower, upper = digest.at_ranks()
-    edges = _between(lower, upper, remainder / num_classes)
-    if (edges[:-1] < edges[1:]).all():
-        means, stds, counts = digest.class_statistics(edges)
-        if counts.all():
-            return edges, means, stds, counts
-    if len(digest.sorted) < len(samples):
-        digest = Digest(samples)
-    edges = _edges_with_ties(digest.sorted, num_classes)
-    return edges, *digest.class_statistics(edges)
+    edges = _between(samples[below], samples[np.minimum(below + 1, len(samples) - 1)], remainder / num_classes)
+    if not all(map(len, _classes(samples, edges))):
+        edges = _edges_with_ties(samples, num_classes)
+    lower_edges = [edges[0], *edges]  # an empty class has its lower edge as its mean
+    return edges, *np.array(list(map(_statistics, _classes(samples, edges), lower_edges)), dtype=np.float64).T
+
+
+def _classes(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+    return np.split(values, values.searchsorted(edges, side="right"))
+
+
+def _statistics(members: np.ndarray, default: float) -> tuple[float, float, int]:
+    if not len(members):
+        return default, 0, 0
+    if members[0] == members[-1]:  # exact, and a heavy value's class needs no float64 copy
+        return members[0], 0, len(members)
+    return members.mean(dtype=np.float64), members.std(dtype=np.float64), len(members)
 
 
 def _edges_with_ties(values: np.ndarray, num_classes: int) -> np.ndarray:

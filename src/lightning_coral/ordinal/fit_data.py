@@ -4,7 +4,6 @@ The file is ARIA-NBV's `{"rri_chunks": [...]}`. Rewriting it for each chunk woul
 runs, new chunks go to an append-only journal beside it, which is folded into the file when the fit ends.
 """
 
-import operator
 import os
 import pickle
 import struct
@@ -42,11 +41,11 @@ class FitData:
         self.path = None if path is None else Path(path).expanduser().resolve()
         self.chunks: list[Tensor] = []
         self.extras: dict[str, Any] = {}  # the file's other keys
-        self._in_file: tuple[list[Tensor], str] | None = None  # what the file holds, while it has no journal
+        self._in_file: tuple[int, str] | None = None  # what the file holds, while it has no journal
         if self.path is not None and self.path.exists():
             self.chunks, self.extras = read_fit_data(self.path)
             if not _journal_path(self.path).exists():
-                self._in_file = (list(self.chunks), repr(self.extras))
+                self._in_file = self._summary()
         self._n_durable = len(self.chunks)
 
     def __enter__(self) -> Self:
@@ -57,16 +56,15 @@ class FitData:
 
     def __exit__(self, *exception: object) -> None:
         self.write()
-        self._in_file = None  # it would keep the chunks alive
 
     def write(self) -> None:
         """Write the whole file and drop the journal. A file that is up to date may be read-only."""
-        if self.path is None or self._is_up_to_date():
+        if self.path is None or self._in_file == self._summary():
             return
         with atomic_write(self.path) as file:
             torch.save({"rri_chunks": self.chunks, **self.extras}, file)
         _journal_path(self.path).unlink(missing_ok=True)
-        self._in_file, self._n_durable = (list(self.chunks), repr(self.extras)), len(self.chunks)
+        self._in_file, self._n_durable = self._summary(), len(self.chunks)
 
     def flush(self) -> None:
         """Make the chunks added since the last call durable, in time linear in their size."""
@@ -82,12 +80,9 @@ class FitData:
             os.fsync(journal.fileno())
         self._n_durable = len(self.chunks)
 
-    def _is_up_to_date(self) -> bool:
-        if self._in_file is None:
-            return False
-        chunks, extras = self._in_file
-        same_chunks = len(chunks) == len(self.chunks) and all(map(operator.is_, chunks, self.chunks))
-        return same_chunks and extras == repr(self.extras)
+    def _summary(self) -> tuple[int, str]:
+        """What tells whether the file is up to date. Chunks are only ever replaced along with the extras."""
+        return len(self.chunks), repr(self.extras)
 
 
 def read_fit_data(path: Path) -> tuple[list[Tensor], dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_coral.geometry.kernels.jit import inline, kernel
-from lightning_coral.geometry.kernels.lanes import WIDTH, Lanes, first_lane, lane, load, minimum, splat, store
+from lightning_coral.geometry.kernels.simd import WIDTH, Lanes, first_lane, lane, load, minimum, splat, store
 
 _BINS = 16
 
@@ -223,3 +223,13 @@ def push_children(tree: Tree, node: int, keys: Lanes, mask: int, stack: tuple[np
         top += 1
     stacked_nodes[np.uint64(top)], stacked_keys[np.uint64(top)] = near, near_key
     return top + 1
+
+
+@inline
+def pop_node(stack: tuple[np.ndarray, np.ndarray], top: int, bound: float) -> tuple[int, int]:
+    """The topmost node whose key is below `bound`, and the new top, which is -1 if there is no such node."""
+    stacked_nodes, stacked_keys = stack
+    top -= 1
+    while top >= 0 and stacked_keys[np.uint64(top)] >= bound:
+        top -= 1
+    return stacked_nodes[np.uint64(max(top, 0))], top

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,10 +20,8 @@ def kernel(function: Function) -> Function:
     # Cache files are named after the function, so this keeps an edited helper from being served stale.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    try:
+    with suppress(RuntimeError):  # Neither the package's folder nor the user's cache is writable.
         compiled.enable_caching()
-    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-        return compiled
     return compiled
 
 

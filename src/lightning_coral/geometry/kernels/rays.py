@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lightning_coral.geometry.kernels.bvh import Tree, push_children
+from lightning_coral.geometry.kernels.bvh import Tree, pop_node, push_children
 from lightning_coral.geometry.kernels.jit import inline, kernel
-from lightning_coral.geometry.kernels.lanes import Lanes, load, maximum, minimum, smallest, splat, where
+from lightning_coral.geometry.kernels.simd import Lanes, load, maximum, minimum, smallest, splat, where
 from lightning_coral.geometry.kernels.vectors import Vector
 
 # Widens a box's exit by the rounding of the slab test, so that a ray through its very edge is not lost.
@@ -34,7 +34,6 @@ def first_hits(
     tree: Tree, corners: np.ndarray, origin: np.ndarray, directions: np.ndarray, hits: np.ndarray, stack: tuple
 ) -> None:
     """Write the least t > 0 at which `origin + t * direction` lies on either side of a triangle, or inf."""
-    stacked_nodes, stacked_keys = stack
     for ray in range(len(directions)):
         x, y, z = directions[ray, 0], directions[ray, 1], directions[ray, 2]
         inverse = 1.0 / x, 1.0 / y, 1.0 / z
@@ -45,12 +44,8 @@ def first_hits(
         shear = directions[ray, axes[0]] * step, directions[ray, axes[1]] * step, step
 
         best = np.inf
-        stacked_nodes[0], stacked_keys[0], top = 0, 0.0, 1
-        while top:
-            top -= 1
-            node = stacked_nodes[np.uint64(top)]
-            if stacked_keys[np.uint64(top)] >= best:
-                continue
+        node, top = 0, 0
+        while top >= 0:
             if node >= 0:
                 span = splat(0.0), splat(best)
                 for axis in range(3):
@@ -67,4 +62,5 @@ def first_hits(
                 if inside:
                     t = (u * a[2] + v * b[2] + w * c[2]) / (u + v + w)
                     best = smallest(where(inside & (t > 0.0) & (t < best), t, best))
+            node, top = pop_node(stack, top, best)
         hits[ray] = best

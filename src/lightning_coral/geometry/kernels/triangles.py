@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_coral.geometry.kernels.jit import inline, kernel
-from lightning_coral.geometry.kernels.lanes import WIDTH, Lanes, maximum, minimum, splat, sqrt, store, where
+from lightning_coral.geometry.kernels.simd import WIDTH, Lanes, maximum, minimum, splat, sqrt, store, where
 from lightning_coral.geometry.kernels.vectors import (
     Vector,
     choose,

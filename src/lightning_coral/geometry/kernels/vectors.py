@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lightning_coral.geometry.kernels.jit import inline
-from lightning_coral.geometry.kernels.lanes import Lanes, load, maximum, store, where
+from lightning_coral.geometry.kernels.simd import Lanes, load, maximum, store, where
 
 Vector: TypeAlias = tuple[Lanes, Lanes, Lanes]
 

@@ -1,0 +1,74 @@
+"""Every private name of Lightning's that this library uses. Each function has a test that fails if it changes.
+
+Classes are recognised by name, because `lightning.pytorch` and `pytorch_lightning` each have their own.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from torch.utils._pytree import tree_unflatten
+
+
+def state_key(callback: Callback, **identity: Any) -> str:
+    """The callback's name in checkpoints and profiles, in the form that Lightning's own have."""
+    return callback._generate_state_key(**identity)
+
+
+def training_source(trainer: Trainer) -> Any:
+    """What `fit` takes its training data from: the loaders that it was given, the datamodule or the module."""
+    return trainer.fit_loop._data_source.instance
+
+
+def training_loaders(trainer: Trainer) -> Any:
+    """The training loaders. `train_dataloader()` may split at random, so if Lightning has called it, that counts."""
+    loop = trainer.fit_loop
+    return loop._data_source.dataloader() if loop._combined_loader is None else loop._combined_loader
+
+
+def has_trained(trainer: Trainer) -> bool:
+    """Whether this rank has had a training batch."""
+    return trainer.fit_loop.total_batch_idx >= 0
+
+
+def unpack_combined_loader(loader: Any) -> tuple[Callable[[list[Any]], Any], str]:
+    """A function that nests one batch of each flattened loader as a `CombinedLoader` does, and that loader's mode."""
+    return partial(tree_unflatten, treespec=loader._spec), loader._mode
+
+
+def injects_distributed_sampler(trainer: Trainer) -> bool:
+    """The Trainer's `use_distributed_sampler` argument."""
+    return trainer._accelerator_connector.use_distributed_sampler
+
+
+def wrapped_sampler(sampler: Any) -> Any:
+    """The user's sampler inside Lightning's distributed wrapper, or None if `sampler` is not that wrapper."""
+    return sampler.dataset._sampler if type(sampler).__name__ == "DistributedSamplerWrapper" else None
+
+
+def transfer_batch(trainer: Trainer, batch: Any) -> Any:
+    """Take `batch` the way that it would go to `training_step`."""
+    batch = trainer.precision_plugin.convert_input(batch)
+    batch = trainer.lightning_module._on_before_batch_transfer(batch, dataloader_idx=0)
+    return trainer.strategy.batch_to_device(batch, dataloader_idx=0)
+
+
+def count_loaders(trainer: Trainer, stage: str) -> int:
+    """How many loaders the running stage goes through in turn. Those that it reads side by side count as one."""
+    if stage == "train" or not trainer._evaluation_loop._is_sequential:
+        return 1
+    return trainer._evaluation_loop.num_dataloaders
+
+
+def averaged_copies(trainer: Trainer) -> list[torch.nn.Module]:
+    """The copies of the module that weight-averaging callbacks make in `setup`, and write to checkpoints."""
+    copies = [getattr(callback, "_average_model", None) for callback in trainer.callbacks]  # type: ignore[attr-defined]
+    averaged = torch.optim.swa_utils.AveragedModel
+    return [copy.module if isinstance(copy, averaged) else copy for copy in copies if copy is not None]
+
+
+def reruns_script(trainer: Trainer) -> bool:
+    """Whether the strategy starts its other ranks by running the whole command again."""
+    return type(trainer.strategy.launcher).__name__ == "_SubprocessScriptLauncher"

@@ -1,0 +1,115 @@
+"""The callback that folds logged metrics into one JEDI score."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from lightning_coral.callbacks.lightning_internals import state_key
+from lightning_coral.callbacks.logging import log_scalars
+from lightning_coral.callbacks.ranks import fail_on_all_ranks
+from lightning_coral.metrics import MetricError, compute_jedi
+from lightning_coral.metrics.jedi import Desirability
+from lightning_coral.metrics.specs import Specs
+
+
+class JediMonitor(Callback):
+    """Log the JEDI score of metrics that are already logged, in time for `ModelCheckpoint` and `EarlyStopping`.
+
+    Args:
+        specs: The scale of each logged name: `{"val/value_mae": {"direction": "lower", "best": 0, "worst": 3}}`.
+        epsilon: The floor of each desirability, from 0 to below 1. With 0, one value at its worst makes the score 0.
+        name: The name to log the score under. It is logged after each validation or, if the name starts with "train"
+            or "test", after each epoch of that stage.
+        weights: The weight of each logged name in the geometric mean. A name without one has the weight 1.
+    """
+
+    def __init__(
+        self, specs: Specs, epsilon: float = 0.0, name: str = "val/jedi", *, weights: Mapping[str, float] | None = None
+    ) -> None:
+        self.name, self._settings = name, Desirability(specs, epsilon, weights)
+        if not self._settings.specs:
+            raise MetricError("JediMonitor got no metrics.", hint="Give a spec for at least one logged name.")
+        stage = next((stage for stage in ("train", "test") if name.startswith(stage)), "validation")
+        self._hook = f"on_{stage}_epoch_end"
+
+    @property
+    def state_key(self) -> str:
+        return state_key(self, name=self.name)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if sum(isinstance(other, JediMonitor) and other.name == self.name for other in trainer.callbacks) > 1:  # type: ignore[attr-defined]
+            raise ValueError(f"Two JediMonitors log {self.name!r}, and Lightning would log their mean. Rename one.")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log_after_hook(trainer, pl_module, "on_train_epoch_end")
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log_after_hook(trainer, pl_module, "on_validation_epoch_end")
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log_after_hook(trainer, pl_module, "on_test_epoch_end")
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(pending := vars(pl_module).get(self._hook), _HookWrapper):
+            pending.remove()
+
+    def _log_after_hook(self, trainer: Trainer, module: LightningModule, hook: str) -> None:
+        """Log right after the module's own hook, which Lightning calls once the callbacks' have run.
+
+        No callback hook lies there: this one comes before the module and later callbacks have logged, and in the
+        next one logging is closed.
+        """
+        if hook == self._hook:
+            pending = vars(module).get(hook)
+            wrapper = pending if isinstance(pending, _HookWrapper) else _HookWrapper(module, hook)
+            wrapper.actions.append(lambda: self._log(trainer, module))
+
+    def _log(self, trainer: Trainer, module: LightningModule) -> None:
+        logged, settings = trainer.callback_metrics, self._settings
+        # What training logs does not exist yet in the sanity check.
+        due = [name for name in settings.specs if not trainer.sanity_checking or name.startswith("val")]
+        with fail_on_all_ranks(trainer):
+            missing = [name for name in due if name not in logged]
+            if missing and not (self._skipped_validation(trainer) and all(name.startswith("val") for name in missing)):
+                hint = f"Logged so far: {sorted(logged)}."
+                if self._hook == "on_validation_epoch_end" and any(name.startswith("train") for name in missing):
+                    hint += " A training epoch's values come after validation; to fold them, use name='train/jedi'."
+                raise MetricError(f"JediMonitor({self.name!r}) needs {missing}, which nothing has logged.", hint=hint)
+        if trainer.sanity_checking or missing:
+            return
+        values = {name: logged[name].item() for name in settings.specs}
+        if all(map(math.isfinite, values.values())):
+            score = compute_jedi(values, epsilon=settings.epsilon, specs=settings.specs, weights=settings.weights).score
+        else:
+            warnings.warn(f"{self.name} is NaN in this epoch, because not all of {values} are finite.", stacklevel=2)
+            score = math.nan
+        log_scalars(module, {self.name: score})
+
+    def _skipped_validation(self, trainer: Trainer) -> bool:
+        period = trainer.check_val_every_n_epoch or 1
+        return self._hook == "on_train_epoch_end" and (trainer.current_epoch + 1) % period != 0
+
+
+class _HookWrapper:
+    """Stands in for one call of a module's hook, and runs `actions` after it."""
+
+    def __init__(self, module: LightningModule, hook: str) -> None:
+        self.actions: list[Callable[[], None]] = []
+        self._module, self._hook, self._shadowed = module, hook, vars(module).get(hook)
+        setattr(module, hook, self)
+
+    def __call__(self) -> None:
+        self.remove()
+        getattr(self._module, self._hook)()
+        for action in self.actions:
+            action()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"actions": []}  # a later callback may copy or save the module
+
+    def remove(self) -> None:
+        delattr(self._module, self._hook)
+        if self._shadowed is not None:
+            setattr(self._module, self._hook, self._shadowed)

@@ -1,0 +1,52 @@
+"""The callbacks' pictures. They avoid pyplot, whose backend and open figures belong to the user."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lightning_coral.ordinal import RriOrdinalBinner
+
+
+def plot_targets(targets: np.ndarray, binner: RriOrdinalBinner) -> Figure:
+    """The targets with the edges drawn over them, beside the size of each class."""
+    figure, (left, right) = _figure((9, 3.4), ncols=2, width_ratios=[2, 1])
+    edges = binner.edges.double().numpy()
+    # A long tail would squeeze every edge into the first bar.
+    low, high = np.quantile(targets[:: max(len(targets) // 100_000, 1)].astype(np.float64), [0.002, 0.99])
+    low, high = min(low, edges[0]), max(high, edges[-1])
+    bins = np.linspace(low, high if high > low else low + max(abs(low), 1), 101)
+    left.stairs(np.histogram(targets, bins)[0], bins, fill=True)
+    left.vlines(edges, 0, 1, transform=left.get_xaxis_transform(), colors="C3", linewidths=1.8, label="edges")
+    left.set(xlabel="target (far tails not shown)", ylabel="samples", title=f"{len(targets):,} training targets")
+    left.legend(loc="upper right")
+    right.bar(range(binner.num_classes), binner.to_dict()["bin_counts"])
+    right.set(xlabel="class", title="class counts")
+    return figure
+
+
+def plot_confusion(counts: np.ndarray) -> Figure:
+    """Where each true class (row) was predicted (column)."""
+    figure, axes = _figure((4.4, 3.8))
+    image = axes.imshow(counts / counts.sum(1, keepdims=True).clip(min=1), origin="lower", vmin=0, cmap="Blues")
+    figure.colorbar(image, label="share of the true class")
+    axes.locator_params(integer=True)
+    axes.set(xlabel="predicted class", ylabel="true class")
+    return figure
+
+
+def plot_calibration(sums: np.ndarray) -> Figure:
+    """Predicted against observed P(y > k), from the count and those two sums `[3, bins]`."""
+    figure, axes = _figure((4, 3.8))
+    count, predicted, observed = sums[:, sums[0] > 0]
+    axes.plot([0, 1], [0, 1], color="0.7", linestyle="--")
+    axes.plot(predicted / count, observed / count, marker="o")
+    axes.set(xlabel="predicted P(y > k)", ylabel="observed share", aspect="equal")
+    return figure
+
+
+def _figure(size: tuple[float, float], **grid: Any) -> tuple[Figure, Any]:
+    figure = Figure(figsize=size, dpi=100)
+    # Fixed margins: a layout engine draws everything twice.
+    figure.subplots_adjust(left=0.8 / size[0], right=1 - 0.3 / size[0], bottom=0.15, top=0.9, wspace=0.25)
+    return figure, figure.subplots(**grid)

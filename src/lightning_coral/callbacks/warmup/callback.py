@@ -1,0 +1,175 @@
+"""The callback that fits the bins before training."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
+
+from lightning_coral.callbacks.discovery import find_heads, find_losses
+from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, state_key
+from lightning_coral.callbacks.logging import log_figure, warn_of_half_precision
+from lightning_coral.callbacks.plots import plot_targets
+from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
+from lightning_coral.callbacks.selectors import Selector, format_selector
+from lightning_coral.callbacks.warmup.collector import TargetCollector
+from lightning_coral.callbacks.warmup.epoch import WarmupEpoch, choose_loaders
+from lightning_coral.callbacks.warmup.extractor import TargetExtractor, has_transfer_hooks
+from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR, isolate_buffers, isolate_generators
+from lightning_coral.callbacks.warmup.target_check import TargetCheck
+from lightning_coral.files import StrPath
+from lightning_coral.ordinal import RriOrdinalBinner
+from lightning_coral.ordinal.head import is_untrained
+
+
+class _DryRunBinner(RriOrdinalBinner):
+    """The bins that a `fast_dev_run` fitted on its one batch. The next fit replaces them, and restarts `heads`."""
+
+    heads: Sequence[str] = ()
+
+
+class BinnerWarmup(Callback):
+    """Fit the binner of the module's ordinal loss in one pass over the training targets, before the sanity check.
+
+    An untrained `CoralHead` then starts from the class priors. The pass takes no optimizer step, counts as no epoch
+    and leaves the order of the training batches alone. If the binner is already fitted, nothing happens.
+
+    Args:
+        target: Selects the raw targets in a batch: a key, an index, a dotted path or a callable.
+        mask: Selects a mask, one entry per target or per row of targets, that is false where they are invalid.
+        loss: Selects the loss in the module, where it has several.
+        head: Selects the loss's head, where several losses have the same number of classes and names do not tell.
+        dataloader: Read this instead of the training data: a tensor of targets, an iterable of such tensors or of
+            batches, a function that returns one, or a path from the Trainer to one ("datamodule.train_targets").
+        max_batches: Read at most this many batches.
+        fit_data_path: Keep the targets in this file, so that an interrupted warm-up resumes.
+        save_path: Also write the fitted binner to this JSON file. An existing file is not replaced.
+
+    >>> callbacks = [BinnerWarmup(target="price", mask="is_sold")]  # for batches that are dicts with these keys
+    """
+
+    def __init__(
+        self,
+        target: Selector = 1,
+        mask: Selector | None = None,
+        *,
+        loss: Selector | None = None,
+        head: Selector | None = None,
+        dataloader: Any = None,
+        max_batches: int | None = None,
+        fit_data_path: StrPath | None = None,
+        save_path: StrPath | None = None,
+    ) -> None:
+        if max_batches is not None and (not isinstance(max_batches, int) or max_batches < 1):
+            raise ValueError(f"`max_batches` must be an integer of at least 1, or None for all, got {max_batches!r}.")
+        self.target, self.mask, self.loss, self.head = target, mask, loss, head
+        self.dataloader, self.max_batches = dataloader, max_batches
+        self.fit_data_path, self.save_path = fit_data_path, save_path
+        self._check: TargetCheck | None = None
+
+    @property
+    def state_key(self) -> str:
+        return state_key(self, target=format_selector(self.target), loss=self.loss)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # The Tuner puts its callbacks first, and they train in their `on_fit_start`.
+        trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: not isinstance(callback, BinnerWarmup))  # type: ignore[attr-defined]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        warn_of_half_precision(trainer)
+        if (name := self._loss_to_fit(trainer, pl_module)) is None:
+            return
+        loss: Any = pl_module.get_submodule(name)
+        heads = [
+            head
+            for head, module in find_heads(pl_module, name, self.head).items()
+            if is_untrained(module) or head in getattr(loss.binner, "heads", ())
+        ]
+        with isolate_rng():
+            chunks = self._collect(trainer, pl_module)
+            binner = RriOrdinalBinner.fit_from_iterable(chunks, num_classes=loss.num_classes)
+            if trainer.fast_dev_run:  # type: ignore[attr-defined]
+                binner = _DryRunBinner(**vars(binner))
+                binner.heads = heads
+            for module in (pl_module, *averaged_copies(trainer)):
+                _apply_binner(module, binner, name, heads)
+            with fail_on_all_ranks(trainer):
+                self._report(trainer, binner, chunks, name)
+        kept_all_targets = self.mask is None and self.dataloader is None and not callable(self.target)
+        self._check = TargetCheck(loss, chunks, kept_all_targets=kept_all_targets)
+
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        if self._check is not None and self._check.has_enough:
+            self._check.finish()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._check is None:
+            return
+        if not any(gather(trainer, has_trained(trainer))):
+            raise ValueError(READ_ONCE_ERROR.format("the first epoch had no batches"))
+        self._check.finish()
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._check is not None:
+            self._check.close()
+        self._check = None
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")
+
+    def _loss_to_fit(self, trainer: Trainer, module: LightningModule) -> str | None:
+        with fail_on_all_ranks(trainer):
+            losses = find_losses(module, self.loss, "BinnerWarmup")
+        binners = [loss.binner for loss in losses.values()]
+        fitted = gather(trainer, all(x.is_fitted and not isinstance(x, _DryRunBinner) for x in binners))
+        if all(fitted):
+            return None
+        if any(fitted):
+            raise ValueError(f"Only some ranks have a fitted binner: {fitted}. Give it to all of them, or to none.")
+        name, *others = losses
+        if others:
+            raise ValueError(
+                f"The module has several ordinal losses: {list(losses)}. "
+                f"Give each its own BinnerWarmup(target=..., loss={name!r})."
+            )
+        return name
+
+    def _collect(self, trainer: Trainer, module: LightningModule) -> list[Tensor]:
+        with torch.no_grad(), ExitStack() as isolation:
+            with fail_on_all_ranks(trainer):
+                isolation.enter_context(isolate_generators(module, trainer.datamodule))  # type: ignore[attr-defined]
+                if has_transfer_hooks(trainer):  # they may run part of the model
+                    isolation.enter_context(isolate_buffers(module))
+                # Before the epoch reseeds: `train_dataloader()` may split at random, as it will for training.
+                loaders, is_training_data = choose_loaders(trainer, self.dataloader)
+                isolation.enter_context(isolate_generators(loaders))
+                epoch = WarmupEpoch(trainer, loaders, self.max_batches, is_training_data=is_training_data)
+            extract = TargetExtractor(trainer, self.target, self.mask, is_training_data=is_training_data)
+            path = None if trainer.fast_dev_run else self.fit_data_path  # type: ignore[attr-defined]
+            chunks = TargetCollector(trainer, epoch, extract).collect(path)
+        if not any(map(len, chunks)):
+            raise ValueError(
+                f"BinnerWarmup found no valid, finite target in {len(chunks)} batches with {extract}. "
+                "Check the data, and that the mask is true where a target is valid."
+            )
+        return chunks
+
+    def _report(self, trainer: Trainer, binner: RriOrdinalBinner, chunks: list[Tensor], loss_name: str) -> None:
+        if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        if self.save_path is not None:
+            binner.save(self.save_path)
+        prefix = "warmup" if self.loss is None else f"warmup/{loss_name}"
+        counts = {f"{prefix}/class_count_{k:02d}": n for k, n in enumerate(binner.to_dict()["bin_counts"])}
+        for logger in trainer.loggers:
+            logger.log_metrics(counts, step=trainer.global_step)
+        log_figure(trainer, f"{prefix}/targets", lambda: plot_targets(torch.cat(chunks).numpy(), binner))
+
+
+def _apply_binner(module: Any, binner: RriOrdinalBinner, loss_name: str, head_names: list[str]) -> None:
+    module.get_submodule(loss_name).binner = binner
+    for head in map(module.get_submodule, head_names):
+        head.init_from_priors(binner.class_priors())

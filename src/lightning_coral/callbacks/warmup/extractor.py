@@ -1,0 +1,103 @@
+"""From a batch of the warm-up epoch to its valid targets."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from lightning_coral.callbacks.lightning_internals import transfer_batch
+from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, select
+from lightning_coral.ordinal.fit_data import finite_chunk
+
+_NUMBER = np.number | int | float
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+
+
+class TargetExtractor:
+    """Selects a batch's targets as `training_step` would get them, and returns the valid ones as a flat chunk."""
+
+    def __init__(self, trainer: Trainer, target: Selector, mask: Selector | None, *, is_training_data: bool) -> None:
+        self.trainer, self.target, self.mask, self.is_training_data = trainer, target, mask, is_training_data
+        self.has_hooks = has_transfer_hooks(trainer)
+
+    def __str__(self) -> str:
+        return f"target={format_selector(self.target)}, mask={format_selector(self.mask)}"
+
+    def __call__(self, batch: Any) -> Tensor:
+        # Targets that come without their inputs are of no use to the transfer hooks.
+        if not self.is_training_data and (targets := self._targets_alone(batch)) is not None:
+            return finite_chunk(targets)
+        return finite_chunk(self._valid_targets(transfer_batch(self.trainer, batch) if self.has_hooks else batch))
+
+    def _targets_alone(self, batch: Any) -> Tensor | None:
+        """The valid targets, if the batch holds nothing else."""
+        if (bare := _as_plain_targets(batch)) is not None:
+            if bare.dtype == torch.bool:
+                raise ValueError(
+                    "BinnerWarmup's `dataloader` yields a mask where targets should be. Give it the valid targets "
+                    "alone, `y[mask]`, or a list of batches, `[(y, mask)]` with target=0 and mask=1."
+                )
+            if not callable(self.target):
+                return bare
+            if (targets := _select_tensor(batch, self.target, "target")).ndim or bare.numel() == 1:
+                return targets
+            raise ValueError(
+                f"BinnerWarmup's `dataloader` yields {describe_contents(bare)}, of which the `target` function picks "
+                "one number. If the dataloader yields the targets alone, leave `target` out."
+            )
+        n_members = len(tree_leaves(batch)) if isinstance(batch, Mapping | list | tuple) else None
+        with suppress(ValueError, LookupError):  # a transfer hook may yet make what the selectors name
+            if n_members == 1:
+                return _select_tensor(batch, self.target, "target")
+            if n_members == 2 and self.mask is not None and not callable(self.mask):
+                return self._valid_targets(batch)
+        return None
+
+    def _valid_targets(self, batch: Any) -> Tensor:
+        target = _select_tensor(batch, self.target, "target")
+        if self.mask is None:
+            return target
+        mask = _select_tensor(batch, self.mask, "mask")
+        try:
+            valid = mask.reshape(mask.shape + (1,) * (target.ndim - mask.ndim)).expand_as(target)
+        except RuntimeError:
+            raise ValueError(
+                f"BinnerWarmup's mask has shape {list(mask.shape)} and its target {list(target.shape)} ({self}). "
+                "Select one mask entry per target, or per row of targets."
+            ) from None
+        return target[valid.bool()]
+
+
+def has_transfer_hooks(trainer: Trainer) -> bool:
+    """Whether the module or the datamodule changes batches on their way to the device."""
+    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]  # type: ignore[attr-defined]
+    hooks = [getattr(owner, name) for owner in owners for name in _TRANSFER_HOOKS]
+    return not all(getattr(hook, "__qualname__", "").startswith("DataHooks.") for hook in hooks)
+
+
+def _as_plain_targets(batch: Any) -> Tensor | None:
+    """`batch` as a tensor, if it is an array or numbers, perhaps in the 1-tuple of a `TensorDataset`."""
+    if isinstance(batch, list | tuple) and len(batch) == 1:
+        batch = batch[0]
+    is_list = isinstance(batch, list) and all(isinstance(member, _NUMBER) for member in batch)
+    return _as_tensor(batch) if is_list or isinstance(batch, Tensor | np.ndarray | _NUMBER) else None
+
+
+def _select_tensor(batch: Any, selector: Selector, role: str) -> Tensor:
+    found = select(batch, selector, f"BinnerWarmup's {role}")
+    try:
+        return _as_tensor(found)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(
+            f"BinnerWarmup's {role}={format_selector(selector)} selects {describe_contents(found)}. Select a tensor."
+        ) from None
+
+
+def _as_tensor(values: Any) -> Tensor:
+    # Through NumPy, so that Python floats are not rounded to a low default precision.
+    return values.cpu() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))

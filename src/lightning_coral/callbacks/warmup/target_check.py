@@ -1,0 +1,93 @@
+"""Checking that the loss is called with the targets that the warm-up has read."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_coral.callbacks.discovery import loss_arguments
+from lightning_coral.ordinal.losses import OrdinalLoss
+
+_ENOUGH_TARGETS = 256
+
+
+class TargetCheck:
+    """Watches the first calls of a loss, and warns if its bins were fitted on something else.
+
+    Nothing else would tell: a model trains on the edges of the wrong column, or of `y` instead of `y.log()`, only
+    badly. It is no error, because a step may alter or drop targets on purpose.
+    """
+
+    def __init__(self, loss: OrdinalLoss, chunks: list[Tensor], *, kept_all_targets: bool) -> None:
+        self._binner, self._chunks, self._kept_all_targets = loss.binner, chunks, kept_all_targets
+        self._hook = _FirstTargets()
+        self._handle = loss.register_forward_hook(self._hook, with_kwargs=True)
+
+    @property
+    def has_enough(self) -> bool:
+        return not self._hook.on
+
+    def finish(self) -> None:
+        """Judge what has been seen, once."""
+        self._hook.on = False
+        if self._chunks:
+            self._warn_of_mismatch()
+            self._chunks = []
+
+    def close(self) -> None:
+        """Not before the fit ends: removing a hook makes `torch.compile` compile the steps again."""
+        self._handle.remove()
+
+    def _warn_of_mismatch(self) -> None:
+        if self._hook.saw_masked and self._kept_all_targets:
+            warnings.warn(
+                "The loss masks some targets, but BinnerWarmup has no `mask=`, so its edges count them. "
+                "Give it the same mask.",
+                stacklevel=2,
+            )
+        elif self._hook.n_targets and self._differ_from_fitted(targets := torch.cat(self._hook.targets)):
+            warnings.warn(
+                f"The loss gets targets {_span(targets)}, but BinnerWarmup fitted its edges on others, "
+                f"{_span(torch.cat(self._chunks))}. Its `target=` must give what the loss is called with; "
+                "if the step transforms them, pass a function that does the same.",
+                stacklevel=2,
+            )
+
+    def _differ_from_fitted(self, targets: Tensor) -> bool:
+        """Sorted or resampled targets fill the classes unevenly, and noisy ones are new, but neither are both."""
+        above = self._binner.rri_to_levels(targets).mean(0)
+        gap = (above - self._binner.threshold_priors()).abs().max()
+        if gap < 0.1 + 2 / len(targets) ** 0.5:  # Kolmogorov-Smirnov at 0.1%, and some slack
+            return False
+        # Half precision rounds the targets on their way to the loss.
+        known = torch.cat(self._chunks).to(self._hook.dtype).float()
+        return bool(torch.isin(targets, known).float().mean() < 0.9)
+
+
+class _FirstTargets:
+    """A forward hook that keeps the valid targets of the first calls."""
+
+    def __init__(self) -> None:
+        self.on = True
+        self.targets: list[Tensor] = []
+        self.n_targets, self.saw_masked, self.dtype = 0, False, torch.float32
+
+    def __call__(self, loss: OrdinalLoss, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor) -> None:
+        if torch.compiler.is_compiling() or not (self.on and loss.training):
+            return
+        given = loss_arguments(args, kwargs)
+        if "target" not in given:  # a subclass with arguments of its own
+            return
+        target = given["target"].detach().cpu()
+        finite = target.isfinite()
+        valid = finite & given.get("mask", finite).cpu().bool()
+        self.targets.append(target[valid].float())
+        self.n_targets += len(self.targets[-1])
+        self.saw_masked |= bool((finite & ~valid).any())
+        self.dtype = target.dtype
+        self.on = self.n_targets < _ENOUGH_TARGETS
+
+
+def _span(targets: Tensor) -> str:
+    return f"from {targets.min():.4g} to {targets.max():.4g}"

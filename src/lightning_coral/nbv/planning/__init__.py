@@ -1,0 +1,1 @@
+"""Choosing views: the planners, their roll-outs and plots, and `ViewPlanner` for a robot."""

@@ -1,0 +1,125 @@
+"""Pinhole cameras in OpenCV's convention.
+
+x points right, y down and z forward. Pixel (0, 0) is the centre of the top left pixel, depth is z, and a pose is the
+4x4 matrix that takes camera coordinates to world coordinates.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+
+@dataclass(init=False, eq=False)
+class Capture:
+    """One depth image with the camera that took it. Arrays, tensors and lists are all copied to float64 arrays.
+
+    Args:
+        depth: The z of each pixel, `[H, W]`, in the pose's units. `inf` says that the ray met nothing, so the space
+            along it is empty. 0 or NaN says that nothing was measured, so that space stays unknown.
+        intrinsics: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]`, in the pixels of this image.
+        pose: The rigid 4x4 matrix from camera to world coordinates. The camera's x points right, y down and z forward.
+
+    >>> Capture([[2.0, np.inf]], np.eye(3), np.eye(4)).points()
+    array([[0., 0., 2.]])
+    """
+
+    depth: np.ndarray
+    intrinsics: np.ndarray
+    pose: np.ndarray
+
+    def __init__(self, depth: Any, intrinsics: Any, pose: Any) -> None:
+        self.depth, self.intrinsics, self.pose = as_array(depth), as_intrinsics(intrinsics), as_poses(pose, "pose")
+        if self.depth.ndim != 2 or self.pose.ndim != 2:
+            raise ValueError(
+                f"A capture takes one depth image [H, W] and one pose [4, 4], got {list(self.depth.shape)} and "
+                f"{list(self.pose.shape)}."
+            )
+        if (self.depth < 0).any():
+            raise ValueError("Depth must not be negative: it is z, which points forward in OpenCV's convention.")
+
+    def points(self) -> np.ndarray:
+        """The measured pixels in world coordinates, `[N, 3]`."""
+        rows, columns = np.nonzero((self.depth > 0) & (self.depth < np.inf))
+        rays = ray_directions(self.intrinsics, self.pose, columns, rows)
+        return self.pose[:3, 3] + rays * self.depth[rows, columns, None]
+
+    def thinned(self, max_pixels: int) -> "Capture":
+        """The capture with only every n-th row and column, and intrinsics to match.
+
+        Args:
+            max_pixels: About how many pixels may remain. A capture with no more than that is returned as it is.
+        """
+        n = math.ceil(math.sqrt(self.depth.size / max_pixels))
+        return self if n <= 1 else Capture(self.depth[::n, ::n], self.intrinsics / [[n], [n], [1]], self.pose)
+
+
+def ray_directions(intrinsics: np.ndarray, pose: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """World directions through pixels, scaled so that one unit along them is one unit of depth."""
+    x_axis, y_axis, z_axis = (pose[:3, :3] @ np.linalg.inv(intrinsics)).T
+    return columns[..., None] * x_axis + rows[..., None] * y_axis + z_axis
+
+
+def look_at(eye: Any, target: Any, up: Any = (0, 0, 1)) -> np.ndarray:
+    """The poses of upright cameras that look at a point.
+
+    Args:
+        eye: The cameras' positions, `[..., 3]`.
+        target: The point that they look at, `[3]`, or one for each camera.
+        up: The world's up direction, `[3]`.
+
+    Returns:
+        Camera-to-world matrices `[..., 4, 4]` in OpenCV's convention.
+
+    >>> look_at([0, -2, 0], [0, 0, 0])[:3].round() + 0
+    array([[ 1.,  0.,  0.,  0.],
+           [ 0.,  0.,  1., -2.],
+           [ 0., -1.,  0.,  0.]])
+    """
+    eye, up = as_array(eye), as_array(up)
+    forward = normalize(as_array(target) - eye)
+    if not forward.any(-1).all():
+        raise ValueError("A camera's `eye` and `target` are the same point, so it has no direction.")
+    right = np.cross(forward, up)
+    is_vertical = np.linalg.norm(right, axis=-1, keepdims=True) < 1e-9
+    right = normalize(np.where(is_vertical, np.cross(forward, np.eye(3)[np.abs(up).argmin()]), right))
+    poses = np.zeros((*forward.shape[:-1], 4, 4))
+    poses[..., :3, :] = np.stack(np.broadcast_arrays(right, np.cross(forward, right), forward, eye), axis=-1)
+    poses[..., 3, 3] = 1
+    return poses
+
+
+def normalize(vectors: np.ndarray) -> np.ndarray:
+    """Unit vectors along the last axis. A zero vector stays zero."""
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-300)
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A float64 copy of a tensor, an array or a list."""
+    return np.array(values.detach().cpu().double().numpy() if torch.is_tensor(values) else values, dtype=np.float64)
+
+
+def as_intrinsics(values: Any) -> np.ndarray:
+    """A checked 3x3 camera matrix."""
+    matrix = as_array(values)
+    is_valid = matrix.shape == (3, 3) and np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()
+    if not (is_valid and np.array_equal(matrix[2], [0, 0, 1])):
+        raise ValueError(f"Intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, got {matrix.tolist()}.")
+    return matrix
+
+
+def as_poses(values: Any, name: str) -> np.ndarray:
+    """Checked rigid poses `[..., 4, 4]`. `name` is the argument to blame."""
+    poses = as_array(values)
+    if poses.shape[-2:] != (4, 4) or not np.isfinite(poses).all():
+        raise ValueError(f"`{name}` must hold finite 4x4 camera-to-world matrices, got shape {list(poses.shape)}.")
+    rotations = poses[..., :3, :3]
+    is_rotation = np.abs(rotations @ rotations.mT - np.eye(3)).max(initial=0) < 1e-2
+    if not (is_rotation and (np.linalg.det(rotations) > 0).all() and np.allclose(poses[..., 3, :], [0, 0, 0, 1])):
+        raise ValueError(
+            f"`{name}` is not rigid: it needs a rotation without scale or mirroring at the top left, the camera's "
+            "position in the last column, and [0, 0, 0, 1] as the last row."
+        )
+    return poses

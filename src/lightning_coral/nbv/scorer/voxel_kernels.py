@@ -1,0 +1,88 @@
+"""Kernels on a voxel grid. Coordinates are in voxels, so cell (i, j, k) has its centre at (i, j, k) + 0.5."""
+
+import numpy as np
+
+from lightning_coral.geometry.kernels.jit import kernel
+from lightning_coral.geometry.kernels.simd import load, splat, store
+
+EMPTY, SURFACE, HIDDEN, UNSEEN = range(4)  # a hidden voxel lies behind a measured point; no pixel covers an unseen one
+
+
+@kernel
+def carve(projection: np.ndarray, depth: np.ndarray, states: np.ndarray) -> None:
+    """Mark the voxels in front of a depth image as empty, and those behind it, unless known better, as hidden."""
+    height, width = depth.shape
+    for i in range(states.shape[0]):
+        for j in range(states.shape[1]):
+            u0 = projection[0, 0] * (i + 0.5) + projection[0, 1] * (j + 0.5) + projection[0, 3]
+            v0 = projection[1, 0] * (i + 0.5) + projection[1, 1] * (j + 0.5) + projection[1, 3]
+            z0 = projection[2, 0] * (i + 0.5) + projection[2, 1] * (j + 0.5) + projection[2, 3]
+            for k in range(states.shape[2]):
+                if states[i, j, k] == EMPTY:
+                    continue
+                z = z0 + projection[2, 2] * (k + 0.5)
+                column = (u0 + projection[0, 2] * (k + 0.5)) / z + 0.5
+                row = (v0 + projection[1, 2] * (k + 0.5)) / z + 0.5
+                if z > 0 and 0 <= column < width and 0 <= row < height:
+                    measured = depth[int(row), int(column)]
+                    if measured > 0:
+                        states[i, j, k] = EMPTY if z < measured else HIDDEN
+
+
+@kernel
+def distance_transform_pass(squared: np.ndarray, result: np.ndarray) -> None:
+    """One pass of the separable squared distance transform, along the first axis of a 2-D array."""
+    for i in range(len(squared)):
+        row = result[i]
+        for j in range(len(squared)):
+            other, gap = squared[j], np.float32((i - j) ** 2)
+            for k in range(len(row)):
+                row[k] = min(row[k], other[k] + gap)
+
+
+@kernel
+def composite(
+    rows: np.ndarray, opacity: np.ndarray, value: np.ndarray, eyes: np.ndarray, rays: np.ndarray, sums: np.ndarray
+) -> None:
+    """Render eight surface priors at once, front to back, along the unit `rays` `[C, R, 3]` of C cameras.
+
+    `rows` gives each voxel's row in `opacity` and `value` `[N, 8]`, or -1. `sums` `[C, 3, 8]` receives the rays that
+    were stopped, the area that they cover there, and that area times its value.
+    """
+    for camera in range(len(eyes)):
+        x, y, z = eyes[camera, 0], eyes[camera, 1], eyes[camera, 2]
+        count, area, total = splat(0.0), splat(0.0), splat(0.0)
+        for ray in range(rays.shape[1]):
+            near, far = 0.0, np.inf
+            for axis in range(3):
+                start, step = eyes[camera, axis], rays[camera, ray, axis] or 1e-12
+                a, b = -start / step, (rows.shape[axis] - 1e-6 - start) / step
+                near, far = max(near, min(a, b)), min(far, max(a, b))
+            dx, dy, dz = rays[camera, ray, 0], rays[camera, ray, 1], rays[camera, ray, 2]
+            light, t = splat(1.0), near + 0.5
+            while t < far - 0.01 and light > 0.0:
+                row = rows[np.uint32(x + t * dx), np.uint32(y + t * dy), np.uint32(z + t * dz)]
+                if row >= 0:
+                    stopped = light * load(opacity, row)
+                    light, count, area = light - stopped, count + stopped, area + stopped * (t * t)
+                    total = total + stopped * (t * t) * load(value, row)
+                t += 1
+        store(sums, (camera, 0), count)
+        store(sums, (camera, 1), area)
+        store(sums, (camera, 2), total)
+
+
+@kernel
+def count_crossed(states: np.ndarray, starts: np.ndarray, eyes: np.ndarray, counts: np.ndarray) -> None:
+    """Add to `counts` `[C, P, 4]` the voxels in each state between P points of the grid and C cameras."""
+    for camera in range(len(eyes)):
+        for point in range(len(starts)):
+            x, y, z = starts[point, 0], starts[point, 1], starts[point, 2]
+            dx, dy, dz = eyes[camera, 0] - x, eyes[camera, 1] - y, eyes[camera, 2] - z
+            length = np.sqrt(dx * dx + dy * dy + dz * dz)
+            dx, dy, dz = dx / length, dy / length, dz / length
+            for _ in range(int(length)):
+                x, y, z = x + dx, y + dy, z + dz
+                if not (0 <= x < states.shape[0] and 0 <= y < states.shape[1] and 0 <= z < states.shape[2]):
+                    break
+                counts[camera, point, states[np.uint32(x), np.uint32(y), np.uint32(z)]] += 1

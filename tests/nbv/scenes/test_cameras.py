@@ -1,0 +1,70 @@
+import cv2
+import igl
+import numpy as np
+import pytest
+import torch
+import trimesh
+from small_scenes import shape, small_rig
+
+from lightning_coral.geometry.surface import Surface
+from lightning_coral.nbv import Capture, look_at
+
+K = np.array([[60.0, 0, 20.5], [0, 50, 11.25], [0, 0, 1]])
+
+
+@pytest.mark.parametrize("max_pixels", [10_000, 100])
+def test_opencv_projects_the_points_back_onto_their_pixels(max_pixels):
+    pose, depth = look_at([1, -2, 0.7], [0.1, 0, 0.2]), np.random.default_rng(0).uniform(1, 3, (30, 40))
+    points = Capture(depth, K, pose).thinned(max_pixels).points()
+    to_camera = np.linalg.inv(pose)
+    pixels = cv2.projectPoints(points, cv2.Rodrigues(to_camera[:3, :3])[0], to_camera[:3, 3].copy(), K, None)[0]
+    columns, rows = pixels.reshape(-1, 2).round().astype(int).T
+    np.testing.assert_allclose(pixels.reshape(-1, 2).T, [columns, rows], atol=1e-6)
+    np.testing.assert_allclose(points @ to_camera[2, :3] + to_camera[2, 3], depth[rows, columns])
+    assert len(points) == (1200 if max_pixels > 1200 else 80)
+
+
+def test_our_view_equals_one_that_trimesh_and_libigl_render():
+    mesh, rig, pose = shape(0), small_rig(noise=0), look_at([2, -2, 1], [0, 0.1, 0])
+    camera = trimesh.scene.Camera(resolution=(rig.width, rig.height), focal=rig.sensor.intrinsics.diagonal()[:2])
+    rays, pixels = camera.to_rays()  # OpenGL's way: y up, z backwards, and rows counted from the bottom
+    directions = rays @ (pose[:3, :3] * [1, -1, -1]).T
+    theirs = np.full((rig.height, rig.width), np.inf)
+    for (column, row), direction in zip(pixels, directions, strict=True):
+        if hits := igl.ray_mesh_intersect(pose[:3, 3].copy(), direction.copy(), mesh.vertices, mesh.faces, False):
+            theirs[-1 - row, column] = min(hit[1] for hit in hits) * direction @ pose[:3, 2]
+
+    ours = rig.sensor.render(Surface(mesh.vertices, mesh.faces), pose, rig.noise, np.random.default_rng(0)).depth
+    assert np.isfinite(theirs).sum() > 100
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+    points = Capture(theirs, rig.sensor.intrinsics, pose).points()
+    assert igl.point_mesh_squared_distance(points, mesh.vertices, mesh.faces)[0].max() < 1e-10
+
+
+def test_only_measured_pixels_become_points():
+    depth = torch.tensor([[0, torch.nan, torch.inf, 2]])
+    np.testing.assert_allclose(Capture(depth, np.eye(3), torch.eye(4)).points(), [[6, 0, 2]])
+
+
+@pytest.mark.parametrize("target", [[0, 0, 1], [0, 0, -1], [1, 2, 3]])
+def test_look_at_is_rigid_also_straight_up(target):
+    pose = look_at([0, 0, 0], target)
+    np.testing.assert_allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-12)
+    np.testing.assert_allclose(pose[:3, 2], target / np.linalg.norm(target), atol=1e-12)
+    assert np.linalg.det(pose) > 0 and pose[2, 1] <= 1e-12
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"depth": np.ones((2, 2, 1))}, r"one depth image \[H, W\]"),
+        ({"depth": -np.ones((2, 2))}, "must not be negative"),
+        ({"intrinsics": K.T}, "Intrinsics must be"),
+        ({"pose": np.eye(4)[:3]}, "4x4"),
+        ({"pose": np.diag([1, -1, 1, 1])}, "mirroring"),
+        ({"pose": look_at([1, 2, 3], [0, 0, 0]).T}, "last column"),
+    ],
+)
+def test_a_bad_capture_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        Capture(**{"depth": np.ones((2, 2)), "intrinsics": K, "pose": np.eye(4)} | change)

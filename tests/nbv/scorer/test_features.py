@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import torch
+import trimesh
+from scipy.ndimage import distance_transform_edt
+from small_scenes import shape, small_rig
+
+from lightning_coral.geometry.surface import Surface
+from lightning_coral.nbv import Capture, look_at
+from lightning_coral.nbv.data.labels import SceneLabels
+from lightning_coral.nbv.scenes.poses import sample_poses
+from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scorer.features import N_VIEW_FEATURES, compute_features
+from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
+from lightning_coral.nbv.scorer.patches import N_PATCH_FEATURES, N_PATCHES
+from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, UNSEEN
+
+RIG = small_rig()
+SENSOR = RIG.sensor
+CUBE = np.array([[-1.0] * 3, [1.0] * 3])
+FRONT = look_at([0, -3, 0], [0, 0, 0])
+CANDIDATES = sample_poses(RIG, CUBE, np.random.default_rng(0))
+
+
+def view(mesh, pose=FRONT, rig=RIG):
+    return rig.sensor.render(Surface(mesh.vertices, mesh.faces), pose, rig.noise, np.random.default_rng(0))
+
+
+def wall(depth):
+    return Capture(np.full((RIG.height, RIG.width), depth), SENSOR.intrinsics, FRONT)
+
+
+def test_inputs_do_not_change_with_unseen_parts_of_the_mesh():
+    """A dent in the far side changes the labels and the candidates' views, but not the inputs."""
+    ball = trimesh.creation.icosphere(3)
+    first = SceneLabels.measure(ball.vertices, ball.faces, RIG, seed=0)
+    seen = first.starts[:1]
+    away = -first.poses[seen[0], :3, 3] / np.linalg.norm(first.poses[seen[0], :3, 3])
+    dent = (ball.vertices @ away > 0.5) & (np.abs(ball.vertices).max(1) < 1 - 1e-9)
+    second = SceneLabels.measure(np.where(dent[:, None], 0.4, 1) * ball.vertices, ball.faces, RIG, seed=0)
+
+    inputs = [compute_features(x.captures(seen), x.volume, x.poses, x.sensor) for x in (first, second)]
+    assert all(map(torch.equal, *inputs))
+    assert (first.score(seen, np.arange(32)).rri - second.score(seen, np.arange(32)).rri).abs().max() > 0.05
+
+
+def test_inputs_do_not_change_when_the_unseen_side_grows_within_the_volume():
+    front = trimesh.creation.box([1.2, 0.2, 1.2])
+    longer = trimesh.util.concatenate(front, trimesh.creation.box(bounds=[[-0.3, 0, -0.3], [0.3, 0.9, 0.3]]))
+    assert all(
+        map(torch.equal, *(compute_features([view(mesh)], CUBE, CANDIDATES, SENSOR) for mesh in (front, longer)))
+    )
+
+
+def test_a_candidate_is_described_alone_and_in_any_units():
+    capture = view(shape(0))
+    features = compute_features([capture], CUBE, CANDIDATES, SENSOR)
+    assert features.views.shape == (32, N_VIEW_FEATURES)
+    assert features.patches.shape == (32, N_PATCHES, N_PATCH_FEATURES)
+
+    def in_millimetres(poses):
+        poses = poses.copy()
+        poses[..., :3, 3] = 1000 * poses[..., :3, 3] + 1e6
+        return poses
+
+    moved = Capture(capture.depth * 1000, capture.intrinsics, in_millimetres(capture.pose))
+    alone = compute_features([moved], CUBE * 1000 + 1e6, in_millimetres(CANDIDATES[5:6]), SENSOR)
+    for whole, part in zip(features, alone, strict=True):
+        torch.testing.assert_close(part, whole[5:6], atol=1e-2, rtol=1e-2)
+
+
+def test_a_wall_splits_the_grid_into_empty_surface_and_hidden():
+    grid = OccupancyGrid([wall(3.02)], CUBE)
+    assert grid.states[24, :, 24].tolist() == [EMPTY] * 24 + [grid.states[24, 24, 24]] + [HIDDEN] * 23
+    assert set(np.argwhere(grid.states == SURFACE)[:, 1]) == {24}
+    assert grid.states[0, 0, 0] == UNSEEN
+
+
+def test_infinite_depth_clears_space_and_a_missing_one_does_not():
+    cleared, missing = (OccupancyGrid([wall(3.9), wall(depth)], CUBE).states[24, -1, 24] for depth in (np.inf, np.nan))
+    assert (cleared, missing) == (EMPTY, HIDDEN)
+
+
+def test_distances_are_scipys():
+    grid = OccupancyGrid([view(shape(0))], CUBE * [1, 0.7, 0.4])
+    np.testing.assert_allclose(grid.distances(), distance_transform_edt(grid.states != SURFACE), rtol=1e-6)
+
+
+def test_the_baselines_prefer_the_far_side():
+    capture = view(trimesh.creation.box([1.2] * 3), rig=Rig())
+    poses = look_at([[0, -3, 0], [0, 3, 0], [0, -3, 0]], [[0, 0, 0], [0, 0, 0], [0, -9, 0]])
+    features = compute_features([capture], CUBE, poses, SENSOR)
+    assert features.farthest.tolist() == pytest.approx([0, 6, 0])
+    same, opposite, away = features.coverage.tolist()
+    assert opposite > 3 * same and away == 0
+
+
+@pytest.mark.parametrize("eye", [[0, 0, 0], [-1, -1, -1], [1, 0, 0], [1e4, 0, 0]])
+def test_any_pose_and_a_single_point_give_finite_inputs(eye):
+    depth = np.zeros((5, 5))
+    depth[2, 2] = 3
+    capture = Capture(depth, [[5, 0, 2], [0, 5, 2], [0, 0, 1]], FRONT)
+    poses = look_at(eye, eye + np.vstack([np.eye(3), -np.eye(3)]))
+    assert all(part.isfinite().all() for part in compute_features([capture], CUBE, poses, SENSOR))
