@@ -60,7 +60,7 @@ def test_distributed_sampler_wrapper_sampler():
     assert internals.wrapped_sampler(sampler) is None
 
 
-def test_module_on_before_batch_transfer():
+def test_data_hooks_and_on_before_batch_transfer():
     class Shifting(Scorer):
         def on_before_batch_transfer(self, batch, dataloader_idx):
             return batch[0], batch[1] + 1
@@ -68,6 +68,8 @@ def test_module_on_before_batch_transfer():
         def on_after_batch_transfer(self, batch, dataloader_idx):
             return batch[0], batch[1] * 2
 
+    assert not seen_in("on_fit_start", internals.has_transfer_hooks)
+    assert seen_in("on_fit_start", internals.has_transfer_hooks, module=Shifting(fitted()))
     batch = seen_in("on_fit_start", lambda run: internals.transfer_batch(run, (X, Y)), module=Shifting(fitted()))
     assert torch.equal(batch[1], (Y + 1) * 2)
 

@@ -11,6 +11,8 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch.utils._pytree import tree_unflatten
 
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+
 
 def state_key(callback: Callback, **identity: Any) -> str:
     """The callback's name in checkpoints and profiles, in the form that Lightning's own have."""
@@ -46,6 +48,13 @@ def injects_distributed_sampler(trainer: Trainer) -> bool:
 def wrapped_sampler(sampler: Any) -> Any:
     """The user's sampler inside Lightning's distributed wrapper, or None if `sampler` is not that wrapper."""
     return sampler.dataset._sampler if type(sampler).__name__ == "DistributedSamplerWrapper" else None
+
+
+def has_transfer_hooks(trainer: Trainer) -> bool:
+    """Whether the module or the datamodule changes batches on their way to the device."""
+    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]  # type: ignore[attr-defined]
+    hooks = [getattr(owner, name) for owner in owners for name in _TRANSFER_HOOKS]
+    return not all(getattr(hook, "__qualname__", "").startswith("DataHooks.") for hook in hooks)
 
 
 def transfer_batch(trainer: Trainer, batch: Any) -> Any:

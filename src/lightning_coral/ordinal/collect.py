@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_coral.ordinal.fit_data import FitData, finite_chunk
 
 OnProgress = Callable[[int, int, Tensor | None, Any], None]
-_PACK, _MAX_PACKED_SIZE = 1024, 1 << 25
+_CHUNKS_PER_PACK, _MAX_PACKED_SIZE = 1024, 1 << 25
 
 
 def collect(
@@ -33,7 +33,7 @@ def collect(
         if len(chunk):
             data.chunks.append(chunk)
             successes += 1
-            if data.path is None and successes % _PACK == 0:  # a file keeps one chunk per item
+            if data.path is None and successes % _CHUNKS_PER_PACK == 0:  # a file keeps one chunk per item
                 _pack(data.chunks)
             if save_every > 0 and successes % save_every == 0:
                 data.flush()
@@ -51,8 +51,8 @@ def collect(
 
 def _pack(chunks: list[Tensor]) -> None:
     """Join the latest chunks if they are small, because the allocator returns only large blocks to the system."""
-    if sum(map(len, chunks[-_PACK:])) < _MAX_PACKED_SIZE:
-        chunks[-_PACK:] = [torch.cat(chunks[-_PACK:])]
+    if sum(map(len, chunks[-_CHUNKS_PER_PACK:])) < _MAX_PACKED_SIZE:
+        chunks[-_CHUNKS_PER_PACK:] = [torch.cat(chunks[-_CHUNKS_PER_PACK:])]
 
 
 def _unpack(item: Any) -> tuple[Tensor, Any]:

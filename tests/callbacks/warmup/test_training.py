@@ -229,6 +229,12 @@ def test_real_fit_after_a_fast_dev_run_does_not_keep_its_edges(tmp_path):
     torch.testing.assert_close(module(X[0]).sigmoid(), fitted(TIED).threshold_priors())
 
 
+def test_a_binner_given_after_a_fast_dev_run_is_kept():
+    module = fit(loader(), fast_dev_run=True)
+    module.loss.binner = module.loss.binner.fit_from_iterable([Y * 2], num_classes=K)
+    assert_fitted_on(fit(loader(), BinnerWarmup(dataloader=Y), module=module).loss, Y * 2)
+
+
 class Tunable(Scorer):
     batch_size = 4
 

@@ -71,19 +71,21 @@ def test_a_candidate_is_described_alone_and_in_any_units():
 
 def test_a_wall_splits_the_grid_into_empty_surface_and_hidden():
     grid = OccupancyGrid([wall(3.02)], CUBE)
-    assert grid.states[24, :, 24].tolist() == [EMPTY] * 24 + [grid.states[24, 24, 24]] + [HIDDEN] * 23
-    assert set(np.argwhere(grid.states == SURFACE)[:, 1]) == {24}
-    assert grid.states[0, 0, 0] == UNSEEN
+    assert grid.occupancy[24, :, 24].tolist() == [EMPTY] * 24 + [grid.occupancy[24, 24, 24]] + [HIDDEN] * 23
+    assert set(np.argwhere(grid.occupancy == SURFACE)[:, 1]) == {24}
+    assert grid.occupancy[0, 0, 0] == UNSEEN
 
 
 def test_infinite_depth_clears_space_and_a_missing_one_does_not():
-    cleared, missing = (OccupancyGrid([wall(3.9), wall(depth)], CUBE).states[24, -1, 24] for depth in (np.inf, np.nan))
+    cleared, missing = (
+        OccupancyGrid([wall(3.9), wall(depth)], CUBE).occupancy[24, -1, 24] for depth in (np.inf, np.nan)
+    )
     assert (cleared, missing) == (EMPTY, HIDDEN)
 
 
 def test_distances_are_scipys():
     grid = OccupancyGrid([view(shape(0))], CUBE * [1, 0.7, 0.4])
-    np.testing.assert_allclose(grid.distances(), distance_transform_edt(grid.states != SURFACE), rtol=1e-6)
+    np.testing.assert_allclose(grid.distances(), distance_transform_edt(grid.occupancy != SURFACE), rtol=1e-6)
 
 
 def test_the_baselines_prefer_the_far_side():

@@ -1,6 +1,5 @@
 """The callback that fits the bins before training."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,25 +9,22 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from lightning_coral.callbacks.discovery import find_heads, find_losses
-from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, state_key
+from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, has_transfer_hooks, state_key
 from lightning_coral.callbacks.logging import log_figure, warn_of_half_precision
 from lightning_coral.callbacks.plots import plot_targets
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import Selector, format_selector
 from lightning_coral.callbacks.warmup.collector import TargetCollector
 from lightning_coral.callbacks.warmup.epoch import WarmupEpoch, choose_loaders
-from lightning_coral.callbacks.warmup.extractor import TargetExtractor, has_transfer_hooks
+from lightning_coral.callbacks.warmup.extractor import TargetExtractor
 from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR, isolate_buffers, isolate_generators
 from lightning_coral.callbacks.warmup.target_check import TargetCheck
 from lightning_coral.files import StrPath
 from lightning_coral.ordinal import RriOrdinalBinner
 from lightning_coral.ordinal.head import is_untrained
 
-
-class _DryRunBinner(RriOrdinalBinner):
-    """The bins that a `fast_dev_run` fitted on its one batch. The next fit replaces them, and restarts `heads`."""
-
-    heads: Sequence[str] = ()
+# Set on the binner that a `fast_dev_run` fitted on its one batch: the heads that it started. The next fit redoes both.
+_DRY_RUN = "_dry_run_heads"
 
 
 class BinnerWarmup(Callback):
@@ -86,14 +82,13 @@ class BinnerWarmup(Callback):
         heads = [
             head
             for head, module in find_heads(pl_module, name, self.head).items()
-            if is_untrained(module) or head in getattr(loss.binner, "heads", ())
+            if is_untrained(module) or head in getattr(loss.binner, _DRY_RUN, ())
         ]
         with isolate_rng():
             chunks = self._collect(trainer, pl_module)
             binner = RriOrdinalBinner.fit_from_iterable(chunks, num_classes=loss.num_classes)
             if trainer.fast_dev_run:  # type: ignore[attr-defined]
-                binner = _DryRunBinner(**vars(binner))
-                binner.heads = heads
+                setattr(binner, _DRY_RUN, heads)
             for module in (pl_module, *averaged_copies(trainer)):
                 _apply_binner(module, binner, name, heads)
             with fail_on_all_ranks(trainer):
@@ -124,7 +119,7 @@ class BinnerWarmup(Callback):
         with fail_on_all_ranks(trainer):
             losses = find_losses(module, self.loss, "BinnerWarmup")
         binners = [loss.binner for loss in losses.values()]
-        fitted = gather(trainer, all(x.is_fitted and not isinstance(x, _DryRunBinner) for x in binners))
+        fitted = gather(trainer, all(x.is_fitted and not hasattr(x, _DRY_RUN) for x in binners))
         if all(fitted):
             return None
         if any(fitted):

@@ -10,12 +10,11 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from lightning_coral.callbacks.lightning_internals import transfer_batch
+from lightning_coral.callbacks.lightning_internals import has_transfer_hooks, transfer_batch
 from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, select
 from lightning_coral.ordinal.fit_data import finite_chunk
 
 _NUMBER = np.number | int | float
-_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
 class TargetExtractor:
@@ -71,13 +70,6 @@ class TargetExtractor:
                 "Select one mask entry per target, or per row of targets."
             ) from None
         return target[valid.bool()]
-
-
-def has_transfer_hooks(trainer: Trainer) -> bool:
-    """Whether the module or the datamodule changes batches on their way to the device."""
-    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]  # type: ignore[attr-defined]
-    hooks = [getattr(owner, name) for owner in owners for name in _TRANSFER_HOOKS]
-    return not all(getattr(hook, "__qualname__", "").startswith("DataHooks.") for hook in hooks)
 
 
 def _as_plain_targets(batch: Any) -> Tensor | None:

@@ -111,7 +111,7 @@ def _one_epoch(sampler: Any, dataset: Any) -> Iterable[Any]:
     """What a sampler of the user's draws, short last batch included, without advancing it."""
     sampler = isolated_copy(sampler, dataset)
     if getattr(sampler, "__dict__", {}).get("drop_last"):
-        sampler = copy.copy(sampler)  # the private copy is the original where that cannot be copied
+        sampler = copy.copy(sampler)  # `isolated_copy` gives the original where that cannot be copied
         sampler.drop_last = False
     if length(sampler) is None and (n_samples := length(dataset)):
         return islice(sampler, _ENDLESS_SAMPLER_EPOCHS * n_samples)

@@ -42,7 +42,7 @@ def _axis_margin(lower: Lanes, upper: Lanes, pivot: Lanes, other_lower: Lanes, o
 
 
 @inline
-def _rivals(lower: Vector, upper: Vector, pivot: Vector, other_lower: Vector, other_upper: Vector) -> int:
+def _may_beat_pivot(lower: Vector, upper: Vector, pivot: Vector, other_lower: Vector, other_upper: Vector) -> int:
     """The mask of the other boxes that are nearer than the pivot to some place in the first."""
     x = _axis_margin(lower[0], upper[0], pivot[0], other_lower[0], other_upper[0])
     y = _axis_margin(lower[1], upper[1], pivot[1], other_lower[1], other_upper[1])
@@ -90,7 +90,7 @@ def nearest_points(
             if node >= 0:
                 child_lower, child_upper = load_vector(tree.boxes, node, 0), load_vector(tree.boxes, node, 3)
                 gaps = box_distance(child_lower, child_upper, lower, upper)
-                open_children = (gaps < reach) & _rivals(lower, upper, pivot, child_lower, child_upper)
+                open_children = (gaps < reach) & _may_beat_pivot(lower, upper, pivot, child_lower, child_upper)
                 node, top = pop_node(stack, push_children(tree, node, gaps, open_children, stack, top), reach)
                 continue
             block, todo = load_vector(points, ~node, 0), 0
@@ -100,7 +100,7 @@ def nearest_points(
                 pivot_distance = smallest(to_middle)
                 i = first_lane(to_middle <= pivot_distance)
                 pivot, pivot_block, todo = _point(points, ~node, i), ~node, 1 << i
-            todo |= _rivals(lower, upper, pivot, block, block)
+            todo |= _may_beat_pivot(lower, upper, pivot, block, block)
             todo &= box_distance(lower, upper, block, block) < reach
             while todo:
                 i = first_lane(todo)

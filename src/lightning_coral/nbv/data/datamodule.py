@@ -107,8 +107,8 @@ class SceneData(LightningDataModule):
     @cached_property
     def scenes(self) -> dict[str, list[Scene]]:
         """The "train", "val" and "test" scenes. No mesh is in two of them."""
-        tested = SignatureSet(scene.shape for scene in self._given_test_scenes)
-        pool = [scene for scene in drop_duplicates(self.cache.scenes(self.pool)) if scene.shape not in tested]
+        tested = SignatureSet(scene.signature for scene in self._given_test_scenes)
+        pool = [scene for scene in drop_duplicates(self.cache.scenes(self.pool)) if scene.signature not in tested]
         train, val, test = split_scenes(pool, self.settings.split, with_test=not self._given_test_scenes)
         return {"train": train, "val": val, "test": test or self._given_test_scenes}
 
@@ -123,7 +123,7 @@ class SceneData(LightningDataModule):
 
     def train_targets(self) -> Iterator[Tensor]:
         """The RRIs of each training state's valid candidates, which spares `BinnerWarmup` the cost of the features."""
-        return iter(StateTargets(self._training_states))
+        return StateTargets(self._training_states)
 
     def train_dataloader(self) -> DataLoader:
         return state_loader(self._training_states, self.settings, shuffle=True)
@@ -135,7 +135,7 @@ class SceneData(LightningDataModule):
         return state_loader(stage_states("test", self.unseen_scenes, self.settings), self.settings)
 
     def state_dict(self) -> dict[str, Any]:
-        train, val, test = ([scene.shape for scene in scenes] for scenes in self.scenes.values())
+        train, val, test = ([scene.signature for scene in scenes] for scenes in self.scenes.values())
         return Provenance(sorted({*self._provenance.seen, *train, *val}), test, self.settings.split)._asdict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

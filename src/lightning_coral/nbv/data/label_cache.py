@@ -28,7 +28,7 @@ class Scene(NamedTuple):
     name: str
     digest: str
     path: Path
-    shape: Signature
+    signature: Signature
 
     def labels(self) -> SceneLabels:
         """Map the file into memory. Only the rows that are used get read."""

@@ -18,12 +18,12 @@ class Provenance(NamedTuple):
     def find_held_out(self, scenes: Iterable[Scene], split: int) -> list[Scene]:
         """The checkpoint's own test scenes. Splitting again could give others, if a file was renamed or added."""
         held_out = SignatureSet(self.held_out if self.split == split else ())
-        return [scene for scene in scenes if scene.shape in held_out]
+        return [scene for scene in scenes if scene.signature in held_out]
 
     def drop_seen(self, scenes: list[Scene]) -> list[Scene]:
         """Leave out, with a warning, the scenes that were trained or validated on."""
         used = SignatureSet(self.seen)
-        seen = [scene.name for scene in scenes if scene.shape in used]
+        seen = [scene.name for scene in scenes if scene.signature in used]
         if len(seen) == len(scenes):
             raise ValueError(
                 f"The checkpoint was trained or validated on all the test scenes: {seen}. Use the `split` of its "
@@ -31,4 +31,4 @@ class Provenance(NamedTuple):
             )
         if seen:
             warnings.warn(f"Left out of the test, as the checkpoint was trained or validated on: {seen}", stacklevel=1)
-        return [scene for scene in scenes if scene.shape not in used]
+        return [scene for scene in scenes if scene.signature not in used]

@@ -1,7 +1,8 @@
 """The scorer's samples: a few captured views of a scene, and a labelled set of candidates for the next one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -93,14 +94,14 @@ class States(Dataset):
         return labels, captured, others[: min(self._candidates, len(labels.poses) - MAX_CAPTURED)]
 
 
-class StateTargets:
-    """The targets of `states` as a sequence, whose iterator tells a progress bar how long it is."""
+class StateTargets(Iterator[Tensor]):
+    """The targets of one state after another. Unlike a generator, it can tell a progress bar how many are left."""
 
     def __init__(self, states: States) -> None:
-        self._states = states
+        self._states, self._indices = states, iter(range(len(states)))
 
-    def __len__(self) -> int:
-        return len(self._states)
+    def __next__(self) -> Tensor:
+        return self._states.targets(next(self._indices))
 
-    def __getitem__(self, index: int) -> Tensor:
-        return self._states.targets(index)
+    def __length_hint__(self) -> int:
+        return length_hint(self._indices)

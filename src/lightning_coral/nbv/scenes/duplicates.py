@@ -35,13 +35,13 @@ class SignatureSet:
 
 
 def drop_duplicates(scenes: Iterable[Any]) -> list[Any]:
-    """Keep the first of the scenes whose `shape` is the same signature, and warn of the others by `name`."""
+    """Keep the first of the scenes that have the same `signature`, and warn of the others by `name`."""
     kept, shapes, repeats = [], SignatureSet(), []
     for scene in scenes:
-        if scene.shape in shapes:
+        if scene.signature in shapes:
             repeats.append(scene.name)
         else:
-            shapes.add(scene.shape)
+            shapes.add(scene.signature)
             kept.append(scene)
     if repeats:
         warnings.warn(f"{len(repeats)} files repeat an earlier mesh and are left out: {repeats[:10]}", stacklevel=1)

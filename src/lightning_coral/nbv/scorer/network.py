@@ -128,7 +128,7 @@ def _jedi_rows(scores: Tensor, batch: dict[str, Any]) -> dict[str, Any]:
     true_order, order = ((values[:, None] - values[..., None]).sign() for values in (target, scores))
     pairs = true_order * (valid[:, None] & valid[..., None])
     quality = {
-        "regret": torch.tensor(list(map(SelectionRegret(), scores, target, valid))),
+        "regret": torch.tensor(list(map(SelectionRegret(), scores, target, valid))),  # of each set by itself
         "mae": ((scores - target).abs() * valid).sum(-1) / valid.sum(-1),
         "concordance": (pairs * order).sum((1, 2)) / pairs.abs().sum((1, 2)).clamp(min=1),
     }

@@ -21,10 +21,10 @@ class OccupancyGrid:
         self.shape = np.ceil(size / self._voxel - 1e-6).astype(int).clip(min=1)
         self._corner = volume.mean(0) - self.shape * self._voxel / 2
         self.poses = self.to_grid(np.array([capture.pose for capture in captures]))
-        self.states = np.full(self.shape, UNSEEN, np.uint8)
+        self.occupancy = np.full(self.shape, UNSEEN, np.uint8)
         clouds = []
         for capture, pose in zip(captures, self.poses, strict=True):
-            carve(capture.intrinsics @ np.linalg.inv(pose)[:3], capture.depth / self._voxel, self.states)
+            carve(capture.intrinsics @ np.linalg.inv(pose)[:3], capture.depth / self._voxel, self.occupancy)
             clouds.append(self._cloud(capture.thinned(_MAX_PIXELS), eye=pose[:3, 3]))
         self.points, self.sightlines, self.weights = (np.concatenate(parts) for parts in zip(*clouds, strict=True))
         if not len(self.points):
@@ -33,8 +33,8 @@ class OccupancyGrid:
                 "have the same units, and that poses go from camera to world, with z forward."
             )
         cells = np.ravel_multi_index(tuple(self.points.astype(int).T), self.shape)
-        self.states.flat[cells] = SURFACE
-        self.density = np.bincount(cells, self.weights, self.states.size).reshape(self.shape)
+        self.occupancy.flat[cells] = SURFACE
+        self.density = np.bincount(cells, self.weights, self.occupancy.size).reshape(self.shape)
 
     def to_grid(self, poses: np.ndarray) -> np.ndarray:
         """World poses `[C, 4, 4]` in the grid's coordinates."""
@@ -44,7 +44,7 @@ class OccupancyGrid:
 
     def distances(self) -> np.ndarray:
         """Each voxel's distance to the nearest that holds a point."""
-        squared = np.where(self.states == SURFACE, np.float32(0), np.float32(3 * RESOLUTION**2))
+        squared = np.where(self.occupancy == SURFACE, np.float32(0), np.float32(3 * RESOLUTION**2))
         for _ in range(3):
             result = squared.copy()
             distance_transform_pass(squared.reshape(len(squared), -1), result.reshape(len(squared), -1))

@@ -20,7 +20,7 @@ class Patches:
     """The density, shape and viewing directions of the cloud around `N_PATCHES` evenly spread points."""
 
     def __init__(self, grid: OccupancyGrid) -> None:
-        self._states, cloud = grid.states, np.ascontiguousarray(grid.points.T)
+        self._occupancy, cloud = grid.occupancy, np.ascontiguousarray(grid.points.T)
         self._centres, gaps = np.empty((N_PATCHES, 3)), np.full(len(grid.points), np.inf)
         _sample_farthest_points(cloud, self._centres, gaps)
         # Of the vectors (1, offset from the centre, direction to the camera), so all means and second moments at once.
@@ -45,7 +45,7 @@ class Patches:
         u, v = (np.stack([u, v]) / depth.clip(min=1e-6) + 0.5) / np.array([[[sensor.width]], [[sensor.height]]])
         off_centre = np.where(depth > 0, np.maximum(abs(2 * u - 1), abs(2 * v - 1)), np.inf)
         crossed = np.zeros((*ranges.shape, 4), np.float32)
-        count_crossed(self._states, self._centres, eyes, crossed)
+        count_crossed(self._occupancy, self._centres, eyes, crossed)
 
         def along(vectors: np.ndarray) -> np.ndarray:
             return np.einsum("cpi,pi->cp", rays, vectors)
@@ -64,7 +64,7 @@ class Patches:
             5 * np.linalg.norm(self._offset, axis=1) - 1,  # high at the cloud's edge
             10 * between(self._spread) - 1,  # high at a grazing angle
             10 * self._spread.trace(axis1=1, axis2=2) - 3,
-            *(np.log1p(crossed[..., state]) - 0.7 for state in (SURFACE, HIDDEN, UNSEEN)),
+            *(np.log1p(crossed[..., kind]) - 0.7 for kind in (SURFACE, HIDDEN, UNSEEN)),
         ]
         return np.stack(np.broadcast_arrays(*features), axis=-1, dtype=np.float32)
 

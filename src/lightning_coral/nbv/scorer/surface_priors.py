@@ -20,11 +20,11 @@ class SurfacePriors:
     """Eight priors on the unseen surface, each as an opacity and an error for every voxel that is not empty."""
 
     def __init__(self, grid: OccupancyGrid) -> None:
-        kept = np.flatnonzero(grid.states != EMPTY)
+        kept = np.flatnonzero(grid.occupancy != EMPTY)
         self._rows = np.full(grid.shape, -1, np.int32)
         self._rows.ravel()[kept] = np.arange(len(kept))
-        states, distances = grid.states.ravel()[kept], grid.distances().ravel()
-        known, hidden, distance = states == SURFACE, states == HIDDEN, distances[kept]
+        occupancy, distances = grid.occupancy.ravel()[kept], grid.distances().ravel()
+        known, hidden, distance = occupancy == SURFACE, occupancy == HIDDEN, distances[kept]
         x, y, z = (np.linspace(-1, 1, n, dtype=np.float32) ** 2 for n in grid.shape)
         central = np.exp(-2 * (x[:, None, None] + y[:, None] + z).ravel()[kept] ** 2)
 
@@ -35,7 +35,7 @@ class SurfacePriors:
         opacity[3] = np.exp(-distance / 3) / 2  # something between
         opacity[4] = np.exp(-distances[::-1][kept])  # it is symmetric about the volume's centre
         opacity[5] = hidden  # all that is hidden is solid
-        opacity[_COVERAGE] = 0.01  # a mist, which measures the unknown space in sight
+        opacity[_COVERAGE] = 0.01  # nearly transparent, to measure the unknown space in sight
         opacity[7] = 0  # there is nothing more
         opacity[:, known] = 1
         error = distance**2

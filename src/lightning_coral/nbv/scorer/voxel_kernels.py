@@ -9,16 +9,16 @@ EMPTY, SURFACE, HIDDEN, UNSEEN = range(4)  # a hidden voxel lies behind a measur
 
 
 @kernel
-def carve(projection: np.ndarray, depth: np.ndarray, states: np.ndarray) -> None:
+def carve(projection: np.ndarray, depth: np.ndarray, occupancy: np.ndarray) -> None:
     """Mark the voxels in front of a depth image as empty, and those behind it, unless known better, as hidden."""
     height, width = depth.shape
-    for i in range(states.shape[0]):
-        for j in range(states.shape[1]):
+    for i in range(occupancy.shape[0]):
+        for j in range(occupancy.shape[1]):
             u0 = projection[0, 0] * (i + 0.5) + projection[0, 1] * (j + 0.5) + projection[0, 3]
             v0 = projection[1, 0] * (i + 0.5) + projection[1, 1] * (j + 0.5) + projection[1, 3]
             z0 = projection[2, 0] * (i + 0.5) + projection[2, 1] * (j + 0.5) + projection[2, 3]
-            for k in range(states.shape[2]):
-                if states[i, j, k] == EMPTY:
+            for k in range(occupancy.shape[2]):
+                if occupancy[i, j, k] == EMPTY:
                     continue
                 z = z0 + projection[2, 2] * (k + 0.5)
                 column = (u0 + projection[0, 2] * (k + 0.5)) / z + 0.5
@@ -26,7 +26,7 @@ def carve(projection: np.ndarray, depth: np.ndarray, states: np.ndarray) -> None
                 if z > 0 and 0 <= column < width and 0 <= row < height:
                     measured = depth[int(row), int(column)]
                     if measured > 0:
-                        states[i, j, k] = EMPTY if z < measured else HIDDEN
+                        occupancy[i, j, k] = EMPTY if z < measured else HIDDEN
 
 
 @kernel
@@ -73,8 +73,8 @@ def composite(
 
 
 @kernel
-def count_crossed(states: np.ndarray, starts: np.ndarray, eyes: np.ndarray, counts: np.ndarray) -> None:
-    """Add to `counts` `[C, P, 4]` the voxels in each state between P points of the grid and C cameras."""
+def count_crossed(occupancy: np.ndarray, starts: np.ndarray, eyes: np.ndarray, counts: np.ndarray) -> None:
+    """Add to `counts` `[C, P, 4]` the voxels of each kind between P points of the grid and C cameras."""
     for camera in range(len(eyes)):
         for point in range(len(starts)):
             x, y, z = starts[point, 0], starts[point, 1], starts[point, 2]
@@ -83,6 +83,6 @@ def count_crossed(states: np.ndarray, starts: np.ndarray, eyes: np.ndarray, coun
             dx, dy, dz = dx / length, dy / length, dz / length
             for _ in range(int(length)):
                 x, y, z = x + dx, y + dy, z + dz
-                if not (0 <= x < states.shape[0] and 0 <= y < states.shape[1] and 0 <= z < states.shape[2]):
+                if not (0 <= x < occupancy.shape[0] and 0 <= y < occupancy.shape[1] and 0 <= z < occupancy.shape[2]):
                     break
-                counts[camera, point, states[np.uint32(x), np.uint32(y), np.uint32(z)]] += 1
+                counts[camera, point, occupancy[np.uint32(x), np.uint32(y), np.uint32(z)]] += 1
