@@ -20,6 +20,7 @@ PUBLIC = {
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_argument_is_explained(name):
     value = PUBLIC[name]
-    assert value.__doc__ and not value.__doc__.startswith(f"{name.rpartition('.')[2]}(")
+    text = inspect.getdoc(value)  # an override may rely on what it overrides
+    assert text and not text.startswith(f"{name.rpartition('.')[2]}(")
     arguments = set(inspect.signature(value).parameters) - {"self"} if callable(value) else set()
-    assert arguments <= set(re.findall(r"^\s+\**(\w+): \S", value.__doc__, re.MULTILINE))
+    assert arguments <= set(re.findall(r"^\s+\**(\w+): \S", text, re.MULTILINE))

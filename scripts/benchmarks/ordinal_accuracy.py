@@ -11,7 +11,7 @@ import lightning as L
 import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from ordinal_methods import CoralPytorch, Method, Ours, Regression
-from tables import Split, diamonds, fireman
+from tables import Split, fireman, random_splits
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
@@ -107,7 +107,7 @@ def main() -> None:
         for name, build in fireman_methods(args.bias_boosts, args.head_boosts).items():
             print_row(name, *(spread([error(*run) for run in runs(build, splits, epochs)], 4) for epochs in (5, 30)))
     if args.only != "fireman":
-        splits = diamonds(args.folder)
+        splits = random_splits(args.folder, "diamonds", seed=0)
         print("\n| Diamonds, 30 epochs | price MAE ($) | in the 80% interval (%) |\n| --- | --- | --- |")
         for name, build in diamond_methods(args.classes, args.bias_boosts).items():
             results = runs(build, splits, 30)

@@ -15,10 +15,21 @@ import numpy as np
 import torch
 from coral_pytorch import losses as peer_losses
 from coral_pytorch.dataset import levels_from_labelbatch
+from hl_gauss_pytorch import HLGaussLoss
 from rpx_benchmark import jedi as rpx
 from sklearn.preprocessing import KBinsDiscretizer
 
-from lightning_coral import JEDI, CoralLoss, RriOrdinalBinner, compute_jedi, coral_loss, corn_loss, get_spec
+from lightning_coral import (
+    JEDI,
+    CoralLoss,
+    CrpsLoss,
+    MixtureHead,
+    RriOrdinalBinner,
+    compute_jedi,
+    coral_loss,
+    corn_loss,
+    get_spec,
+)
 
 K = 15
 fit = RriOrdinalBinner.fit_from_iterable
@@ -65,6 +76,21 @@ def losses_at(size: int) -> None:
 def losses() -> None:
     losses_at(4096)
     losses_at(256)
+
+
+def mixture() -> None:
+    features, target = torch.randn(4096, 128, requires_grad=True), torch.randn(4096).exp()
+    head, loss, linear = MixtureHead(128), CrpsLoss(), torch.nn.Linear(128, 64)
+    head.init_from_binner(loss.fit_binner(target))
+    peer = HLGaussLoss(0, target.max(), 64, warn_out_of_range=False)
+    race(
+        "`MixtureHead` and `CrpsLoss`, K=64",
+        lambda: loss(head(features), target).backward(),
+        "`nn.Linear` and hl-gauss-pytorch",
+        lambda: peer(linear(features), target).backward(),
+        rounds=30,
+        calls=3,
+    )
 
 
 def fitting() -> None:
@@ -133,7 +159,7 @@ def memory() -> None:
 
 
 def main() -> None:
-    timed = {part.__name__: part for part in (losses, fitting, saving, jedi)}
+    timed = {part.__name__: part for part in (mixture, losses, fitting, saving, jedi)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=["memory", *timed], default=["memory", *timed])
     chosen = parser.parse_args().only

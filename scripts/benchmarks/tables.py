@@ -1,12 +1,27 @@
-"""The two tabular data sets of the accuracy benchmark, split and standardised."""
+"""The tables of the accuracy benchmarks, split and standardised."""
 
 import csv
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+TABLES = (
+    "bike",
+    "concrete",
+    "diamonds",
+    "fireman",
+    "housing",
+    "insurance",
+    "protein",
+    "texas",
+    "visits",
+    "wages",
+    "wine",
+)
+RATINGS = ("fireman", "wine")
 GRADES = {
     "cut": ["Fair", "Good", "Very Good", "Premium", "Ideal"],
     "color": list("JIHGFED"),
@@ -30,15 +45,17 @@ def fireman(folder: Path) -> dict[str, Split]:
     return _standardised({name: Split(features, target - lowest) for name, (features, target) in splits.items()})
 
 
-def diamonds(folder: Path) -> dict[str, Split]:
-    """A fixed random 70/10/20 split; the target is the price in dollars."""
-    features, price = _read(folder / "diamonds.csv", "price")
-    order = torch.randperm(len(price), generator=torch.Generator().manual_seed(0))
+def random_splits(folder: Path, table: str, seed: int) -> dict[str, Split]:
+    """A random 70/10/20 split of one of `TABLES`."""
+    file = "fireman_train" if table == "fireman" else table
+    features, target = _read(folder / f"{file}.csv", {"diamonds": "price", "fireman": "response"}.get(table, "target"))
+    order = torch.randperm(len(target), generator=torch.Generator().manual_seed(seed))
     parts = order.tensor_split([len(order) * 7 // 10, len(order) * 8 // 10])
     names = ("train", "valid", "test")
-    return _standardised({name: Split(features[rows], price[rows]) for name, rows in zip(names, parts, strict=True)})
+    return _standardised({name: Split(features[rows], target[rows]) for name, rows in zip(names, parts, strict=True)})
 
 
+@cache
 def _read(path: Path, target: str) -> Split:
     with path.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
@@ -52,4 +69,5 @@ def _number(column: str, cell: str) -> float:
 
 def _standardised(splits: dict[str, Split]) -> dict[str, Split]:
     std, mean = torch.std_mean(splits["train"].features, dim=0)
+    std = torch.where(std > 0, std, 1)
     return {name: Split((features - mean) / std, target) for name, (features, target) in splits.items()}

@@ -1,6 +1,6 @@
 """Predict and rank skewed, continuous scores in PyTorch Lightning with ordinal regression."""
 
-from lightning_coral.callbacks import BinnerWarmup, JediMonitor, MetricMonitor, OrdinalMonitor
+from lightning_coral.callbacks import BinnerWarmup, IntervalCalibration, JediMonitor, MetricMonitor, OrdinalMonitor
 from lightning_coral.metrics import (
     DEFAULT_RRI_EPSILON,
     JEDI,
@@ -25,6 +25,9 @@ from lightning_coral.ordinal import (
     CoralHead,
     CoralLoss,
     CornLoss,
+    CrpsLoss,
+    MixtureHead,
+    OrdinalLoss,
     OrdinalPrediction,
     RriOrdinalBinner,
     coral_loss,
@@ -40,13 +43,17 @@ __all__ = [
     "CoralHead",
     "CoralLoss",
     "CornLoss",
+    "CrpsLoss",
     "DistanceBreakdown",
+    "IntervalCalibration",
     "JEDIModelResult",
     "JEDIResult",
     "JediMonitor",
     "MetricError",
     "MetricMonitor",
     "MetricSpec",
+    "MixtureHead",
+    "OrdinalLoss",
     "OrdinalMonitor",
     "OrdinalPrediction",
     "RriConfig",

@@ -240,6 +240,16 @@ def lightnings_padding_counts_a_validation_row_twice():
         assert logged(module.trainer, stage) == pytest.approx(expected, rel=1e-5)
 
 
+@case(1, 41, 42, 43)
+def calibration_is_that_of_one_process_without_the_padding(size):
+    modules = Scorer(fitted()), Scorer(fitted())
+    for make_trainer, module in zip((trainer, harness.trainer), modules, strict=True):
+        make_trainer(coral.IntervalCalibration()).validate(
+            module, loader(X[:size], Y[:size], batch_size=7), verbose=False
+        )
+    torch.testing.assert_close(*(module.loss.get_extra_state()["calibration"] for module in modules), rtol=0, atol=1e-4)
+
+
 @case()
 def steps_that_return_none_on_one_rank():
     class Skipping(Scorer):

@@ -1,12 +1,25 @@
 """What `OrdinalMonitor` should log, from scipy and scikit-learn."""
 
 import numpy as np
+import torch
 from scipy.special import expit
 from scipy.stats import spearmanr
-from sklearn.metrics import cohen_kappa_score, log_loss, mean_absolute_error
+from sklearn.metrics import (
+    accuracy_score,
+    cohen_kappa_score,
+    log_loss,
+    mean_absolute_error,
+    mean_pinball_loss,
+    root_mean_squared_error,
+)
+
+from lightning_coral import CoralLoss, CornLoss
+
+LEVELS = np.arange(1, 20) / 20
 
 
 def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=False, candidates=False):
+    prediction = (CornLoss if corn else CoralLoss)(binner.num_classes, binner=binner).decode(logits.detach())
     logits, target = logits.detach().double().numpy(), target.double().numpy()
     valid = np.isfinite(target) if mask is None else np.isfinite(target) & mask.numpy()
     weight = np.ones(valid.sum()) if weight is None else weight.double().numpy()[valid]
@@ -15,6 +28,8 @@ def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=Fals
     probs = -np.diff(above, prepend=1, append=0)
     value, label = probs @ binner.bin_means.double().numpy(), (above > 0.5).sum(-1)[valid]
     truth = np.digitize(target[valid], binner.edges.double().numpy(), right=True)
+
+    quantiles = prediction[torch.from_numpy(valid)].quantile(LEVELS).numpy()  # `test_prediction.py` checks these
 
     def loss_of(probs):
         if corn:
@@ -27,6 +42,12 @@ def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=Fals
         "skill": 1 - loss_of(probs[valid]) / loss_of(np.tile(counts / counts.sum(), (len(truth), 1))),
         "label_mae": mean_absolute_error(truth, label),
         "value_mae": mean_absolute_error(target[valid], value[valid]),
+        "value_rmse": root_mean_squared_error(target[valid], value[valid]),
+        "accuracy": accuracy_score(truth, label),
+        "macro_mae": np.mean([mean_absolute_error(truth[truth == k], label[truth == k]) for k in set(truth)]),
+        "crps": 2
+        * np.mean([mean_pinball_loss(target[valid], q, alpha=a) for q, a in zip(quantiles, LEVELS, strict=True)]),
+        "coverage_80": np.mean((quantiles[1] <= target[valid]) & (target[valid] <= quantiles[17])),
         "spearman": spearmanr(value[valid], target[valid]).statistic,
         "kappa": cohen_kappa_score(truth, label, labels=classes, weights="quadratic"),
     }

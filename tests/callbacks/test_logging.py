@@ -22,6 +22,7 @@ from lightning_coral.callbacks import plots
 from lightning_coral.callbacks.monitors import ordinal as ordinal_monitor
 
 NAMES = ("ordinal_loss", "skill", "label_mae", "value_mae", "spearman", "kappa")
+NAMES += ("crps", "value_rmse", "coverage_80", "accuracy", "macro_mae")
 SKILL = {"val/skill": {"direction": "higher", "best": 1, "worst": -1}}
 
 
@@ -43,7 +44,7 @@ def test_event_file_and_csv(tmp_path):
     counts = [events.Scalars(f"warmup/class_count_{k:02d}")[0].value for k in range(K)]
     assert counts == fitted().bin_counts.tolist()
 
-    pictures = {f"{stage}/{name}" for stage in ("train", "val") for name in ("confusion", "calibration")}
+    pictures = {f"{stage}/{name}" for stage in ("train", "val") for name in ("confusion", "calibration", "coverage")}
     assert set(events.Tags()["images"]) == pictures | {"warmup/targets"}
     for name in pictures:
         assert {6, 18} <= {event.step for event in events.Images(name)}
@@ -63,6 +64,9 @@ def test_pictures_show_the_right_numbers(tmp_path, monkeypatch):
     np.testing.assert_allclose(drawn["val/confusion"].images[0].get_array(), shares)
     observed, predicted = calibration_curve(fitted().rri_to_levels(Y).flatten(), above.flatten(), n_bins=10)
     np.testing.assert_allclose(drawn["val/calibration"].lines[1].get_data(), [predicted, observed], atol=1e-5)
+    confidences, shares = drawn["val/coverage"].lines[1].get_data()
+    intervals = map(module.loss.decode(module(X)).interval, confidences)
+    np.testing.assert_allclose(shares, [((low <= Y) & (high >= Y)).double().mean() for low, high in intervals])
 
 
 @pytest.mark.filterwarnings("ignore:.*distinct")

@@ -79,4 +79,4 @@ def test_every_config_builds(path, tmp_path):
     HydraConfig.instance().set_config(config)
     assert build_trainer(config).max_epochs == config.trainer.max_epochs
     if path.stem != "custom":
-        assert build(config, "model").hparams.num_classes == 15 and build(config, "data").pool
+        assert build(config, "model").hparams.num_classes == config.ordinal.num_classes and build(config, "data").pool

@@ -47,6 +47,15 @@ def test_the_example_trains_from_its_own_config_folder(project):
     assert "nbv" not in (project / "run/config.yaml").read_text()
 
 
+def test_the_mixture_recipe_takes_a_users_loss_and_calibrates(project):
+    (project / "mine.py").write_text("import lightning_coral\nclass Loss(lightning_coral.CrpsLoss): pass\n")
+    settings = ["ordinal=mixture", "ordinal.loss._target_=mine.Loss", "callbacks=[ordinal,rri,jedi,calibration]"]
+    run("coral-train", *DIABETES, *settings, "trainer.max_epochs=10", "hydra.run.dir=run", cwd=project)
+    found = metrics(project / "run")
+    assert found["test/spearman"] > 0.6 and 0.65 < found["test/coverage_80"] < 0.92
+    assert (project / "run/binner.json").exists()
+
+
 def test_the_example_application_lists_our_groups(project):
     run(project / "app.py", "lightning_coral/ordinal=corn", QUIET, "hydra.run.dir=run", cwd=project)
     [checkpoint] = (project / "run/checkpoints").iterdir()

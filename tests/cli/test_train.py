@@ -64,6 +64,15 @@ def test_two_ranks_sweep_the_objectives_on_the_users_meshes(tmp_path):
         assert metrics(job)["test/rri_best"] == metrics(tmp_path / "single")["test/rri_best"]
 
 
+def test_the_mixture_head_trains_and_plans(tmp_path):
+    settings = ["data.meshes=meshes", "ordinal=mixture", "trainer.max_epochs=6", "data.train_states=24"]
+    write_shapes(tmp_path / "meshes", 5)
+    run("coral-train", *SMALL, QUIET, *settings, "hydra.run.dir=run", cwd=tmp_path)
+    run("coral-eval", "ckpt_path=run/checkpoints/last.ckpt", "rollout.starts=1", "hydra.run.dir=eval", cwd=tmp_path)
+    found = metrics(tmp_path / "eval")
+    assert found["test/rri"] == metrics(tmp_path / "run")["test/rri"] > found["test/rri_random"]
+
+
 def test_plain_regression_trains_and_plans_in_rooms(tmp_path):
     rooms = ["data.generated=3", "data.rig.layout=room", "data.rig.up=y"]
     run("coral-train", *TINY, *rooms, "experiment=mse", "hydra.run.dir=run", cwd=tmp_path)

@@ -7,7 +7,16 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from lightning_coral import CoralHead, CoralLoss, CornLoss, RriOrdinalBinner, coral_loss, corn_loss
+from lightning_coral import (
+    CoralHead,
+    CoralLoss,
+    CornLoss,
+    CrpsLoss,
+    MixtureHead,
+    RriOrdinalBinner,
+    coral_loss,
+    corn_loss,
+)
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -16,8 +25,9 @@ class Step(nn.Module):
     def __init__(self, kind, function):
         super().__init__()
         binner = RriOrdinalBinner.fit_from_iterable([torch.randn(100)], num_classes=4)
-        self.head, self.function = CoralHead(8, 4), function
-        self.loss = kind(4, binner=binner, class_weights=[1, 2, 3, 4], threshold_weights=[1, 2, 3])
+        self.head, self.function = (MixtureHead if kind is CrpsLoss else CoralHead)(8, 4), function
+        weights = ("balanced", "width") if kind is CrpsLoss else ([1, 2, 3, 4], [1, 2, 3])
+        self.loss = kind(4, binner=binner, class_weights=weights[0], threshold_weights=weights[1])
 
     def forward(self, features, target):
         logits = self.head(features)
@@ -25,7 +35,9 @@ class Step(nn.Module):
         return on_targets + self.function(logits, (target > 0).long())
 
 
-@pytest.fixture(params=[(CoralLoss, coral_loss), (CornLoss, corn_loss)], ids=["coral", "corn"])
+@pytest.fixture(
+    params=[(CoralLoss, coral_loss), (CornLoss, corn_loss), (CrpsLoss, coral_loss)], ids=["coral", "corn", "mixture"]
+)
 def step(request):
     torch.manual_seed(0)
     return Step(*request.param)
@@ -49,7 +61,7 @@ def test_a_step_runs_on_a_device_that_holds_no_values(step, batch):
 def test_a_step_compiles_to_one_graph_that_follows_a_new_binner(step, batch):
     compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
     assert_close(run(compiled, batch), run(step, batch))
-    step.loss.binner = RriOrdinalBinner(4, torch.tensor([5.0, 6, 7]))
+    step.loss.binner = RriOrdinalBinner(4, torch.tensor([5.0, 6, 7]), bin_counts=[1, 2, 3, 4])
     assert_close(run(compiled, batch), run(step, batch))
 
 
@@ -75,6 +87,14 @@ def test_decoding_and_binning_stay_on_the_gpu(step, batch):
     def outputs(device):
         prediction = step.loss.decode(batch[0][:, :3].to(device))
         labels = step.loss.binner.transform(batch[1].to(device))
-        return prediction.probs, prediction.label, prediction.value, prediction.quantile([0.1, 0.9]), labels
+        return (
+            prediction.probs,
+            prediction.label,
+            prediction.value,
+            prediction.quantile([0.1, 0.9]),
+            prediction.cdf(0.3),
+            *prediction.interval(0.5),
+            labels,
+        )
 
     assert_close(outputs("cuda"), [tensor.cuda() for tensor in outputs("cpu")])

@@ -2,20 +2,24 @@
 
 import io
 from copy import deepcopy
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from coral_pytorch import losses as peer
 from coral_pytorch.dataset import levels_from_labelbatch
+from scipy.stats import energy_distance
+from sklearn.utils.class_weight import compute_class_weight
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.testing import assert_close
 
-from lightning_coral import CoralLoss, CornLoss, RriOrdinalBinner, coral_loss, corn_loss
+from lightning_coral import CoralLoss, CornLoss, CrpsLoss, OrdinalLoss, RriOrdinalBinner, coral_loss, corn_loss
 
 K = 5
 BINNER = RriOrdinalBinner(K, torch.tensor([-1, 0.1, 0.1001, 1]), bin_counts=torch.tensor([3.0, 7, 1, 5, 4]))
 CLASS_WEIGHTS, THRESHOLD_WEIGHTS = [1, 2, 0, 0.5, 3], [0.5, 1, 2, 4]
-both_classes = pytest.mark.parametrize("kind", [CoralLoss, CornLoss])
+both_classes = pytest.mark.parametrize("kind", [CoralLoss, CornLoss, partial(CrpsLoss, threshold_weights=None)])
 both_functions = pytest.mark.parametrize("function", [coral_loss, corn_loss])
 
 
@@ -158,8 +162,8 @@ def test_a_masked_label_may_be_anything(batch, function):
     assert_close(masked, function(logits[1], labels[1]))
 
 
-@pytest.mark.parametrize("weights", [dict.fromkeys(range(K), 2.0), "balanced"])
-def test_scikit_learns_class_weights_are_refused(weights):
+@pytest.mark.parametrize("weights", [dict.fromkeys(range(K), 2.0), "width"])
+def test_class_weights_of_another_kind_are_refused(weights):
     with pytest.raises(TypeError, match=f"list or tensor of {K} numbers"):
         CoralLoss(K, class_weights=weights)
 
@@ -170,3 +174,51 @@ def test_arguments_that_are_no_tensors_are_named(loss):
         loss(torch.zeros(2, K - 1), [0, 1])
     with pytest.raises(TypeError, match="weight is a float"):
         loss(torch.zeros(2, K - 1), torch.tensor([0, 1]), weight=2.0)
+
+
+def test_crps_is_half_the_squared_energy_distance_over_the_mean_width():
+    classes, logits = [0.0, 1, 3, 10], torch.tensor([2.0, 0.5, -1])
+    loss = CrpsLoss(classes=classes)
+    loss.fit_binner(torch.tensor(classes))
+    for target in classes:
+        crps = energy_distance(classes, [target], loss.decode(logits).probs) ** 2 / 2
+        assert loss(logits, torch.tensor(target)).item() == pytest.approx(crps / np.diff(classes).mean(), rel=1e-5)
+
+
+def test_balanced_weights_are_scikit_learns_and_follow_a_checkpoint():
+    ratings, loss = torch.tensor([1] * 7 + [2] * 2 + [4] * 3), CoralLoss(classes=[1, 2, 3, 4], class_weights="balanced")
+    loss.fit_binner(ratings)
+    one, two, four = compute_class_weight("balanced", classes=np.array([1, 2, 4]), y=ratings.numpy())
+    restored = CoralLoss(classes=[1, 2, 3, 4], class_weights="balanced")
+    restored.load_state_dict(loss.state_dict())
+    assert loss.class_weights.tolist() == restored.class_weights.tolist() == pytest.approx([one, two, two, four])
+
+
+def test_width_weights_do_not_depend_on_the_targets_units():
+    target = torch.randn(500, generator=torch.Generator().manual_seed(0)).exp()
+    losses = [CoralLoss(K, threshold_weights="width") for _ in range(2)]
+    widths = losses[0].fit_binner(target).bin_means.diff()
+    losses[1].fit_binner(target * 1e6)
+    assert_close([loss.threshold_weights for loss in losses], [widths / widths.mean()] * 2)
+
+
+def test_a_subclass_may_smooth_the_levels_of_a_built_in_loss(batch):
+    class Smoothed(CoralLoss):
+        def threshold_losses(self, logits, levels):
+            return super().threshold_losses(logits, 0.05 + 0.9 * levels)
+
+    logits, target = batch
+    levels = 0.05 + 0.9 * BINNER.labels_to_levels(labels_of(target))
+    expected = binary_cross_entropy_with_logits(logits, levels) * (K - 1)
+    assert_close(Smoothed(K, binner=BINNER)(logits, target), expected)
+
+
+def test_mistakes_in_a_subclass_are_explained(batch):
+    class Averaging(OrdinalLoss):
+        def threshold_losses(self, logits, levels):
+            return binary_cross_entropy_with_logits(logits, levels)
+
+    with pytest.raises(ValueError, match="one loss for each logit"):
+        Averaging(K, binner=BINNER)(*batch)
+    with pytest.raises(NotImplementedError, match="must override `threshold_losses"):
+        OrdinalLoss(K, binner=BINNER)(*batch)

@@ -6,7 +6,7 @@ from coral_pytorch.dataset import corn_label_from_logits, proba_to_label
 from scipy import stats
 from torch.testing import assert_close
 
-from lightning_coral import CoralLoss, CornLoss, RriOrdinalBinner
+from lightning_coral import CoralLoss, CornLoss, OrdinalPrediction, RriOrdinalBinner
 
 both_classes = pytest.mark.parametrize("kind", [CoralLoss, CornLoss])
 
@@ -72,14 +72,17 @@ def test_logistic_quantiles_are_exact_between_the_edges():
 @pytest.mark.parametrize("truth", [stats.uniform(), stats.expon(), stats.norm(), stats.lognorm(0.8)])
 def test_predicting_the_priors_gives_the_targets_own_distribution(kind, truth):
     loss = fitted(kind, truth.rvs(200_000, random_state=0), 15)
-    prediction, levels = loss.decode(loss._prior_logits()), [0.005, 0.03, 0.2, 0.5, 0.9, 0.97, 0.995]
+    prediction, levels = (
+        loss.decode(loss.prior_logits(loss.binner.threshold_priors())),
+        [0.005, 0.03, 0.2, 0.5, 0.9, 0.97, 0.995],
+    )
     assert truth.cdf(prediction.quantile(levels)) == pytest.approx(levels, abs=0.006)
     assert prediction.value.item() == pytest.approx(truth.mean(), abs=0.01)
 
 
 def test_a_heavy_value_is_predicted_exactly():
     loss = fitted(CoralLoss, torch.cat([torch.zeros(400), torch.rand(600) + 1]), 5)
-    low, high = loss.decode(loss._prior_logits()).quantile([0.39, 0.56])
+    low, high = loss.decode(loss.prior_logits(loss.binner.threshold_priors())).quantile([0.39, 0.56])
     assert low == 0 and high > 1
 
 
@@ -106,4 +109,63 @@ def test_a_level_outside_the_unit_interval_is_refused(q):
 def test_the_gap_beside_a_heavy_value_stays_empty(num_classes, sign):
     values = sign * torch.cat([torch.zeros(3000), torch.rand(2000) + 100])
     loss, levels = fitted(CoralLoss, values, num_classes), torch.linspace(0.005, 0.995, 100)
-    assert_close(loss.decode(loss._prior_logits()).quantile(levels), values.quantile(levels), rtol=0, atol=0.7)
+    assert_close(
+        loss.decode(loss.prior_logits(loss.binner.threshold_priors())).quantile(levels),
+        values.quantile(levels),
+        rtol=0,
+        atol=0.7,
+    )
+
+
+def test_the_cdf_of_a_logistic_is_exact_between_the_edges():
+    loss, at = fitted(CoralLoss, torch.linspace(-9, 9, 100), 8), [-3, 0.2, 1, 5.5]
+    expected = torch.tensor(stats.logistic(loc=1, scale=0.7).cdf(at)).float()
+    assert_close(loss.decode((1 - loss.binner.edges) / 0.7).cdf(at), expected)
+
+
+@both_classes
+@pytest.mark.parametrize("num_classes", [2, 3, 15])
+@pytest.mark.parametrize("truth", [stats.uniform(), stats.norm(), stats.lognorm(1.5), stats.t(3)])
+def test_the_cdf_inverts_the_quantiles_into_the_tails(kind, num_classes, truth):
+    loss, levels = fitted(kind, truth.rvs(5000, random_state=0), num_classes), torch.linspace(0.001, 0.999, 37)
+    prediction = loss.decode(2 * torch.randn(10, num_classes - 1))
+    for one in prediction:
+        assert_close(one.cdf(one.quantile(levels)), levels, atol=2e-3, rtol=0)
+    assert prediction.cdf([-torch.inf, torch.inf]).tolist() == [[0] * 10, [1] * 10]
+
+
+@pytest.mark.parametrize("heavy", [0.0, 0.3, 1.0])
+def test_the_cdf_jumps_at_a_repeated_value(heavy):
+    values = torch.cat([torch.full((3000,), heavy), torch.rand(3000)])
+    loss = fitted(CoralLoss, values, 9)
+    prediction = loss.decode(loss.prior_logits(loss.binner.threshold_priors()))
+    at = torch.tensor([heavy - 1e-6, heavy, heavy + 1e-6])
+    assert_close(prediction.cdf(at), (values <= at[:, None]).float().mean(1), atol=0.002, rtol=0)
+    assert (prediction.cdf(torch.linspace(-1, 2, 500)).diff() >= 0).all()
+
+
+def test_an_uncalibrated_interval_lies_between_two_quantiles():
+    prediction = fitted(CoralLoss, torch.randn(100), 5).decode(torch.randn(3, 2, 4))
+    assert_close(torch.stack(prediction.interval(0.9)), prediction.quantile([0.05, 0.95]))
+    assert prediction.cdf(0).shape == (3, 2) and prediction.cdf([0, 1, 2, 3]).shape == (4, 3, 2)
+    with pytest.raises(ValueError, match=r"such as 0\.8"):
+        prediction.interval(80)
+
+
+@pytest.mark.parametrize("index", [1, slice(1, None), (..., 0), (0, 1), [2, 0], torch.eye(3, 2).bool(), None])
+def test_a_prediction_is_indexed_as_its_values_are(index):
+    prediction = fitted(CoralLoss, torch.randn(100), 5).decode(torch.randn(3, 2, 4))
+    assert_close(prediction[index].value, prediction.value[index])
+    with pytest.raises(IndexError):
+        prediction[0, 0, 0]
+
+
+def test_predictions_move_and_join():
+    loss, logits = fitted(CoralLoss, torch.randn(100), 5), torch.randn(7, 4)
+    joined = OrdinalPrediction.cat([*map(loss.decode, logits[:6].split(4)), loss.decode(logits[6])])
+    assert len(joined) == 7 and joined.to("meta").value.is_meta
+    assert_close(joined.quantile(0.3), loss.decode(logits).quantile(0.3))
+    with pytest.raises(ValueError, match="different bins"):
+        OrdinalPrediction.cat([joined, fitted(CoralLoss, torch.randn(100), 5).decode(logits)])
+    with pytest.raises(ValueError, match="no predictions"):
+        OrdinalPrediction.cat([])

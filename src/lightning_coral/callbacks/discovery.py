@@ -1,15 +1,13 @@
-"""Finding the ordinal losses and heads in a user's module, and the arguments in a call of a loss."""
+"""Finding the ordinal losses and heads in a user's module."""
 
 import re
 import warnings
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from lightning_coral.callbacks.selectors import Selector, select
-from lightning_coral.ordinal import CoralHead, CoralLoss
-from lightning_coral.ordinal.head import is_untrained
-from lightning_coral.ordinal.losses import OrdinalLoss
+from lightning_coral.ordinal import OrdinalLoss
 
 
 def ordinal_losses(module: nn.Module) -> dict[str, OrdinalLoss]:
@@ -23,7 +21,7 @@ def find_losses(module: nn.Module, selector: Selector | None, owner: str) -> dic
     if not losses:
         raise ValueError(
             f"{owner} found no CoralLoss or CornLoss in {type(module).__name__}, whose modules are "
-            f"{[name for name, _ in module.named_children()]}. Make the loss an attribute: `self.loss = CoralLoss()`."
+            f"{[name for name, _ in module.named_children()]}. Make one an attribute: `self.loss = CrpsLoss()`."
         )
     chosen = _selected_modules(module, selector, f"{owner}'s loss")
     if not (found := {name: loss for name, loss in losses.items() if loss in chosen}):
@@ -31,32 +29,37 @@ def find_losses(module: nn.Module, selector: Selector | None, owner: str) -> dic
     return found
 
 
-def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> dict[str, CoralHead]:
-    """The heads that feed a loss: those at or below `selector`, else those that its size and name point to."""
-    losses = {name: loss for name, loss in ordinal_losses(module).items() if isinstance(loss, CoralLoss)}
-    if loss_name not in losses:
-        return {}
+def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> dict[str, Any]:
+    """The heads that feed a loss: those at or below `selector`, else those that its size and name point to.
+
+    A head is any module with an `init_from_binner` method. One without `num_classes` suits every size.
+    """
+    losses, chosen = ordinal_losses(module), _selected_modules(module, selector, "BinnerWarmup's head")
     size = losses[loss_name].num_classes
-    chosen = _selected_modules(module, selector, "BinnerWarmup's head")
-    heads = {name: head for name, head in module.named_modules() if isinstance(head, CoralHead) and head in chosen}
-    matching = {name: head for name, head in heads.items() if head.num_classes == size}
-    sizes = {name: head.num_classes for name, head in heads.items()}
-    if selector is not None and not heads:
-        everywhere = [name for name, head in module.named_modules() if isinstance(head, CoralHead)]
-        raise ValueError(f"BinnerWarmup's head={selector!r} is not a CoralHead. The module has {everywhere}.")
-    unclaimed = set(sizes.values()) - {loss.num_classes for loss in ordinal_losses(module).values()}
-    if not matching and (unclaimed or selector is not None):
+    everywhere = {name: part for name, part in module.named_modules() if hasattr(part, "init_from_binner")}
+    sizes = {name: getattr(head, "num_classes", size) for name, head in everywhere.items() if head in chosen}
+    matching = {name: everywhere[name] for name in sizes if sizes[name] == size}
+    if not _takes_exceedance_logits(losses[loss_name]):
+        return {} if selector is None else matching
+    if selector is not None and not sizes:
         raise ValueError(
-            f"The CoralLoss {loss_name!r} has num_classes={size}, but the CoralHeads found have {sizes}. "
-            "Give the head and the loss the same num_classes."
+            f"BinnerWarmup's head={selector!r} is not a CoralHead. The module has {list(everywhere)} as heads, "
+            "which are modules with an `init_from_binner` method."
+        )
+    unclaimed = set(sizes.values()) - {loss.num_classes for loss in losses.values()}
+    if not matching and (unclaimed or selector is not None):
+        kinds = " and ".join(sorted({f"{type(everywhere[name]).__name__}s" for name in sizes}))
+        raise ValueError(
+            f"The {type(losses[loss_name]).__name__} {loss_name!r} has num_classes={size}, but the {kinds} found have "
+            f"{sizes}. Give the head and the loss the same num_classes."
         )
     if selector is not None:
         return matching
 
-    same_size = [name for name, loss in losses.items() if loss.num_classes == size]
+    same_size = [name for name, loss in losses.items() if loss.num_classes == size and _takes_exceedance_logits(loss)]
     owners = {name: _best_name_matches(name, same_size) for name in matching}
     found = {name: head for name, head in matching.items() if owners[name] == [loss_name]}
-    if not found and any(map(is_untrained, matching.values())):
+    if not found and not all(map(is_trained, matching.values())):
         warnings.warn(
             f"BinnerWarmup cannot tell which of {list(matching)} feeds {loss_name!r}, so none starts from its priors. "
             "Name it with `head=`.",
@@ -65,11 +68,14 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     return found
 
 
-def loss_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
-    """The tensors that a loss was called with, by the names in `OrdinalLoss.forward`."""
-    names = ("logits", "target", "mask", "weight")  # a subclass may take all four by position
-    given = dict(zip(names, args, strict=False), **kwargs)
-    return {name: given[name] for name in names if isinstance(given.get(name), Tensor)}
+def is_trained(head: nn.Module) -> bool:
+    """Whether the head says that it has been trained, so that the warm-up must leave it alone."""
+    return bool(getattr(head, "is_trained", False))
+
+
+def _takes_exceedance_logits(loss: OrdinalLoss) -> bool:
+    """Heads give the log-odds of y > k. A loss that reads its logits otherwise, as CORN does, must name its head."""
+    return type(loss).exceedance_logits is OrdinalLoss.exceedance_logits
 
 
 def _best_name_matches(name: str, candidates: list[str]) -> list[str]:

@@ -37,11 +37,20 @@ def plot_confusion(counts: np.ndarray) -> Figure:
 
 def plot_calibration(sums: np.ndarray) -> Figure:
     """Predicted against observed P(y > k), from the count and those two sums `[3, bins]`."""
-    figure, axes = _figure((4, 3.8))
     count, predicted, observed = sums[:, sums[0] > 0]
+    return _plot_reliability(predicted / count, observed / count, "predicted P(y > k)", "observed share")
+
+
+def plot_coverage(coverage: np.ndarray) -> Figure:
+    """The confidence of intervals against the share of the targets that they held, `[2, intervals]`."""
+    return _plot_reliability(coverage[0], coverage[1], "confidence of the interval", "share of the targets inside")
+
+
+def _plot_reliability(stated: np.ndarray, observed: np.ndarray, xlabel: str, ylabel: str) -> Figure:
+    figure, axes = _figure((4, 3.8))
     axes.plot([0, 1], [0, 1], color="0.7", linestyle="--")
-    axes.plot(predicted / count, observed / count, marker="o")
-    axes.set(xlabel="predicted P(y > k)", ylabel="observed share", aspect="equal")
+    axes.plot(stated, observed, marker="o")
+    axes.set(xlabel=xlabel, ylabel=ylabel, aspect="equal")
     return figure
 
 

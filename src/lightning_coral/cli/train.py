@@ -8,7 +8,7 @@ from hydra.utils import get_original_cwd
 from lightning.pytorch import seed_everything
 from omegaconf import DictConfig
 
-from lightning_coral import CoralLoss, CornLoss
+from lightning_coral.callbacks.discovery import ordinal_losses
 from lightning_coral.cli.checks import check_class, check_hyperparameters, check_launcher, uses_view_scorer
 from lightning_coral.cli.command import command
 from lightning_coral.cli.instantiate import build, build_trainer
@@ -64,7 +64,7 @@ def _overrides(instance: object, hook: str) -> bool:
 
 
 def _save_binners(model: torch.nn.Module) -> None:
-    losses = {name: loss for name, loss in model.named_modules() if isinstance(loss, CoralLoss | CornLoss)}
+    losses = ordinal_losses(model)
     for name, loss in losses.items():
         if loss.binner.is_fitted:
             file = "binner.json" if len(losses) == 1 else f"binner-{name}.json"

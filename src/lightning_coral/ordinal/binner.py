@@ -1,4 +1,4 @@
-"""Quantile bins that turn a continuous target into ordered classes."""
+"""The bins that turn a continuous target into ordered classes."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from lightning_coral.files import StrPath, atomic_write, write_new
+from lightning_coral.ordinal.bins import Bins, check_bins, class_statistics, fit_edges
 from lightning_coral.ordinal.collect import OnProgress, collect
-from lightning_coral.ordinal.edges import fit_classes
 from lightning_coral.ordinal.fit_data import FitData, read_fit_data
 
-_STORED = ("edges", "bin_means", "bin_stds", "bin_counts")
+_VECTORS = ("edges", "bin_means", "bin_stds", "bin_counts", "midpoints", "classes")
 
 
 def check_num_classes(num_classes: int) -> None:
@@ -59,6 +59,7 @@ class RriOrdinalBinner:
         bin_means: The mean of the samples in each of the K classes, from which expected values are computed.
         bin_stds: The population standard deviation in each of the K classes, which shapes predicted quantiles.
         bin_counts: The number of samples in each of the K classes, from which the priors are computed.
+        classes: For a rating, the one value that each of the K classes stands for. A loss's `classes=` sets it.
 
     Example:
         >>> binner = RriOrdinalBinner.fit_from_iterable([torch.arange(9.0)], num_classes=4)
@@ -72,9 +73,10 @@ class RriOrdinalBinner:
     bin_means: Tensor | None = None
     bin_stds: Tensor | None = None
     bin_counts: Tensor | None = None
+    classes: Tensor | None = None
 
     def __post_init__(self) -> None:
-        for name in ("midpoints", *_STORED):
+        for name in _VECTORS:
             if (values := getattr(self, name)) is not None:
                 setattr(self, name, _as_vector(name, values))
         if (self.edges.diff() < 0).any():
@@ -171,13 +173,12 @@ class RriOrdinalBinner:
         self._require_fitted()
         if probs.shape[-1:] != (self.num_classes,):
             raise ValueError(f"`probs` must have shape [..., {self.num_classes}], got {list(probs.shape)}.")
-        centres = self.class_midpoints() if self.bin_means is None else self.bin_means
-        return (probs * centres.to(probs.device)).sum(-1)
+        return (probs * class_centres(self).to(probs.device)).sum(-1)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields that are not None as plain numbers and lists, which `from_dict` reads back."""
         self._require_fitted()
-        tensors = {name: getattr(self, name) for name in (*_STORED, "midpoints")}
+        tensors = {name: getattr(self, name) for name in _VECTORS}
         return {"num_classes": int(self.num_classes)} | {k: v.tolist() for k, v in tensors.items() if v is not None}
 
     @classmethod
@@ -185,8 +186,8 @@ class RriOrdinalBinner:
         """Rebuild a binner from the dict that `to_dict` returned.
 
         Args:
-            data: A mapping with `num_classes` and `edges`, and optionally `midpoints`, `bin_means`, `bin_stds` and
-                `bin_counts`. Other keys are ignored.
+            data: A mapping with `num_classes` and `edges`, and optionally the constructor's other arguments.
+                Other keys are ignored.
 
         Returns:
             A fitted binner.
@@ -203,7 +204,7 @@ class RriOrdinalBinner:
         if isinstance(num_classes, float) and num_classes.is_integer():
             num_classes = int(num_classes)
         check_num_classes(num_classes)
-        vectors = {name: data[name] for name in (*_STORED, "midpoints") if data.get(name) is not None}
+        vectors = {name: data[name] for name in _VECTORS if data.get(name) is not None}
         binner = cls(num_classes, **vectors)
         check_sizes(binner)
         return binner
@@ -264,6 +265,7 @@ class RriOrdinalBinner:
         iterable: Iterable[Tensor | tuple[Tensor, Any]],
         *,
         num_classes: int = 15,
+        bins: Bins = "quantile",
         target_items: int | None = None,
         max_skips: int = 0,
         fit_data_path: StrPath | None = None,
@@ -281,6 +283,8 @@ class RriOrdinalBinner:
             iterable: The items, each a tensor or array of any shape, or a `(tensor, metadata)` pair. Remove the values
                 of invalid candidates first.
             num_classes: The number of classes K, at least 2.
+            bins: How the edges are chosen: "quantile", "tails", "uniform", "log", or a list of K-1 edges. See
+                `OrdinalLoss`.
             target_items: The number of successes at which to stop, without pulling a further item. With None, the whole
                 iterable is read.
             max_skips: The number of skips at which to give up with an error. With 0 there is no limit.
@@ -300,6 +304,7 @@ class RriOrdinalBinner:
             FileExistsError: If `fit_data_path` exists and `resume` is false.
         """
         check_num_classes(num_classes)
+        bins = check_bins(bins, num_classes)
         if target_items is not None and target_items < 1:
             raise ValueError(f"`target_items` must be at least 1, or None for all, got {target_items}.")
         if resume and fit_data_path is None:
@@ -312,8 +317,10 @@ class RriOrdinalBinner:
             collect(items, data, target_items=target_items, on_progress=on_progress, **limits)
         if not any(map(len, data.chunks)):
             raise RuntimeError("There is no finite value to fit the binner on. Check the targets and their mask.")
-        edges, *statistics = map(torch.from_numpy, fit_classes(_concatenate_and_free(data.chunks), num_classes))
-        return cls(num_classes, edges, None, *statistics)
+        samples = _concatenate_and_free(data.chunks)
+        samples.sort()
+        edges = fit_edges(samples, num_classes, bins)
+        return cls(num_classes, torch.from_numpy(edges), None, *torch.from_numpy(class_statistics(samples, edges)))
 
     def _require_fitted(self) -> None:
         if not self.is_fitted:
@@ -322,7 +329,7 @@ class RriOrdinalBinner:
 
 def check_sizes(binner: RriOrdinalBinner) -> None:
     """Refuse a vector of the wrong length, and a negative deviation or count."""
-    for name in (*_STORED, "midpoints"):
+    for name in _VECTORS:
         if (values := getattr(binner, name)) is None:
             continue
         if len(values) != binner.num_classes - (name == "edges"):
@@ -332,6 +339,11 @@ def check_sizes(binner: RriOrdinalBinner) -> None:
             )
         if name in ("bin_stds", "bin_counts") and (values < 0).any():
             raise ValueError(f"`{name}` must not be negative, got {values.tolist()}.")
+
+
+def class_centres(binner: RriOrdinalBinner) -> Tensor:
+    """The value that stands for each class: its mean or, without means, its midpoint."""
+    return binner.class_midpoints() if binner.bin_means is None else binner.bin_means
 
 
 def _concatenate_and_free(chunks: list[Tensor]) -> np.ndarray:

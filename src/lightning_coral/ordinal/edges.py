@@ -1,51 +1,41 @@
-"""Class edges: the plain quantiles or, where ties spoil them, the most even split that keeps equal values together."""
+"""Cutting sorted float32 samples into classes that are as even as they can be without parting equal values."""
 
-import warnings
 from itertools import pairwise
 
 import numpy as np
 
 Span = tuple[int, int]
+SPARE_STEP = 2.0**-18  # between the edges of classes that are left over, as a share of the largest value
 
 
-def fit_classes(samples: np.ndarray, num_classes: int) -> tuple[np.ndarray, ...]:
-    """K-1 strictly increasing edges, and each class's mean, deviation and count. Sorts the float32 `samples`."""
-    samples.sort()
-    below, remainder = np.divmod(np.arange(1, num_classes) * (len(samples) - 1), num_classes)
-    edges = _between(samples[below], samples[np.minimum(below + 1, len(samples) - 1)], remainder / num_classes)
-    if not all(map(len, _classes(samples, edges))):
-        edges = _edges_with_ties(samples, num_classes)
-    lower_edges = [edges[0], *edges]  # an empty class has its lower edge as its mean
-    return edges, *np.array(list(map(_statistics, _classes(samples, edges), lower_edges)), dtype=np.float64).T
+def quantile_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
+    """The k/K quantiles or, where ties would leave a class empty, `even_edges`."""
+    below, remainder = np.divmod(np.arange(1, num_classes) * (len(values) - 1), num_classes)
+    edges = _between(values[below], values[np.minimum(below + 1, len(values) - 1)], remainder / num_classes)
+    return edges if all(map(len, split_classes(values, edges))) else even_edges(values, num_classes)
 
 
-def _classes(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+def even_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
+    """K-1 strictly increasing edges, each halfway between two samples. A heavy value gets a class to itself."""
+    n_classes = count_distinct(values, limit=num_classes)
+    cuts = np.array(_split(values, (0, len(values)), n_classes), dtype=np.int64)
+    # Spare classes huddle above the largest value, where they cannot pull a prediction far away.
+    step = max(float(np.abs(values[[0, -1]]).max()) or 1.0, 1e-30) * SPARE_STEP
+    spare = float(values[-1]) + step * np.arange(1, num_classes - n_classes + 1)
+    return np.concatenate([_between(values[cuts - 1], values[cuts], 0.5), spare.astype(np.float32)])
+
+
+def split_classes(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+    """Each class's samples, as views."""
     return np.split(values, values.searchsorted(edges, side="right"))
 
 
-def _statistics(members: np.ndarray, default: float) -> tuple[float, float, int]:
-    if not len(members):
-        return default, 0, 0
-    if members[0] == members[-1]:  # exact, and a heavy value's class needs no float64 copy
-        return members[0], 0, len(members)
-    return members.mean(dtype=np.float64), members.std(dtype=np.float64), len(members)
-
-
-def _edges_with_ties(values: np.ndarray, num_classes: int) -> np.ndarray:
-    n_classes = _count_distinct(values, (0, len(values)), limit=num_classes)
-    cuts = np.array(_split(values, (0, len(values)), n_classes), dtype=np.int64)
-    edges = _between(values[cuts - 1], values[cuts], 0.5)
-    if n_classes < num_classes:
-        warnings.warn(
-            f"The targets have only {n_classes} distinct values for {num_classes} classes. Each gets a class of its "
-            f"own, and {num_classes - n_classes} stay empty. Lower num_classes, or fit on more data.",
-            stacklevel=4,
-        )
-        # Spare classes huddle above the largest value, where they cannot pull a prediction far away.
-        step = max(float(np.abs(values[[0, -1]]).max()) or 1.0, 1e-30) * 2.0**-18
-        spare = float(values[-1]) + step * np.arange(1, num_classes - n_classes + 1)
-        edges = np.concatenate([edges, spare.astype(np.float32)])
-    return edges
+def count_distinct(values: np.ndarray, limit: int) -> int:
+    """The number of distinct values, counted up to `limit`."""
+    at = count = 0
+    while at < len(values) and count < limit:
+        at, count = int(values.searchsorted(values[at], side="right")), count + 1
+    return count
 
 
 def _between(lower: np.ndarray, upper: np.ndarray, fraction: np.ndarray | float) -> np.ndarray:
@@ -59,13 +49,6 @@ def _runs_at(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return np.stack([values.searchsorted(values[ranks], "left"), values.searchsorted(values[ranks], "right")], -1)
 
 
-def _count_distinct(values: np.ndarray, span: Span, limit: int) -> int:
-    (at, stop), count = span, 0
-    while at < stop and count < limit:
-        at, count = int(values.searchsorted(values[at], side="right")), count + 1
-    return count
-
-
 def _split(values: np.ndarray, span: Span, n_classes: int) -> list[int]:
     """The ranks that cut `span`, which has enough distinct values, into `n_classes` without parting equal values."""
     if n_classes == 1:
@@ -74,7 +57,7 @@ def _split(values: np.ndarray, span: Span, n_classes: int) -> list[int]:
     if not heavy:
         return _even_cuts(values, span, n_classes)
     sizes = np.array([stop - start for start, stop in light], dtype=np.float64)
-    room = np.array([_count_distinct(values, part, limit=n_classes) for part in light])
+    room = np.array([count_distinct(values[start:stop], limit=n_classes) for start, stop in light])
     shares = np.ones(len(light), dtype=np.int64)
     for _ in range(n_classes - len(heavy) - len(light)):  # each class goes where it lowers the squared sizes most
         shares[np.argmax(np.where(shares < room, sizes**2 / (shares * (shares + 1)), -1))] += 1

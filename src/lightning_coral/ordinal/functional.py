@@ -1,10 +1,10 @@
 """The CORAL and CORN losses on class labels. Nothing here waits for the device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 Weights = Tensor | Sequence[float] | None
 
@@ -50,7 +50,7 @@ def coral_loss(
         tensor(1.3863)
     """
     labels = _validate_labels(labels, logits, mask, weight)
-    terms = weighted_terms(logits, labels, mask, weight, class_weights, threshold_weights)
+    terms = weighted_terms(coral_terms, logits, labels, mask, weight, class_weights, threshold_weights)
     return reduce(*terms, reduction)
 
 
@@ -97,45 +97,54 @@ def corn_loss(
         tensor([0.6931, 1.3863])
     """
     labels = _validate_labels(labels, logits, mask, weight)
-    terms = weighted_terms(logits, labels, mask, weight, class_weights, threshold_weights, conditional=True)
+    terms = weighted_terms(corn_terms, logits, labels, mask, weight, class_weights, threshold_weights)
     return reduce(*terms, reduction)
 
 
+def coral_terms(logits: Tensor, levels: Tensor) -> Tensor:
+    """The binary cross-entropy at each threshold."""
+    finite = logits.clamp(-1e30, 1e30)  # an infinite logit on the right side then costs 0, not NaN
+    return binary_cross_entropy_with_logits(finite, levels, reduction="none")
+
+
+def corn_terms(logits: Tensor, levels: Tensor) -> Tensor:
+    """The binary cross-entropy at each threshold that the label reaches."""
+    reached = pad(levels[..., :-1], (1, 0), value=1)
+    return coral_terms(torch.where(reached > 0, logits, 0), levels) * reached
+
+
 def weighted_terms(
+    threshold_losses: Callable[[Tensor, Tensor], Tensor],
     logits: Tensor,
     labels: Tensor,
     mask: Tensor | None,
     weight: Tensor | None,
     class_weights: Weights,
     threshold_weights: Weights,
-    *,
-    conditional: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The weighted cross-entropies `[..., K-1]`, and each sample's weight. Both are 0 where the mask is false.
+    """The weighted `threshold_losses(logits, levels)`, `[..., K-1]`, and each sample's weight. Masked ones are 0.
 
     The caller has run `check_shapes`.
     """
     n_thresholds = logits.shape[-1]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    # Threshold k lies at k + 0.5, and its logit is wrong by as much as it points away from the label.
-    thresholds = torch.arange(0.5, n_thresholds, dtype=logits.dtype, device=logits.device)
-    distance = thresholds - labels.unsqueeze(-1).to(logits)
-    errors = logits * distance.sign()
-    counted = distance < 1 if conditional else None
+    thresholds = torch.arange(n_thresholds, dtype=logits.dtype, device=logits.device)
+    levels = (labels.unsqueeze(-1).to(logits) - thresholds).clamp(0, 1)
     weights = logits.new_ones(labels.shape) if weight is None else weight.to(logits.dtype)
     if class_weights is not None:
         table = as_weights("class_weights", class_weights, n_thresholds + 1).to(logits)
         weights = weights * table.take(labels.clamp(0, n_thresholds))
-    if mask is not None:
-        valid = mask.bool()
-        weights = torch.where(valid, weights, 0)
-        counted = valid.unsqueeze(-1) if counted is None else counted & valid.unsqueeze(-1)
-    if counted is not None:
-        errors = torch.where(counted, errors, -torch.inf)  # not a product, which would let NaN through
-    terms = softplus(errors)
+    if mask is not None:  # not by a product, which would let NaN through
+        weights, logits = torch.where(mask.bool(), weights, 0), torch.where(mask.bool().unsqueeze(-1), logits, 0)
+    terms = threshold_losses(logits, levels)
+    if terms.shape != logits.shape:
+        raise ValueError(
+            f"`threshold_losses` must return one loss for each logit, {list(logits.shape)}, but returned "
+            f'{list(terms.shape)}. Do not sum or average there: use reduction="none".'
+        )
     if threshold_weights is not None:
         terms = terms * as_weights("threshold_weights", threshold_weights, n_thresholds).to(logits)
-    if weight is not None or class_weights is not None:
+    if not (mask is weight is class_weights is None):
         terms = terms * weights.unsqueeze(-1)
     return terms, weights
 

@@ -1,29 +1,31 @@
 """From ordinal logits back to the target's units."""
 
-import math
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 
 from lightning_coral.ordinal.binner import RriOrdinalBinner
+from lightning_coral.ordinal.conformal import radius
+from lightning_coral.ordinal.interpolation import exceedance, quantiles
 
 _MIN_LEVEL = 1e-6
-_MAX_STDS = 4  # standard deviations from a class's mean; an evenly filled class ends at 1.7
 
 
 @dataclass(eq=False)
 class OrdinalPrediction:
     """A predicted distribution over the target, for each sample of a batch of shape `[...]`.
 
-    Get one from `loss.decode(logits)` instead of building it yourself. NaN logits give NaN in everything but `label`,
-    which is an integer.
+    Get one from `loss.decode(logits)` instead of building it yourself. Index it as a tensor of shape `[...]`.
+    NaN logits give NaN in everything but `label`, which is an integer.
 
     Args:
         _logits: The log-odds of y > k, of shape `[..., K-1]`, which never increase with k.
         _binner: The fitted binner that maps the classes back to the target's units.
+        _calibration: The loss's calibration of `interval`, if it has one.
 
     Example:
         >>> from lightning_coral import CoralLoss
@@ -35,6 +37,7 @@ class OrdinalPrediction:
 
     _logits: Tensor  # [..., K-1] log-odds of y > k, never increasing in k
     _binner: RriOrdinalBinner
+    _calibration: Tensor | None = None
 
     @property
     def probs(self) -> Tensor:
@@ -52,7 +55,7 @@ class OrdinalPrediction:
         """The expected target, of shape `[...]`. Use it to rank, or for the least squared error."""
         return self._binner.expected_from_probs(self.probs)
 
-    def quantile(self, q: float | Tensor) -> Tensor:
+    def quantile(self, q: float | Sequence[float] | Tensor) -> Tensor:
         """Compute quantiles of the target. The median, `quantile(0.5)`, has the least absolute error.
 
         Between edges the logits are interpolated. A class that holds one repeated value gives exactly that value, and a
@@ -72,42 +75,71 @@ class OrdinalPrediction:
         levels = torch.as_tensor(q, dtype=torch.float64, device="cpu")
         if not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"`q` must lie between 0 and 1, got {levels.tolist()}.")
-        levels, extents = levels.clamp(_MIN_LEVEL, 1 - _MIN_LEVEL), self._extents()
-        quantiles = [self._quantile(level, extents) for level in levels.flatten().tolist()]
-        return torch.stack(quantiles).reshape(levels.shape + self._logits.shape[:-1])
+        values = quantiles(self._logits, self._binner, -levels.flatten().logit(eps=_MIN_LEVEL))
+        return self._levels_first(values, levels.shape)
 
-    def _quantile(self, q: float, extents: Tensor) -> Tensor:
-        binner, logits = self._binner, self._logits.clamp(-1e4, 1e4)
-        (floors, ceilings), last = extents.to(logits), binner.num_classes - 1
-        level = math.log((1 - q) / q)
-        label = (logits > level).sum(-1, keepdim=True)
+    def cdf(self, t: float | Sequence[float] | Tensor) -> Tensor:
+        """Compute P(y <= t), the inverse of `quantile`. The chance of exceeding t is `1 - cdf(t)`.
 
-        lower, upper = (label - 1).clamp(min=0), label.clamp(max=last - 1)
-        start, stop = logits.gather(-1, lower), logits.gather(-1, upper)
-        fraction = (start - level) / torch.where(start > stop, start - stop, 1)
-        value = torch.lerp(floors[label], ceilings[label], fraction.clamp(0, 1))
-        below = self._tail(0, extents, math.log(q) - logsigmoid(-stop))
-        above = self._tail(-1, extents, math.log1p(-q) - logsigmoid(start))
-        value = torch.where(label == 0, ceilings[0] - below, value)
-        value = torch.where(label == last, floors[-1] + above, value)
-        return value.squeeze(-1).masked_fill(logits.isnan().any(-1), torch.nan)
+        Args:
+            t: One value in the target's units, or a list or tensor of T values. It need not be an edge.
 
-    def _extents(self) -> Tensor:
-        """Where each class starts and ends, `[2, K]`, tails aside: at its edges, or where its samples give out."""
-        edges, means, stds, counts = attrgetter("edges", "bin_means", "bin_stds", "bin_counts")(self._binner)
-        extents = torch.stack([torch.cat([edges[:1], edges]), torch.cat([edges, edges[-1:]])])
-        if means is None or stds is None or counts is None:
-            return extents
-        return torch.where(counts > 1, extents.clamp(means - _MAX_STDS * stds, means + _MAX_STDS * stds), extents)
-
-    def _tail(self, end: int, extents: Tensor, log_share: Tensor) -> Tensor:
-        """How far past its inner end `exp(log_share)` of an end class lies, by a generalised Pareto distribution.
-
-        Fitted to the class's two moments, that is uniform for a bounded class and heavy for a long tail.
+        Returns:
+            Probabilities of shape `[...]` for one value and `[T, ...]` for several.
         """
-        binner = self._binner
-        centres = binner.class_midpoints() if binner.bin_means is None else binner.bin_means
-        mean = abs(centres[end].item() - extents[0, end].item())
-        std = 0.0 if binner.bin_stds is None else binner.bin_stds[end].item()
-        shape = ((1 - (mean / std) ** 2) / 2 or 1e-6) if std else -1.0
-        return mean * (1 - shape) / shape * (-shape * log_share.clamp(max=0)).expm1()
+        values = torch.as_tensor(t, dtype=torch.float32)
+        return self._levels_first((-exceedance(self._logits, self._binner, values.flatten())).sigmoid(), values.shape)
+
+    def interval(self, confidence: float) -> tuple[Tensor, Tensor]:
+        """Compute the central interval that should hold the target, its ends included.
+
+        It is calibrated if `IntervalCalibration` has calibrated the loss. Otherwise it lies between the quantiles at
+        `(1 - confidence) / 2` and `(1 + confidence) / 2`.
+
+        Args:
+            confidence: The share of the targets that the intervals should hold, such as 0.8.
+
+        Returns:
+            The lower and the upper end, each of shape `[...]`.
+        """
+        if not 0 < confidence < 1:
+            raise ValueError(f"`confidence` must lie between 0 and 1, such as 0.8; got {confidence!r}.")
+        reach = radius(float(confidence), self._calibration)
+        ends = quantiles(self._logits, self._binner, torch.stack([reach, -reach]))
+        return ends[..., 0], ends[..., 1]
+
+    def to(self, device: torch.device | str, *, non_blocking: bool = False) -> Self:
+        """Return the prediction on another device.
+
+        Args:
+            device: Where its results should be computed.
+            non_blocking: Whether to copy without waiting, as in `Tensor.to`.
+        """
+        return replace(self, _logits=self._logits.to(device, non_blocking=non_blocking))
+
+    @classmethod
+    def cat(cls, predictions: Iterable[Self]) -> Self:
+        """Join predictions along their first axis, such as the batches that `trainer.predict` returns.
+
+        Args:
+            predictions: At least one prediction. All must come from the same bins and calibration.
+        """
+        if not (parts := list(predictions)):
+            raise ValueError("There are no predictions to join. Return `loss.decode(logits)` from `predict_step`.")
+        if not all(map(parts[0]._decodes_like, parts)):
+            raise ValueError("These predictions have different bins or calibrations. Join those of one loss only.")
+        return replace(parts[0], _logits=torch.cat([torch.atleast_2d(part._logits) for part in parts]))
+
+    def __getitem__(self, index: Any) -> Self:
+        """The predictions for some of the samples, indexed as a tensor of shape `[...]` would be."""
+        return replace(self, _logits=self._logits[*(index if isinstance(index, tuple) else [index]), :])
+
+    def __len__(self) -> int:
+        return len(self._logits[..., 0])
+
+    def _levels_first(self, values: Tensor, shape: torch.Size) -> Tensor:
+        return values.movedim(-1, 0).reshape(shape + self._logits.shape[:-1])
+
+    def _decodes_like(self, other: Self) -> bool:
+        ours, theirs = (None if part._calibration is None else part._calibration.tolist() for part in (self, other))
+        return ours == theirs and (self._binner is other._binner or self._binner.to_dict() == other._binner.to_dict())

@@ -12,7 +12,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lightning_coral import BinnerWarmup, CoralLoss, CornLoss, OrdinalMonitor
+from lightning_coral import BinnerWarmup, CoralLoss, CornLoss, OrdinalMonitor, RriOrdinalBinner
 
 SETS = (*table(70, 6, seed=1), torch.rand(70, 6, generator=torch.Generator().manual_seed(2)) < 0.7)
 SETS[2][3] = False
@@ -113,6 +113,26 @@ def test_predicting_the_priors_is_no_better_than_chance():
     run.validate(module, loader(x, y), verbose=False)
     expected = {"skill": 0, "spearman": 0, "kappa": 0, "top3_hit": 0.3, "selected": y.mean().item()}
     assert {name: logged(run, "val/")[name] for name in expected} == approx(expected)
+
+
+def test_hand_made_edges_give_constant_predictions_no_skill():
+    edges = torch.tensor([3.0, 4.0, 5.0])
+    module, run = frozen(RriOrdinalBinner(K, edges)), trainer(OrdinalMonitor())
+    module.head.init_from_priors(torch.bucketize(Y, edges).bincount(minlength=K))
+    run.validate(module, loader(), verbose=False)
+    assert logged(run, "val/")["skill"] == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize(("reduction", "to_mean"), [("mean", 1), ("sum", 1 / len(Y)), ("none", 1)])
+def test_the_loss_is_the_one_that_a_subclass_computed(reduction, to_mean):
+    class Smoothing(CoralLoss):
+        def forward(self, logits, target, mask=None):
+            return 0.8 * super().forward(logits, target) + 0.2 * super().forward(-logits, target)
+
+    module, run = frozen(), trainer(OrdinalMonitor())
+    module.loss = Smoothing(K, binner=fitted(), reduction=reduction)
+    run.validate(module, loader(), verbose=False)
+    assert logged(run, "val/")["ordinal_loss"] == approx(module.loss(module(X), Y).mean().item() * to_mean)
 
 
 def test_diverged_model_does_not_look_good():

@@ -1,17 +1,15 @@
 """Recording the calls of an ordinal loss, at little cost to the step."""
 
 from collections import defaultdict
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_coral.callbacks.discovery import loss_arguments
+from lightning_coral.callbacks.loss_calls import RecordingHook, valid_targets
 from lightning_coral.callbacks.monitors.ordinal_statistics import LossCall, OrdinalStatistics
-from lightning_coral.ordinal.losses import OrdinalLoss
+from lightning_coral.ordinal import OrdinalLoss
 
-_TRAIN_SPEARMAN_ROWS = 1 << 16
 _MAX_PENDING_CALLS, _MAX_PENDING_ROWS = 64, 1 << 14
 
 
@@ -20,7 +18,7 @@ class LossRecorder:
 
     def __init__(self, loss: OrdinalLoss, candidates: bool) -> None:
         self.loss, self.candidates, self.was_called = loss, candidates, False
-        self._hook = _RecordingHook()
+        self._hook = RecordingHook()
         self._handle = loss.register_forward_hook(self._hook, with_kwargs=True)
         self._pending: dict[tuple[str, int], list[LossCall]] = defaultdict(list)
         self._statistics: dict[tuple[str, int], OrdinalStatistics] = {}
@@ -31,7 +29,7 @@ class LossRecorder:
 
     def end_step(self, stage: str, loader: int) -> None:
         """Stop recording, and count the step's calls towards that stage and loader."""
-        calls, self._hook.calls, self._hook.on = self._hook.calls, [], False
+        calls = self._hook.stop()
         self.was_called |= bool(calls)
         for call in (self._as_sets(**arguments) for arguments in calls):
             sets, widths = zip(*(other.target.shape for other in (*self._pending[stage, loader], call)), strict=True)
@@ -50,36 +48,26 @@ class LossRecorder:
 
     def _flush(self, stage: str, loader: int) -> None:
         if (stage, loader) not in self._statistics:
-            window = _TRAIN_SPEARMAN_ROWS if stage == "train" else None
-            self._statistics[stage, loader] = OrdinalStatistics(self.loss.num_classes, self.candidates, window)
+            self._statistics[stage, loader] = OrdinalStatistics(self.loss.num_classes, self.candidates, stage)
         if calls := self._pending.pop((stage, loader), None):
             self._statistics[stage, loader].add(self.loss, LossCall(*map(_join, zip(*calls, strict=True))))
 
     def _as_sets(
-        self, logits: Tensor, target: Tensor, mask: Tensor | None = None, weight: Tensor | None = None
+        self, logits: Tensor, target: Tensor, output: Tensor, mask: Tensor | None = None, weight: Tensor | None = None
     ) -> LossCall:
         if self.candidates and target.ndim == 0:
             raise ValueError("OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar.")
         shape = (-1, max(target.shape[-1], 1) if self.candidates else 1)
-        valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
-        weight = torch.ones_like(valid) if weight is None else weight.expand_as(valid)
-        target, valid, weight = (column.reshape(shape) for column in (target, valid, weight))
-        return LossCall(logits.reshape(*target.shape, logits.shape[-1]), target, valid, weight)
-
-
-class _RecordingHook:
-    """A forward hook, plain enough for `torch.compile` to trace."""
-
-    def __init__(self) -> None:
-        self.on = False
-        self.calls: list[dict[str, Tensor]] = []
-
-    def __call__(self, loss: OrdinalLoss, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor) -> None:
-        if self.on:
-            self.calls.append({name: value.detach().clone() for name, value in loss_arguments(args, kwargs).items()})
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _RecordingHook, ()  # nobody empties the hook in a copy of the module, so that one stays off
+        valid, zero = valid_targets(target, mask), output.new_zeros(())
+        weight = zero + 1 if weight is None else weight
+        if self.loss.reduction == "sum":
+            mean, share = zero, output.sum() / valid.sum()
+        elif self.loss.reduction == "none" and output.shape == target.shape:
+            mean, share = zero, output
+        else:
+            mean, share = output.mean(), zero
+        target, *columns = (x.expand(target.shape).reshape(shape) for x in (target, valid, weight, mean, share))
+        return LossCall(logits.reshape(*target.shape, logits.shape[-1]), target, *columns)
 
 
 def _join(parts: tuple[Tensor, ...]) -> Tensor:

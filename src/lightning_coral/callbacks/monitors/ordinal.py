@@ -13,18 +13,23 @@ from lightning_coral.callbacks.lightning_internals import count_loaders, has_tra
 from lightning_coral.callbacks.logging import loader_suffix, log_figure, log_scalars
 from lightning_coral.callbacks.monitors.loss_recorder import LossRecorder
 from lightning_coral.callbacks.monitors.ordinal_statistics import OrdinalStatistics
-from lightning_coral.callbacks.plots import plot_calibration, plot_confusion
+from lightning_coral.callbacks.plots import plot_calibration, plot_confusion, plot_coverage
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import Selector
 
 _SECONDS_BETWEEN_PICTURES = 60
+_PLOTS = {"confusion": plot_confusion, "calibration": plot_calibration, "coverage": plot_coverage}
 
 
 class OrdinalMonitor(Callback):
-    """Log `{train,val,test}/ordinal_loss`, `/skill`, `/label_mae`, `/value_mae`, `/spearman` and `/kappa` each epoch.
+    """Log how well an ordinal model does in each epoch of training, validation and testing.
 
-    Pictures of the confusion matrix and of calibration follow the first and the last epoch, and others at most once
-    a minute. Where it watches several losses, the names are `{stage}/{loss}/...`.
+    It sees the calls of the loss, so the module needs no logging code. Under `train/`, `val/` and `test/` it logs
+    `ordinal_loss`, `skill`, `crps`, `value_mae`, `value_rmse`, `coverage_80`, `spearman`, `label_mae`, `macro_mae`,
+    `accuracy` and `kappa`.
+
+    Pictures of the confusion matrix, of calibration and of interval coverage follow the first and the last epoch, and
+    others at most once a minute. Where it watches several losses, the names are `{stage}/{loss}/...`.
 
     Args:
         candidates: Whether the target's last axis is a set of candidates, of which the top-scored is picked. It adds
@@ -116,7 +121,8 @@ class OrdinalMonitor(Callback):
                 statistics, suffix = first.merge(others), loader_suffix(loader, n_loaders)
                 if statistics.sums["rows"]:
                     # Lightning discards what the sanity check logs, but JediMonitor checks its names against it.
-                    log_scalars(module, {prefix + key + suffix: value for key, value in statistics.scalars().items()})
+                    scalars = statistics.scalars(recorder.loss, module.device)
+                    log_scalars(module, {prefix + key + suffix: value for key, value in scalars.items()})
                     if not trainer.sanity_checking:
                         self._undrawn[prefix, suffix] = statistics
         self._draw(trainer, pause=_SECONDS_BETWEEN_PICTURES)
@@ -126,6 +132,6 @@ class OrdinalMonitor(Callback):
         for prefix, suffix in list(self._undrawn):
             if time.monotonic() - self._drawn_at.get((prefix, suffix), -math.inf) >= pause:
                 statistics = self._undrawn.pop((prefix, suffix))
-                for name, plot in (("confusion", plot_confusion), ("calibration", plot_calibration)):
+                for name, plot in _PLOTS.items():
                     log_figure(trainer, prefix + name + suffix, partial(plot, getattr(statistics, name)))
                 self._drawn_at[prefix, suffix] = time.monotonic()

@@ -8,20 +8,20 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
-from lightning_coral.callbacks.discovery import find_heads, find_losses
+from lightning_coral.callbacks.discovery import find_heads, find_losses, is_trained
 from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, has_transfer_hooks, state_key
 from lightning_coral.callbacks.logging import log_figure, warn_of_half_precision
 from lightning_coral.callbacks.plots import plot_targets
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import Selector, format_selector
+from lightning_coral.callbacks.warmup.bin_checks import warn_of_coarse_classes
 from lightning_coral.callbacks.warmup.collector import TargetCollector
 from lightning_coral.callbacks.warmup.epoch import WarmupEpoch, choose_loaders
 from lightning_coral.callbacks.warmup.extractor import TargetExtractor
 from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR, isolate_buffers, isolate_generators
 from lightning_coral.callbacks.warmup.target_check import TargetCheck
 from lightning_coral.files import StrPath
-from lightning_coral.ordinal import RriOrdinalBinner
-from lightning_coral.ordinal.head import is_untrained
+from lightning_coral.ordinal import OrdinalLoss, RriOrdinalBinner
 
 # Set on the binner that a `fast_dev_run` fitted on its one batch: the heads that it started. The next fit redoes both.
 _DRY_RUN = "_dry_run_heads"
@@ -30,7 +30,8 @@ _DRY_RUN = "_dry_run_heads"
 class BinnerWarmup(Callback):
     """Fit the binner of the module's ordinal loss in one pass over the training targets, before the sanity check.
 
-    An untrained `CoralHead` then starts from the class priors. The pass takes no optimizer step, counts as no epoch
+    The loss's `bins` or `classes` say how the bins are chosen. Its head then starts from them, unless it `is_trained`.
+    A head is any module with an `init_from_binner(binner)` method. The pass takes no optimizer step, counts as no epoch
     and leaves the order of the training batches alone. If the binner is already fitted, nothing happens.
 
     Args:
@@ -82,17 +83,17 @@ class BinnerWarmup(Callback):
         heads = [
             head
             for head, module in find_heads(pl_module, name, self.head).items()
-            if is_untrained(module) or head in getattr(loss.binner, _DRY_RUN, ())
+            if not is_trained(module) or head in getattr(loss.binner, _DRY_RUN, ())
         ]
         with isolate_rng():
             chunks = self._collect(trainer, pl_module)
-            binner = RriOrdinalBinner.fit_from_iterable(chunks, num_classes=loss.num_classes)
+            binner = loss.fit_binner(chunks)
             if trainer.fast_dev_run:  # type: ignore[attr-defined]
                 setattr(binner, _DRY_RUN, heads)
             for module in (pl_module, *averaged_copies(trainer)):
                 _apply_binner(module, binner, name, heads)
             with fail_on_all_ranks(trainer):
-                self._report(trainer, binner, chunks, name)
+                self._report(trainer, loss, chunks, name)
         kept_all_targets = self.mask is None and self.dataloader is None and not callable(self.target)
         self._check = TargetCheck(loss, chunks, kept_all_targets=kept_all_targets)
 
@@ -145,6 +146,8 @@ class BinnerWarmup(Callback):
             extract = TargetExtractor(trainer, self.target, self.mask, is_training_data=is_training_data)
             path = None if trainer.fast_dev_run else self.fit_data_path  # type: ignore[attr-defined]
             chunks = TargetCollector(trainer, epoch, extract).collect(path)
+            with fail_on_all_ranks(trainer):
+                extract.columns.warn_of_unlike_scales()
         if not any(map(len, chunks)):
             raise ValueError(
                 f"BinnerWarmup found no valid, finite target in {len(chunks)} batches with {extract}. "
@@ -152,9 +155,11 @@ class BinnerWarmup(Callback):
             )
         return chunks
 
-    def _report(self, trainer: Trainer, binner: RriOrdinalBinner, chunks: list[Tensor], loss_name: str) -> None:
+    def _report(self, trainer: Trainer, loss: OrdinalLoss, chunks: list[Tensor], loss_name: str) -> None:
         if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
             return
+        binner = loss.binner
+        warn_of_coarse_classes(binner, loss.bins)
         if self.save_path is not None:
             binner.save(self.save_path)
         prefix = "warmup" if self.loss is None else f"warmup/{loss_name}"
@@ -167,4 +172,4 @@ class BinnerWarmup(Callback):
 def _apply_binner(module: Any, binner: RriOrdinalBinner, loss_name: str, head_names: list[str]) -> None:
     module.get_submodule(loss_name).binner = binner
     for head in map(module.get_submodule, head_names):
-        head.init_from_priors(binner.class_priors())
+        head.init_from_binner(binner)

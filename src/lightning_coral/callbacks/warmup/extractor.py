@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from lightning_coral.callbacks.lightning_internals import has_transfer_hooks, transfer_batch
 from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, select
+from lightning_coral.callbacks.warmup.bin_checks import ColumnSample
 from lightning_coral.ordinal.fit_data import finite_chunk
 
 _NUMBER = np.number | int | float
@@ -22,16 +23,17 @@ class TargetExtractor:
 
     def __init__(self, trainer: Trainer, target: Selector, mask: Selector | None, *, is_training_data: bool) -> None:
         self.trainer, self.target, self.mask, self.is_training_data = trainer, target, mask, is_training_data
-        self.has_hooks = has_transfer_hooks(trainer)
+        self.has_hooks, self.columns = has_transfer_hooks(trainer), ColumnSample()
 
     def __str__(self) -> str:
         return f"target={format_selector(self.target)}, mask={format_selector(self.mask)}"
 
     def __call__(self, batch: Any) -> Tensor:
         # Targets that come without their inputs are of no use to the transfer hooks.
-        if not self.is_training_data and (targets := self._targets_alone(batch)) is not None:
-            return finite_chunk(targets)
-        return finite_chunk(self._valid_targets(transfer_batch(self.trainer, batch) if self.has_hooks else batch))
+        if self.is_training_data or (targets := self._targets_alone(batch)) is None:
+            targets = self._valid_targets(transfer_batch(self.trainer, batch) if self.has_hooks else batch)
+        self.columns.add(targets)
+        return finite_chunk(targets)
 
     def _targets_alone(self, batch: Any) -> Tensor | None:
         """The valid targets, if the batch holds nothing else."""
@@ -69,7 +71,7 @@ class TargetExtractor:
                 f"BinnerWarmup's mask has shape {list(mask.shape)} and its target {list(target.shape)} ({self}). "
                 "Select one mask entry per target, or per row of targets."
             ) from None
-        return target[valid.bool()]
+        return torch.where(valid.bool(), target.double(), torch.nan)  # unlike an index, this keeps the columns
 
 
 def _as_plain_targets(batch: Any) -> Tensor | None:

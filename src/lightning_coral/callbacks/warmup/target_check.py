@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_coral.callbacks.discovery import loss_arguments
-from lightning_coral.ordinal.losses import OrdinalLoss
+from lightning_coral.callbacks.loss_calls import loss_arguments
+from lightning_coral.ordinal import OrdinalLoss
 
 _ENOUGH_TARGETS = 256
 

@@ -94,8 +94,7 @@ class ViewPlanner:
         rri = self.scorer.expected_rri(outputs).tolist()
         lower = upper = [math.nan] * len(poses)
         if self.scorer.loss is not None:
-            levels = torch.tensor([1 - confidence, 1 + confidence]) / 2
-            lower, upper = self.scorer.loss.decode(outputs).quantile(levels).clamp(max=1).tolist()
+            lower, upper = torch.stack(self.scorer.loss.decode(outputs).interval(confidence)).clamp(max=1).tolist()
         views = [RankedView(i, pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
         for i in np.flatnonzero(_already_captured(poses, captures, volume)).tolist():  # training offers no view twice
             views[i] = RankedView(i, poses[i], 0.0, (0.0, 0.0))

@@ -7,12 +7,13 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from lightning_coral import CoralHead, CoralLoss, CornLoss, DistanceBreakdown, SelectionRegret
+from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, DistanceBreakdown, MixtureHead, SelectionRegret
 from lightning_coral.nbv.scorer.features import N_VIEW_FEATURES, Features
 from lightning_coral.nbv.scorer.patches import N_PATCH_FEATURES
 
 FORMAT_VERSION = 1  # of the features and the network: a checkpoint's weights fit no others
-_LOSSES = {"coral": CoralLoss, "corn": CornLoss, "mse": None}
+_LOSSES = {"coral": CoralLoss, "corn": CornLoss, "mixture": CrpsLoss, "mse": None}
+_HEADS = {"coral": CoralHead, "mixture": MixtureHead}  # the other objectives take a linear layer
 _RANKING_SCALE = 20  # of the ranking loss's softmax: a lead of 0.05 in RRI is one unit of log-odds
 
 
@@ -22,7 +23,7 @@ class ViewScorer(LightningModule):
     It trains on the batches of `SceneData`. To rank views with a trained one, use `ViewPlanner`.
 
     Args:
-        objective: The head and loss that fit the RRI: "coral", "corn", or "mse" for plain regression.
+        objective: The head and loss that fit the RRI: "coral", "corn", "mixture", or "mse" for plain regression.
         num_classes: The number of classes that the ordinal objectives cut the RRI into.
         patch_width: The width of the network that reads each patch.
         width: The width of the MLP.
@@ -58,7 +59,7 @@ class ViewScorer(LightningModule):
         loss = _LOSSES[objective]
         self.loss = loss(num_classes) if loss else None
         outputs = num_classes - 1 if loss else 1
-        self.head = CoralHead(width, num_classes) if objective == "coral" else nn.Linear(width, outputs)
+        self.head = _HEADS[objective](width, num_classes) if objective in _HEADS else nn.Linear(width, outputs)
 
     def forward(self, features: Features) -> Tensor:
         """Score the candidates.
@@ -110,11 +111,12 @@ class ViewScorer(LightningModule):
     def _step(self, batch: dict[str, Any], stage: str) -> tuple[Tensor, Tensor]:
         outputs, target, valid = self(batch["features"]), batch["rri"], batch["valid"]
         scores = self.expected_rri(outputs)
-        # Both scales put the objective near 0.5 for a scorer that has learned nothing.
+        # These scales put the objective near 0.5 for a scorer that has learned nothing.
         if self.loss is None:
             fit = 5 * ((scores - target).square() * valid).sum() / valid.sum().clamp(min=1)
         else:
-            fit = self.loss(outputs, target, mask=valid) / outputs.shape[-1]
+            scale = 3 if isinstance(self.loss, CrpsLoss) else 1
+            fit = scale * self.loss(outputs, target, mask=valid) / outputs.shape[-1]
         predicted, true = ((_RANKING_SCALE * rri).masked_fill(~valid, -1e4) for rri in (scores, target))
         loss = fit + self.ranking_weight * nn.functional.cross_entropy(predicted, true.softmax(-1))
         self.log(f"{stage}/loss", loss, prog_bar=True, batch_size=len(target), sync_dist=stage != "train")

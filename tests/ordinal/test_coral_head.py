@@ -10,7 +10,6 @@ from torch.optim import SGD, Adam, AdamW
 from torch.testing import assert_close
 
 from lightning_coral import CoralHead, CoralLoss, RriOrdinalBinner
-from lightning_coral.ordinal.head import is_untrained
 
 K = 10
 
@@ -85,9 +84,9 @@ def test_every_parameter_gets_a_gradient_as_ddp_requires(num_classes):
 def test_the_state_dict_restores_a_trained_head():
     head, restored, features = CoralHead(16, K), CoralHead(16, K), torch.randn(5, 16)
     train(head, Adam, *sample(35), steps=1)
-    assert is_untrained(restored)
+    assert not restored.is_trained
     restored.load_state_dict(head.state_dict())
-    assert not is_untrained(restored)
+    assert restored.is_trained
     assert torch.equal(restored(features), head(features))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lightning_coral.ordinal.binner import check_num_classes
+from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes
 
 _PARTS = 64
 
@@ -46,11 +46,24 @@ class CoralHead(nn.Module):
         uniform = torch.ones(num_classes, device="cpu")
         self.register_buffer("prior_logits", _threshold_logits(uniform).to(self.log_scale))
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether an optimizer step or a checkpoint has touched the head. `BinnerWarmup` then leaves it alone."""
+        return bool(self.score_bias.any() or self.log_scale.any() or self.log_gaps.any())
+
+    def init_from_binner(self, binner: RriOrdinalBinner) -> None:
+        """Reset the head to predict the binner's class priors. `BinnerWarmup` makes this call for an untrained head.
+
+        Args:
+            binner: The fitted binner of the head's loss.
+        """
+        self.init_from_priors(binner.class_priors())
+
     @torch.no_grad()
     def init_from_priors(self, class_priors: Tensor) -> None:
         """Reset the head, so that it predicts the given class distribution for any input.
 
-        Whatever the head has learned is lost. `BinnerWarmup` makes this call for an untrained head.
+        Whatever the head has learned is lost.
 
         Args:
             class_priors: The shares or counts of the classes, of shape `[K]`, such as `binner.class_priors()`.
@@ -83,11 +96,6 @@ class CoralHead(nn.Module):
     def extra_repr(self) -> str:
         """Return the sizes that `print(head)` shows."""
         return f"in_features={self.in_features}, num_classes={self.num_classes}"
-
-
-def is_untrained(head: CoralHead) -> bool:
-    """Whether no optimizer step and no checkpoint has touched the head."""
-    return not (head.score_bias.any() or head.log_scale.any() or head.log_gaps.any())
 
 
 def _sum_parts(parts: Tensor) -> Tensor:

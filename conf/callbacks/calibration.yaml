@@ -1,0 +1,3 @@
+calibration:
+  _target_: lightning_coral.IntervalCalibration
+  loss: null

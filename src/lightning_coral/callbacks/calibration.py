@@ -1,0 +1,136 @@
+"""The callback that calibrates prediction intervals on the validation targets."""
+
+import warnings
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import DistributedSampler
+from torch.utils.hooks import RemovableHandle
+
+from lightning_coral.callbacks.discovery import find_losses
+from lightning_coral.callbacks.lightning_internals import averaged_copies, count_loaders, state_key
+from lightning_coral.callbacks.loss_calls import RecordingHook, valid_targets
+from lightning_coral.callbacks.ranks import gather
+from lightning_coral.callbacks.selectors import Selector
+from lightning_coral.ordinal import OrdinalLoss
+from lightning_coral.ordinal.conformal import calibrate, conformal_scores
+
+
+class IntervalCalibration(Callback):
+    """Calibrate `prediction.interval(confidence)` on the targets of each validation, by split conformal prediction.
+
+    Afterwards the intervals hold the stated share of new targets on average, if those come from the same distribution
+    as the validation's. `validation_step` must call the loss. The calibration is part of the loss's `state_dict`. It is
+    dropped when training goes on, so a checkpoint never holds that of other weights.
+
+    Args:
+        loss: Selects the loss in the module. By default all are calibrated.
+
+    >>> callbacks = [IntervalCalibration()]
+    """
+
+    def __init__(self, *, loss: Selector | None = None) -> None:
+        self.loss = loss
+        self._hooks: dict[str, tuple[OrdinalLoss, RecordingHook, RemovableHandle]] = {}
+        self._scores: dict[str, list[Tensor]] = {}
+
+    @property
+    def state_key(self) -> str:
+        return state_key(self, loss=self.loss)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for name, loss in find_losses(pl_module, self.loss, "IntervalCalibration").items():
+            if name not in self._hooks:
+                hook = RecordingHook()
+                self._hooks[name] = loss, hook, loss.register_forward_hook(hook, with_kwargs=True)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        for name, (loss, *_) in self._hooks.items():
+            if loss._calibration is not None:
+                _set_calibration(trainer, name, None)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_fit_start(trainer, pl_module)
+        self._scores = {name: [torch.empty(0)] for name in self._hooks}
+
+    def on_validation_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        for _, hook, _ in self._hooks.values():
+            hook.on = not trainer.sanity_checking
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        size_with_padding = _padded_batch_size(trainer, batch_idx, dataloader_idx)
+        for name, (loss, hook, _) in self._hooks.items():
+            for call in hook.stop():
+                target, valid = call["target"], valid_targets(call["target"], call.get("mask"))
+                if target.shape[:1] == (size_with_padding,):
+                    valid[-1] = False
+                logits = loss.decode(call["logits"][valid])._logits
+                self._scores[name].append(conformal_scores(logits, loss.binner, target[valid]).cpu())
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for name, own in self._scores.items() if not trainer.sanity_checking else ():
+            scores = torch.cat(gather(trainer, torch.cat(own)))
+            _set_calibration(trainer, name, calibrate(scores) if len(scores) else None)
+            if not len(scores):
+                warnings.warn(
+                    f"IntervalCalibration saw no valid target for {name!r}. Call the loss in `validation_step`.",
+                    stacklevel=2,
+                )
+        self._scores = {}
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.global_step and trainer.training:
+            self._warn_if_uncalibrated("A checkpoint was saved", "Save after validation, as `monitor=` does, or")
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if any(hasattr(callback, "transfer_weights") for callback in trainer.callbacks):  # type: ignore[attr-defined]
+            for name in self._hooks:  # `StochasticWeightAveraging` now swaps in weights that were never validated
+                _set_calibration(trainer, name, None)
+        self._warn_if_uncalibrated("Training has ended", "Give `fit` a validation loader that runs last, or")
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        for *_, handle in self._hooks.values():
+            handle.remove()
+        self._hooks, self._scores = {}, {}
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "")
+
+    def _warn_if_uncalibrated(self, event: str, remedy: str) -> None:
+        if any(loss._calibration is None for loss, *_ in self._hooks.values()):
+            warnings.warn(
+                f"{event} with weights that have not been validated, so their intervals are not calibrated. {remedy} "
+                "call `trainer.validate` on them with IntervalCalibration.",
+                stacklevel=2,
+            )
+
+
+def _set_calibration(trainer: Trainer, loss_name: str, calibration: Tensor | None) -> None:
+    """Weight averaging validates the averaged weights, and writes its own copy of the module to checkpoints."""
+    for module in (trainer.lightning_module, *averaged_copies(trainer)):
+        module.get_submodule(loss_name)._calibration = calibration  # type: ignore[assignment]
+
+
+def _padded_batch_size(trainer: Trainer, batch_idx: int, dataloader_idx: int) -> int | None:
+    """The size of this batch if its last sample is a repeat, which `DistributedSampler` adds to even out the ranks."""
+    loaders = tree_leaves(trainer.val_dataloaders) if trainer.world_size > 1 else []
+    if len(loaders) != count_loaders(trainer, "val"):
+        return None
+    loader = loaders[dataloader_idx]
+    sampler: Any = getattr(loader, "sampler", None)
+    if not isinstance(sampler, DistributedSampler) or sampler.drop_last or not loader.batch_size:
+        return None
+    is_padded = sampler.rank + (len(sampler) - 1) * sampler.num_replicas >= len(sampler.dataset)  # type: ignore[arg-type]
+    last_batch, position = divmod(len(sampler) - 1, loader.batch_size)
+    return position + 1 if is_padded and batch_idx == last_batch else None

@@ -1,0 +1,109 @@
+"""The ways to choose bins, and the statistics of the classes that they make. All take sorted float32 samples."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lightning_coral.ordinal.edges import count_distinct, even_edges, quantile_edges, split_classes
+
+Numbers = Sequence[float] | Tensor | np.ndarray
+Bins = str | Numbers
+
+_TAIL_SHARE, _GRID_POINTS = 0.0005, 4096
+
+
+def fit_edges(values: np.ndarray, num_classes: int, bins: Bins) -> np.ndarray:
+    """The K-1 float32 edges that `bins` names or lists."""
+    if not isinstance(bins, str):
+        return np.asarray(bins, dtype=np.float32)
+    if bins == "quantile" and (n_distinct := count_distinct(values, num_classes)) < num_classes:
+        warnings.warn(
+            f"The targets have only {n_distinct} distinct values for {num_classes} classes. Each gets a class of its "
+            f"own, and {num_classes - n_distinct} stay empty. Lower num_classes, or fit on more data.",
+            stacklevel=3,
+        )
+    edges = _SCHEMES[bins](values, num_classes).astype(np.float32)
+    return edges if (edges[:-1] < edges[1:]).all() else even_edges(values, num_classes)  # too narrow a range
+
+
+def class_statistics(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Each class's mean, population standard deviation and count, `[3, K]`. An empty one's mean is its lower edge."""
+    return np.array(list(map(_statistics, split_classes(values, edges), [edges[0], *edges])), dtype=np.float64).T
+
+
+def check_bins(bins: Bins, num_classes: int) -> Bins:
+    """`bins` as a known name, or as a list of K-1 increasing edges."""
+    if isinstance(bins, str):
+        if bins not in _SCHEMES:
+            raise ValueError(f"`bins` must be one of {list(_SCHEMES)} or a list of edges, got {bins!r}.")
+        return bins
+    if len(edges := increasing_numbers("bins", bins)) != num_classes - 1:
+        raise ValueError(
+            f"`bins` has {len(edges)} edges, which make {len(edges) + 1} classes, but num_classes={num_classes}. "
+            f"Give the K-1 inner edges alone, or num_classes={len(edges) + 1} to the loss and the head."
+        )
+    return edges
+
+
+def increasing_numbers(name: str, given: Any) -> list[float]:
+    """The argument `name` as a list, if its numbers are finite and increase strictly in float32."""
+    problem = f"`{name}` must be a list of finite numbers in increasing order, without repeats; got {given!r}."
+    try:
+        numbers = np.array([float(number) for number in given], dtype=np.float32)
+    except (TypeError, ValueError):
+        hint = " For a number of bins, give `num_classes`." if isinstance(given, int) else ""
+        raise ValueError(problem + hint) from None
+    if isinstance(given, str) or not (len(numbers) and np.isfinite(numbers).all() and (np.diff(numbers) > 0).all()):
+        raise ValueError(problem)
+    return numbers.tolist()
+
+
+def _tail_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
+    """Quantiles of an even blend of the samples and of a uniform grid over their range, far outliers aside.
+
+    So a class holds at most about 2/K of the samples, and spans at most about 2/K of that range. The grid is moved
+    onto the samples, so that no class is spent on a gap.
+    """
+    margin, n_points = int(_TAIL_SHARE * len(values)), min(len(values), _GRID_POINTS)
+    grid = np.linspace(float(values[margin]), float(values[-1 - margin]), n_points).astype(np.float32)
+    blend = np.concatenate([values, values[values.searchsorted(grid)].repeat(len(values) // n_points)])
+    blend.sort()
+    return even_edges(blend, num_classes)
+
+
+def _uniform_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
+    return np.linspace(float(values[0]), float(values[-1]), num_classes + 1)[1:-1]
+
+
+def _log_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
+    """Even steps of the logarithm. Zeros, which counts have, get the first class to themselves."""
+    if values[0] < 0 or values[-1] == 0:
+        raise ValueError(
+            f"bins='log' needs targets that are positive or 0, but they run from {values[0]:g} to {values[-1]:g}. "
+            "Use bins='tails', which suits any sign."
+        )
+    lowest, highest = float(values[values.searchsorted(0, side="right")]), float(values[-1])
+    if values[0] > 0:
+        return np.geomspace(lowest, highest, num_classes + 1)[1:-1]
+    return np.append(lowest / 2, np.geomspace(lowest, highest, num_classes)[1:-1])
+
+
+def _statistics(members: np.ndarray, default: float) -> tuple[float, float, int]:
+    if not len(members):
+        return default, 0, 0
+    if members[0] == members[-1]:  # a repeated value must come back exactly
+        return members[0], 0, len(members)
+    mean = members.mean(dtype=np.float64)
+    squares = sum(np.square(block - mean).sum() for block in np.array_split(members, 16))  # `std` would copy them all
+    return mean, (squares / len(members)) ** 0.5, len(members)
+
+
+_SCHEMES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+    "quantile": quantile_edges,
+    "tails": _tail_edges,
+    "uniform": _uniform_edges,
+    "log": _log_edges,
+}

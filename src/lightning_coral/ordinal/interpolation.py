@@ -1,0 +1,91 @@
+"""Filling in a distribution between and beyond the edges, where the logits say nothing.
+
+Inside a class, the log-odds of exceeding a value are linear in it. The two open-ended classes have generalised Pareto
+tails with the class's own mean and spread, which are uniform for a bounded class and heavy for a long tail.
+`quantiles` and `exceedance` are each other's inverse. They take log-odds of y > k, `[..., K-1]`, that never increase.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
+
+MAX_LOGIT = 1e4
+_MAX_STDS = 4  # from a class's mean; an evenly filled class ends at 1.7
+
+
+class _Tail(NamedTuple):
+    """A generalised Pareto distribution of the distance past a class's inner end. A scale of 0 is one value."""
+
+    scale: Tensor
+    shape: Tensor
+
+    def distance(self, log_share: Tensor) -> Tensor:
+        """The distance beyond which `exp(log_share)` of the class lies."""
+        return self.scale / self.shape * (-self.shape * log_share.clamp(max=0)).expm1()
+
+    def log_share(self, distance: Tensor) -> Tensor:
+        """The inverse of `distance`."""
+        return -(self.shape * distance.clamp(min=0) / self.scale.clamp(min=1e-37)).clamp(min=-1).log1p() / self.shape
+
+
+def quantiles(logits: Tensor, binner: RriOrdinalBinner, levels: Tensor) -> Tensor:
+    """The values `[..., Q]` that the target exceeds with the log-odds `levels` `[Q]`."""
+    floors, ceilings, low_tail, high_tail = _extents(binner, logits)
+    logits, levels = logits.clamp(-MAX_LOGIT, MAX_LOGIT), levels.to(logits)
+    label = torch.searchsorted(-logits.contiguous(), (-levels).expand(*logits.shape[:-1], -1).contiguous())
+    start, stop = _logits_around(logits, label)
+    fraction = (start - levels) / torch.where(start > stop, start - stop, 1)
+    value = torch.lerp(floors[label], ceilings[label], fraction.clamp(0, 1))
+    below = ceilings[0] - low_tail.distance(logsigmoid(-levels) - logsigmoid(-logits[..., :1]))
+    above = floors[-1] + high_tail.distance(logsigmoid(levels) - logsigmoid(logits[..., -1:]))
+    value = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, value))
+    return value.masked_fill(logits.isnan().any(-1, keepdim=True), torch.nan)
+
+
+def exceedance(logits: Tensor, binner: RriOrdinalBinner, values: Tensor) -> Tensor:
+    """The log-odds that the target exceeds `values`, `[T]` or `[..., T]`, as `[..., T]`."""
+    floors, ceilings, low_tail, high_tail = _extents(binner, logits)
+    values = values.float().to(logits).expand(*logits.shape[:-1], -1)  # rounded as the targets are
+    logits = logits.clamp(-MAX_LOGIT, MAX_LOGIT)
+    label = torch.bucketize(values.contiguous(), binner.edges.to(logits))
+    start, stop = _logits_around(logits, label)
+    floor, ceiling = floors[label], ceilings[label]
+    fraction = ((values - floor) / torch.where(ceiling > floor, ceiling - floor, 1)).clamp(0, 1)
+    inner = torch.where(values >= ceiling, stop, torch.lerp(start, stop, fraction))
+    below = -_log_odds(logsigmoid(-logits[..., :1]) + low_tail.log_share(ceilings[0] - values))
+    above = _log_odds(logsigmoid(logits[..., -1:]) + high_tail.log_share(values - floors[-1]))
+    above = above.masked_fill((high_tail.scale == 0) & (values >= floors[-1]), -torch.inf)
+    result = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, inner))
+    return result.masked_fill(logits.isnan().any(-1, keepdim=True) | values.isnan(), torch.nan)
+
+
+def _logits_around(logits: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits at each class's lower and upper edge. An open-ended class has its one edge twice."""
+    return logits.gather(-1, (label - 1).clamp(min=0)), logits.gather(-1, label.clamp(max=logits.shape[-1] - 1))
+
+
+def _log_odds(log_probability: Tensor) -> Tensor:
+    log_probability = log_probability.clamp(max=-1e-37)
+    return log_probability - (-log_probability.expm1()).log()
+
+
+def _extents(binner: RriOrdinalBinner, like: Tensor) -> tuple[Tensor, Tensor, _Tail, _Tail]:
+    """Where each class starts and ends, tails aside: at its edges, or where its samples give out. And the two tails."""
+    edges, means = binner.edges, class_centres(binner)
+    stds = torch.zeros_like(means) if binner.bin_stds is None else binner.bin_stds
+    extents = torch.stack([torch.cat([edges[:1], edges]), torch.cat([edges, edges[-1:]])])
+    if binner.classes is not None:
+        extents = binner.classes.expand(2, -1)
+    elif binner.bin_means is not None and binner.bin_stds is not None and binner.bin_counts is not None:
+        reach = _MAX_STDS * stds
+        extents = torch.where(binner.bin_counts > 1, extents.clamp(means - reach, means + reach), extents)
+    distances = (means.double() - extents[0]).abs()
+    shapes = torch.where(stds > 0, (1 - (distances / stds) ** 2) / 2, -1)
+    shapes = torch.where(shapes == 0, 1e-6, shapes)
+    tails = torch.stack([distances * (1 - shapes), shapes], dim=1).to(like)
+    floors, ceilings = extents.to(like)
+    return floors, ceilings, _Tail(*tails[0]), _Tail(*tails[-1])

@@ -1,0 +1,300 @@
+"""The base of the ordinal losses. It bins raw targets and carries the bins, so a checkpoint needs no side file."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes, check_sizes
+from lightning_coral.ordinal.bins import Bins, Numbers, check_bins, increasing_numbers
+from lightning_coral.ordinal.fit_data import finite_chunk
+from lightning_coral.ordinal.functional import (
+    Weights,
+    as_weights,
+    check_reduction,
+    check_shapes,
+    reduce,
+    weighted_terms,
+)
+from lightning_coral.ordinal.prediction import OrdinalPrediction
+from lightning_coral.ordinal.weights import balanced_class_weights, width_threshold_weights
+
+_DEFAULT_NUM_CLASSES = (15, 64)  # of the built-in losses. A list of edges or of classes overrides these.
+_FITTED_WEIGHTS = {
+    ("class_weights", "balanced"): balanced_class_weights,
+    ("threshold_weights", "width"): width_threshold_weights,
+}
+
+
+class OrdinalLoss(nn.Module):
+    """The base of all ordinal losses, which take logits `[..., K-1]` and raw targets `[...]`.
+
+    It cuts the target into K classes, so that each of the K-1 thresholds asks whether the target lies above it. It also
+    masks, weights, reduces and decodes, and keeps the fitted bins in its `state_dict`.
+
+    A subclass overrides `threshold_losses`, and then works with the warm-up, the monitors and the commands. If its
+    logit k is not the log-odds of y > k, it also overrides `exceedance_logits` and `prior_logits`, as `CornLoss` does.
+
+    Args:
+        num_classes: The number of classes K, at least 2. The head must have the same number. Leave it out if you give
+            `classes` or a list of edges.
+        binner: A fitted binner to use instead of fitting one. Leave it out if `BinnerWarmup` or a checkpoint gives it.
+        bins: How the edges are chosen. "quantile" makes the classes equally full. "tails" also keeps them narrow far
+            into a long tail. "uniform" makes them equally wide, and "log" equally wide on a logarithmic scale. A list
+            gives the K-1 edges themselves.
+        classes: The values of a rating, such as `[1, 2, 3, 4, 5]`, instead of `bins`. Each gets a class, even if
+            training lacks it. Predicted quantiles are among these values, and fitting on any other is an error.
+        class_weights: K weights, which multiply the samples' weights by class, or "balanced" to give every class the
+            same total.
+        threshold_weights: K-1 weights for the terms of a sample's sum, or "width" to weight each threshold by the
+            distance between the means of its two classes.
+        reduction: "mean" divides the total by the weight of the valid samples, "sum" returns the total, and "none"
+            returns each sample's weighted loss.
+
+    Example:
+        >>> class AbsoluteLoss(OrdinalLoss):
+        ...     def threshold_losses(self, logits, levels):
+        ...         return (logits.sigmoid() - levels).abs()
+        >>> loss = AbsoluteLoss(classes=[1, 2, 3])
+        >>> loss.fit_binner(torch.tensor([1, 1, 3])).bin_counts
+        tensor([2., 0., 1.])
+        >>> loss(torch.zeros(1, 2), torch.tensor([3]))
+        tensor(1.)
+    """
+
+    class_weights: Tensor | None
+    threshold_weights: Tensor | None
+
+    def __init__(
+        self,
+        num_classes: int = 15,
+        *,
+        binner: RriOrdinalBinner | None = None,
+        bins: Bins = "quantile",
+        classes: Numbers | None = None,
+        class_weights: Weights | str = None,
+        threshold_weights: Weights | str = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__()
+        check_num_classes(num_classes)
+        check_reduction(reduction)
+        self.classes = None if classes is None else increasing_numbers("classes", classes)
+        if self.classes is not None:
+            bins = _edges_between(self.classes, bins, num_classes)
+        if not isinstance(bins, str):
+            if binner is not None:
+                raise ValueError("A `binner` has its edges already. Leave out either it, or `bins` and `classes`.")
+            if num_classes in _DEFAULT_NUM_CLASSES:
+                num_classes = len(increasing_numbers("bins", bins)) + 1
+        self.num_classes, self.bins, self.reduction = num_classes, check_bins(bins, num_classes), reduction
+        self._weight_rules: dict[str, str] = {}
+        self._register_weights("class_weights", class_weights, num_classes)
+        self._register_weights("threshold_weights", threshold_weights, num_classes - 1)
+        self.binner = RriOrdinalBinner() if binner is None else binner
+
+    def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
+        """Compute the loss at each threshold. Every subclass overrides this.
+
+        Args:
+            logits: The head's output, of shape `[..., K-1]`, in float32 or wider. Masked samples have zeros here.
+            levels: The truth, in the same shape and dtype: 1 where the target lies above the threshold, and else 0.
+
+        Returns:
+            The unweighted losses, of shape `[..., K-1]`. A sample's loss is their weighted sum.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must override `threshold_losses(logits, levels)`.")
+
+    def exceedance_logits(self, logits: Tensor) -> Tensor:
+        """Turn the head's logits into the log-odds of y > k, for `decode`. By default they only need sorting.
+
+        Args:
+            logits: The head's output, of shape `[..., K-1]`.
+
+        Returns:
+            Log-odds of shape `[..., K-1]` that never increase with k.
+        """
+        return logits.sort(-1, descending=True).values  # other heads than ours may cross their thresholds
+
+    def prior_logits(self, threshold_priors: Tensor) -> Tensor:
+        """Return the logits that a head must give to predict the priors, against which `skill` is measured.
+
+        Args:
+            threshold_priors: The K-1 values of P(y > k).
+        """
+        return threshold_priors.logit(eps=1e-7)
+
+    @property
+    def binner(self) -> RriOrdinalBinner:
+        """The binner that turns targets into classes. `BinnerWarmup` fits it, or you can assign a fitted one."""
+        return self._binner
+
+    @binner.setter
+    def binner(self, binner: RriOrdinalBinner) -> None:
+        if not isinstance(binner, RriOrdinalBinner):
+            raise TypeError(f"`binner` is a {type(binner).__name__}. Read a file with `RriOrdinalBinner.load(path)`.")
+        if len(binner.edges):
+            check_sizes(binner)  # or it would pass for unfitted, and a warm-up would replace it
+        if binner.is_fitted and binner.num_classes != self.num_classes:
+            raise ValueError(
+                f"The binner has {binner.num_classes} classes and the loss {self.num_classes}. "
+                f"Build the loss and the head with num_classes={binner.num_classes}, or fit a new binner."
+            )
+        for name, rule in self._weight_rules.items() if binner.is_fitted else ():
+            self.get_buffer(name).copy_(_FITTED_WEIGHTS[name, rule](binner))
+        self._binner = binner
+        self._moved_edges = (binner.edges, binner.edges)
+        self._calibration: Tensor | None = None  # `IntervalCalibration` sets it
+
+    def fit_binner(self, targets: Tensor | Iterable[Tensor]) -> RriOrdinalBinner:
+        """Fit the bins that `bins` or `classes` describe, and use them from now on. `BinnerWarmup` does this for you.
+
+        Args:
+            targets: The valid training targets, as one tensor or as several. Non-finite values are left out.
+
+        Returns:
+            The new `binner`, from which a head can start with `init_from_binner`.
+
+        Raises:
+            ValueError: If a target is not among `classes`, or is negative under `bins="log"`.
+        """
+        items: Any = [targets] if isinstance(targets, Tensor | np.ndarray) else targets
+        check = None if self.classes is None else self._check_ratings
+        binner = RriOrdinalBinner.fit_from_iterable(
+            items, num_classes=self.num_classes, bins=self.bins, on_progress=check
+        )
+        if self.classes is not None:
+            binner = replace(binner, bin_means=torch.tensor(self.classes), classes=torch.tensor(self.classes))
+        self.binner = binner
+        return binner
+
+    def forward(
+        self, logits: Tensor, target: Tensor, *, mask: Tensor | None = None, weight: Tensor | None = None
+    ) -> Tensor:
+        """Bin the targets and compute the loss.
+
+        Masked samples and those with a non-finite target add nothing to the loss or to the logits' gradient, even if
+        their logits are NaN.
+
+        Args:
+            logits: The head's output, of shape `[..., K-1]`.
+            target: The true values, of shape `[...]`. They are raw values and never class labels, whatever their dtype.
+            mask: Booleans of shape `[...]`, false for the samples to leave out.
+            weight: One weight per sample, of shape `[...]`.
+
+        Returns:
+            A scalar, or shape `[...]` with `reduction="none"`, in float32 or wider. A batch with no valid sample gives
+            0, still attached to the graph.
+
+        Raises:
+            RuntimeError: If the binner is not fitted.
+            ValueError: If the shapes disagree with each other or with `num_classes`.
+        """
+        return reduce(*self._weighted_terms(logits, target, mask, weight), self.reduction)
+
+    def decode(self, logits: Tensor) -> OrdinalPrediction:
+        """Turn logits into the distribution of the target that they predict.
+
+        Args:
+            logits: The head's output, of shape `[..., K-1]`.
+
+        Returns:
+            A prediction with the expected `value`, any `quantile`, `interval` or `cdf`, and the classes' `probs`.
+
+        Raises:
+            RuntimeError: If the binner is not fitted.
+            ValueError: If the last axis does not have K-1 logits.
+        """
+        self._check(logits)
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return OrdinalPrediction(self.exceedance_logits(logits), self.binner, self._calibration)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        """Return this loss's entry in the `state_dict`: the `binner` (None before fitting) and any `calibration`."""
+        # Plain lists survive every cast, and `weights_only=True` reads them.
+        state: dict[str, Any] = {"binner": self.binner.to_dict() if self.binner.is_fitted else None}
+        return state if self._calibration is None else state | {"calibration": self._calibration.tolist()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Restore the binner during `load_state_dict`.
+
+        Args:
+            state: The dict that `get_extra_state` returned. If it was saved before fitting, the current binner stays.
+        """
+        if state["binner"] is not None:
+            self.binner = RriOrdinalBinner.from_dict(state["binner"])
+        calibration = state.get("calibration")
+        self._calibration = None if calibration is None else torch.tensor(calibration, dtype=torch.float64)
+
+    def extra_repr(self) -> str:
+        """Return the settings that `print(loss)` shows."""
+        return f"num_classes={self.num_classes}, fitted={self.binner.is_fitted}"
+
+    def _register_weights(self, name: str, given: Weights | str, length: int) -> None:
+        if isinstance(given, str):
+            if (name, given) not in _FITTED_WEIGHTS:
+                rule = dict(_FITTED_WEIGHTS.keys())[name]
+                raise TypeError(f"`{name}` must be {rule!r} or a list or tensor of {length} numbers, got {given!r}.")
+            self._weight_rules[name], given = given, torch.ones(length)  # until the binner is fitted
+        weights = None if given is None else as_weights(name, given, length).detach().float().clone()
+        if weights is not None and not (weights.isfinite() & (weights >= 0)).all():
+            raise ValueError(f"`{name}` must be finite and not negative, got {weights.tolist()}.")
+        self.register_buffer(name, weights, persistent=False)
+
+    def _check_ratings(self, successes: int, skips: int, targets: Tensor | None, metadata: Any) -> None:
+        values = torch.empty(0) if targets is None else finite_chunk(targets)
+        if len(others := values[~torch.isin(values, torch.tensor(self.classes))]):
+            raise ValueError(
+                f"The targets hold {others.unique()[:5].tolist()}, which are not among classes={self.classes}. Add "
+                "them to `classes`, mask them if they are placeholders, or use bins='tails' for a continuous target."
+            )
+
+    def _weighted_terms(
+        self, logits: Tensor, target: Tensor, mask: Tensor | None, weight: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        self._check(logits)
+        check_shapes(logits, target, mask, weight)
+        labels = torch.bucketize(target.detach().float().contiguous(), self._edges_on(target.device))
+        valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
+        return weighted_terms(
+            self.threshold_losses, logits, labels, valid, weight, self.class_weights, self.threshold_weights
+        )
+
+    def _edges_on(self, device: torch.device) -> Tensor:
+        """The edges are no buffer: precision plugins would cast that, and weight averaging would let it drift."""
+        edges = self.binner.edges
+        if edges.device == device:
+            return edges
+        source, moved = self._moved_edges
+        if source is not edges or moved.device != device:
+            self._moved_edges = (edges, edges.to(device, non_blocking=True))
+        return self._moved_edges[1]
+
+    def _check(self, logits: Tensor) -> None:
+        name = type(self).__name__
+        if logits.shape[-1:] != (self.num_classes - 1,):
+            raise ValueError(
+                f"{name}(num_classes={self.num_classes}) takes {self.num_classes - 1} logits a sample, got shape "
+                f"{list(logits.shape)}. Give the head and the loss the same num_classes."
+            )
+        if not self.binner.is_fitted:
+            raise RuntimeError(
+                f"{name}'s binner is not fitted. Add BinnerWarmup(target=...) to the Trainer's callbacks, "
+                "load a trained checkpoint, or pass a fitted `binner=`."
+            )
+
+
+def _edges_between(classes: list[float], bins: Bins, num_classes: int) -> list[float]:
+    """The edges halfway between the values of a rating."""
+    if not isinstance(bins, str):
+        raise ValueError("Give the loss either `classes` or a list of edges as `bins`, not both.")
+    if len(classes) < 2 or num_classes not in (*_DEFAULT_NUM_CLASSES, len(classes)):
+        raise ValueError(
+            f"`classes` has {len(classes)} values, but num_classes={num_classes}. Give at least two, and give the "
+            "head as many classes."
+        )
+    return [(lower + upper) / 2 for lower, upper in pairwise(classes)]

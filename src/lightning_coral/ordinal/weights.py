@@ -1,0 +1,25 @@
+"""Class and threshold weights that follow from the fitted bins."""
+
+import torch
+from torch import Tensor
+
+from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
+
+
+def balanced_class_weights(binner: RriOrdinalBinner) -> Tensor:
+    """Weights that give each class the same total, and the samples a mean of 1. An empty class counts as the rarest."""
+    if binner.bin_counts is None or not binner.bin_counts.any():
+        raise ValueError(
+            "class_weights='balanced' needs the classes' counts, and this binner has none. Give the loss its edges as "
+            "`bins=[...]`, and BinnerWarmup will count."
+        )
+    seen = binner.bin_counts[binner.bin_counts > 0]
+    return seen.mean() / binner.bin_counts.clamp(min=seen.min())
+
+
+def width_threshold_weights(binner: RriOrdinalBinner) -> Tensor:
+    """The distance between the means of the two classes at each threshold, scaled to a mean of 1."""
+    if binner.num_classes == 2:
+        return torch.ones(1)
+    widths = class_centres(binner).double().diff().clamp(min=1e-300)
+    return (widths / widths.mean()).float()

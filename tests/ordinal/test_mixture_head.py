@@ -1,0 +1,117 @@
+"""The mixture head: its formula, its start, and what it can learn that one CORAL head cannot."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+from torch.testing import assert_close
+
+from lightning_coral import CoralLoss, CrpsLoss, MixtureHead, RriOrdinalBinner
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def started(target, in_features=16, loss=None):
+    loss = CrpsLoss() if loss is None else loss
+    head = MixtureHead(in_features, loss.num_classes)
+    head.init_from_binner(loss.fit_binner(target))
+    return head, loss
+
+
+def trained(x, y, steps=400, loss=None):
+    head, loss = started(y, loss=loss)
+    net = nn.Sequential(nn.Linear(x.shape[1], 16), nn.SiLU(), head)
+    optimizer = torch.optim.AdamW(net.parameters(), 0.02)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for rows in torch.randint(len(y), (steps, 128)):
+        optimizer.zero_grad()
+        loss(net(x[rows]), y[rows]).backward()
+        optimizer.step()
+        schedule.step()
+    return lambda x: loss.decode(net(x).detach())
+
+
+def test_it_is_scipys_mixture_of_logistics_at_the_standardised_edges():
+    target, features = torch.randn(999).exp(), torch.randn(16)
+    head, loss = started(target)
+    weight, location, log_sharpness = head.linear(features).detach().chunk(3)
+    components = stats.logistic(location + np.linspace(-0.5, 0.5, 5), 1 / (1.8 * log_sharpness.exp()))
+    edges = (loss.binner.edges - target.mean()) / target.std(correction=0)
+    expected = components.sf(edges[:, None]) @ weight.softmax(0).numpy()
+    np.testing.assert_allclose(head(features).sigmoid().detach(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1, 1e4])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("num_classes", [2, 64])
+def test_any_parameters_give_ordered_logits_and_each_gets_a_gradient(num_classes, dtype, spread):
+    head = MixtureHead(8, num_classes).to(dtype)
+    for parameter in head.parameters():
+        nn.init.normal_(parameter, std=min(spread, 100) if dtype == torch.float16 else spread)
+    logits = head(torch.randn(4, 25, 8, dtype=dtype))
+    assert logits.shape == (4, 25, num_classes - 1) and logits.isfinite().all() and (logits.diff() <= 0).all()
+    logits.mean().backward()
+    assert not any(parameter.grad.isnan().any() for parameter in head.parameters())
+
+
+@pytest.mark.parametrize("loss", [None, CoralLoss(64, bins="tails", threshold_weights="width")], ids=["crps", "coral"])
+def test_the_spread_follows_the_input(loss):
+    x = torch.rand(4000, 1) * 2 - 1
+    predict = trained(x, x[:, 0] + (x[:, 0] - 1).exp() * torch.randn(4000), loss=loss)
+    at = torch.tensor([-0.8, 0, 0.8])
+    expected = stats.norm(at, (at - 1).exp()).ppf([[0.1], [0.5], [0.9]])
+    np.testing.assert_allclose(predict(at[:, None]).quantile([0.1, 0.5, 0.9]), expected, atol=0.13)
+
+
+def test_it_learns_two_peaks_with_a_gap_between():
+    x = torch.rand(4000, 1)
+    prediction = trained(x, 10 * (torch.rand(4000) < x[:, 0]) + torch.randn(4000))(torch.tensor([[0.2], [0.7]]))
+    assert_close(prediction.cdf([3, 7]), torch.tensor([[0.8, 0.3]] * 2), atol=0.06, rtol=0)
+
+
+def test_training_does_not_depend_on_the_targets_units():
+    x, y, values = torch.randn(300, 2), torch.randn(300).exp(), []
+    for scale in (1, 2.0**30):
+        torch.manual_seed(0)
+        values.append(trained(x, y * scale, steps=20)(x).value / scale)
+    assert_close(*values)
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3, 4, 5], [0, 1], [-3, -2], [1000, 1001], [0], [4]])
+def test_classes_that_a_few_distinct_values_leave_over_get_no_probability(values):
+    head, loss = started(torch.tensor(values).repeat(20))
+    prediction = loss.decode(head(torch.randn(50, 16)))
+    assert prediction.probs[:, len(values) :].sum(1).max() < 1e-5
+    assert set(prediction.quantile([0.01, 0.5, 0.99]).flatten().tolist()) <= set(values)
+
+
+def test_a_rating_that_the_warm_up_missed_can_still_be_learned():
+    head, loss = started(torch.tensor([1, 2, 2, 3]), loss=CrpsLoss(classes=[1, 2, 3, 4]))
+    assert loss.decode(head(torch.zeros(16))).probs[3] > 0.01
+
+
+@pytest.mark.parametrize("edges", [[3.0], [3.0, 4.0, 9.0]])
+def test_it_starts_from_edges_without_statistics(edges):
+    head = MixtureHead(2, len(edges) + 1)
+    head.init_from_binner(RriOrdinalBinner(len(edges) + 1, edges))
+    assert head(torch.zeros(2)).abs().max() < 5
+
+
+def test_it_knows_whether_it_is_trained_whatever_initialised_its_layer():
+    head, loss = started(torch.randn(100))
+    nn.init.normal_(head.linear.bias)
+    assert not head.is_trained
+    loss(head(torch.randn(9, 16)), torch.randn(9)).backward()
+    torch.optim.SGD(head.parameters(), 0.1).step()
+    assert head.is_trained
+
+
+def test_misuse_is_explained():
+    with pytest.raises(ValueError, match="same num_classes"):
+        MixtureHead(2).init_from_binner(RriOrdinalBinner(2, [0.0]))
+    with pytest.raises(ValueError, match="`components`"):
+        MixtureHead(2, components=0)
