@@ -141,3 +141,10 @@ def test_a_hand_made_binner_with_the_wrong_lengths_is_refused():
     for binner in (RriOrdinalBinner(3, torch.arange(4.0)), RriOrdinalBinner(edges=torch.arange(2.0))):
         with pytest.raises(ValueError, match="K-1 inner edges"):
             CoralLoss(3, binner=binner)
+
+
+def test_binners_stay_on_the_cpu_when_built_on_the_meta_device():
+    with torch.device("meta"):
+        unfitted, given = RriOrdinalBinner(), RriOrdinalBinner.from_dict({"num_classes": 3, "edges": [0, 1]})
+    assert unfitted.edges.is_cpu and not unfitted.is_fitted
+    assert given.edges.tolist() == [0, 1]

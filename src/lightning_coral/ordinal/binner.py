@@ -68,7 +68,7 @@ class RriOrdinalBinner:
     """
 
     num_classes: int = 0
-    edges: Tensor = field(default_factory=lambda: torch.empty(0))
+    edges: Tensor = field(default_factory=lambda: torch.empty(0, device="cpu"))
     midpoints: Tensor | None = None
     bin_means: Tensor | None = None
     bin_stds: Tensor | None = None
