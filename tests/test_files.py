@@ -5,7 +5,7 @@ from threading import Barrier
 
 import pytest
 
-from lightning_coral.files import atomic_write, write_new
+from lightning_coral.files import atomic_write, parse_path, write_new
 
 
 @pytest.fixture(params=["hard links", "no hard links"])
@@ -56,3 +56,18 @@ def test_racing_writers_each_get_their_own_file(folder):
         paths = list(pool.map(write, range(64)))
     assert [int(path.read_bytes()) for path in paths] == list(range(64))
     assert set(folder.iterdir()) == set(paths)
+
+
+@pytest.mark.parametrize("name", ["a::b/[1] *.json", "memory::b.json", "runs/s3://b.json", "data:b.json"])
+def test_odd_local_paths_stay_local(name):
+    assert parse_path(name) == Path(name)
+
+
+def test_a_file_url_is_a_local_path(tmp_path):
+    assert parse_path(f"file://{tmp_path}/b.json") == tmp_path / "b.json"
+
+
+@pytest.mark.parametrize("url", ["memory://b/b.json", "simplecache::memory://b/b.json"])
+def test_a_url_that_went_through_pathlib_is_refused(url):
+    with pytest.raises(ValueError, match=f"Give it as the string '{url}'"):
+        parse_path(Path(url))

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from coral_pytorch.dataset import levels_from_labelbatch
@@ -148,3 +149,12 @@ def test_binners_stay_on_the_cpu_when_built_on_the_meta_device():
         unfitted, given = RriOrdinalBinner(), RriOrdinalBinner.from_dict({"num_classes": 3, "edges": [0, 1]})
     assert unfitted.edges.is_cpu and not unfitted.is_fitted
     assert given.edges.tolist() == [0, 1]
+
+
+def test_a_masked_value_has_no_class_and_is_no_edge(binner):
+    values = np.ma.masked_equal([-9999, 0.5, 2], -9999)
+    with pytest.raises(ValueError, match="compressed"):
+        binner.transform(values)
+    assert binner.transform(values[1:]).tolist() == binner.transform(values.compressed()).tolist() == [1, 2]
+    with pytest.raises(ValueError, match=r"`edges`.*finite"):
+        RriOrdinalBinner(4, values)

@@ -10,7 +10,7 @@ import torch
 from processes import running
 from torch.testing import assert_close
 
-from lightning_coral import RriOrdinalBinner
+from lightning_coral import CoralLoss, RriOrdinalBinner
 
 fit, load_fit_data = RriOrdinalBinner.fit_from_iterable, RriOrdinalBinner.load_fit_data
 ITEMS = list(torch.rand(12, 5, generator=torch.Generator().manual_seed(0)))
@@ -177,3 +177,13 @@ def test_saving_an_item_only_appends_it(tmp_path):
     (short_file, short), (long_file, long) = (files_after(n, tmp_path / str(n) / "fit.pt") for n in (1, 10))
     assert len(long_file) == len(short_file)
     assert long.startswith(short) and len(long) == 10 * len(short)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
+def test_masked_values_are_left_out(dtype):
+    values = np.ma.masked_equal(np.array([*range(1, 10), *[-9999] * 6], dtype), -9999)
+    for items in (values, values.reshape(5, 3), [(values, "metadata")], list(values)):
+        assert fit(items, num_classes=4).edges.tolist() == [3, 5, 7]
+    assert CoralLoss(4).fit_binner(values).edges.tolist() == [3, 5, 7]
+    assert CoralLoss(classes=range(1, 10)).fit_binner(values).bin_counts.tolist() == [1] * 9
+    assert values.data[-1] == -9999

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.files import StrPath, atomic_write, write_new
+from lightning_coral.files import RemotePath, StrPath, atomic_write, parse_path, write_new
 from lightning_coral.ordinal.bins import Bins, check_bins, class_statistics, fit_edges
 from lightning_coral.ordinal.collect import OnProgress, collect
-from lightning_coral.ordinal.fit_data import FitData, read_fit_data
+from lightning_coral.ordinal.fit_data import FitData, read_fit_data, to_tensor
 
 _VECTORS = ("edges", "bin_means", "bin_stds", "bin_counts", "midpoints", "classes")
 
@@ -99,9 +99,11 @@ class RriOrdinalBinner:
             Flat int64 labels from 0 to K-1, of shape `[N]`, on the device of the values.
 
         Raises:
-            ValueError: If a value is NaN or infinite.
+            ValueError: If a value is NaN, infinite, or masked in a NumPy masked array.
         """
         self._require_fitted()
+        if np.ma.is_masked(rri):
+            raise ValueError("A masked value has no class. Give the array's valid values alone, with `.compressed()`.")
         values = torch.as_tensor(rri).detach().reshape(-1)
         if not values.isfinite().all():
             raise ValueError("Cannot bin NaN or inf. Remove or mask the invalid values first.")
@@ -209,31 +211,32 @@ class RriOrdinalBinner:
         check_sizes(binner)
         return binner
 
-    def save(self, path: StrPath, *, overwrite: bool = False) -> Path:
+    def save(self, path: StrPath, *, overwrite: bool = False) -> Path | str:
         """Write the binner to a JSON file, atomically.
 
         Args:
-            path: The file to write.
+            path: The file to write, as a local path or an fsspec URL.
             overwrite: Whether to replace an existing file. If false, an existing `b.json` stays, and the new file is
                 named `b-1.json`, `b-2.json` and so on.
 
         Returns:
-            The resolved path of the file that was written.
+            The resolved `Path` of the file that was written or, if that is remote, its URL as a string.
         """
         text = json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
-        path = Path(path).expanduser().resolve()
-        if not overwrite:
-            return write_new(path, text.encode())
-        with atomic_write(path) as file:
-            file.write(text.encode())
-        return path
+        target = parse_path(path).resolve()
+        if overwrite:
+            with atomic_write(target) as file:
+                file.write(text.encode())
+        else:
+            target = write_new(target, text.encode())
+        return target.url if isinstance(target, RemotePath) else target
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Read a binner from a JSON file.
 
         Args:
-            path: A file written by `save` or by ARIA-NBV.
+            path: The local path or fsspec URL of a file written by `save` or by ARIA-NBV.
 
         Returns:
             A fitted binner, whose edges are bit for bit those that were saved.
@@ -241,8 +244,9 @@ class RriOrdinalBinner:
         Raises:
             ValueError: If the file does not hold a valid binner.
         """
+        content = parse_path(path).read_bytes()
         try:
-            return cls.from_dict(json.loads(Path(path).expanduser().read_bytes()))
+            return cls.from_dict(json.loads(content))
         except ValueError as error:
             raise ValueError(f"{path} is not a valid binner JSON file: {error}") from error
 
@@ -256,7 +260,7 @@ class RriOrdinalBinner:
         Returns:
             The finite samples, as a flat float32 tensor.
         """
-        chunks, _ = read_fit_data(Path(path).expanduser().resolve())
+        chunks, _ = read_fit_data(parse_path(path).resolve())
         return torch.cat([torch.empty(0, dtype=torch.float32), *chunks])
 
     @classmethod
@@ -281,18 +285,19 @@ class RriOrdinalBinner:
 
         Args:
             iterable: The items, each a tensor or array of any shape, or a `(tensor, metadata)` pair. Remove the values
-                of invalid candidates first.
+                of invalid candidates first, or hide them in a NumPy masked array.
             num_classes: The number of classes K, at least 2.
             bins: How the edges are chosen: "quantile", "tails", "uniform", "log", or a list of K-1 edges. See
                 `OrdinalLoss`.
             target_items: The number of successes at which to stop, without pulling a further item. With None, the whole
                 iterable is read.
             max_skips: The number of skips at which to give up with an error. With 0 there is no limit.
-            fit_data_path: A file in which to keep the samples. It is complete at the end and after any exception.
+            fit_data_path: A local file or an fsspec URL in which to keep the samples. It is complete at the end and
+                after any exception.
             resume: Whether to start from the samples in `fit_data_path`, whose items count as successes. The iterable
                 is not fast-forwarded; an empty one refits the stored samples.
             save_every: The number of successes after which new samples are written, and so survive `kill -9`. With 0 or
-                less they are written only at the end.
+                less they are written only at the end. A remote file also waits until the successes have doubled.
             on_progress: A function that is called after each item with the number of successes, the number of skips,
                 the item's finite values (None for a skip) and its metadata.
 
@@ -309,7 +314,7 @@ class RriOrdinalBinner:
             raise ValueError(f"`target_items` must be at least 1, or None for all, got {target_items}.")
         if resume and fit_data_path is None:
             raise ValueError("`resume=True` needs the `fit_data_path` to resume from.")
-        if fit_data_path is not None and not resume and Path(fit_data_path).expanduser().exists():
+        if fit_data_path is not None and not resume and parse_path(fit_data_path).exists():
             raise FileExistsError(f"{fit_data_path} exists. Pass resume=True to go on from it, or give another path.")
         items = [iterable] if isinstance(iterable, Tensor | np.ndarray) and iterable.ndim < 2 else iterable
         with FitData(fit_data_path) as data:
@@ -360,7 +365,8 @@ def _concatenate_and_free(chunks: list[Tensor]) -> np.ndarray:
 
 def _as_vector(name: str, values: Any) -> Tensor:
     try:
-        vector = torch.as_tensor(values, dtype=torch.float32, device="cpu").detach().clone()
+        numbers = to_tensor(values) if np.ma.is_masked(values) else values
+        vector = torch.as_tensor(numbers, dtype=torch.float32, device="cpu").detach().clone()
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise ValueError(f"`{name}` must be a list of numbers, got {values!r}.") from error
     if vector.ndim != 1 or not vector.isfinite().all():

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.ordinal.fit_data import FitData, finite_chunk
+from lightning_coral.ordinal.fit_data import FitData, finite_chunk, to_tensor
 
 OnProgress = Callable[[int, int, Tensor | None, Any], None]
 _CHUNKS_PER_PACK, _MAX_PACKED_SIZE = 1024, 1 << 25
@@ -58,8 +58,6 @@ def _pack(chunks: list[Tensor]) -> None:
 def _unpack(item: Any) -> tuple[Tensor, Any]:
     is_pair = isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], Tensor | np.ndarray)
     values, metadata = item if is_pair else (item, None)
-    if isinstance(values, Tensor):
-        return values, metadata
-    if isinstance(values, np.ndarray | np.number | int | float):
-        return torch.from_numpy(np.array(values)), metadata
+    if isinstance(values, Tensor | np.ndarray | np.number | int | float):
+        return to_tensor(values), metadata
     raise TypeError(f"An item must be a tensor or a (tensor, metadata) pair, got {type(item).__name__}.")

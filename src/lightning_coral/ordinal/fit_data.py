@@ -1,7 +1,8 @@
 """The samples that a binner is fitted on, kept safe from interruptions.
 
 The file is ARIA-NBV's `{"rri_chunks": [...]}`. Rewriting it for each chunk would take quadratic time, so while a fit
-runs, new chunks go to an append-only journal beside it, which is folded into the file when the fit ends.
+runs, new chunks go to an append-only journal beside it, which is folded into the file when the fit ends. Remote
+stores cannot append, so there the file is rewritten whenever the number of chunks has doubled.
 """
 
 import os
@@ -16,10 +17,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.files import StrPath, atomic_write
+from lightning_coral.files import RemotePath, StrPath, atomic_write, parse_path
 
 # A record is the chunk's index and byte length, the float32 bytes, and a CRC-32 of all that.
 _HEADER, _CHECKSUM = struct.Struct("<QQ"), struct.Struct("<I")
+
+
+def to_tensor(values: Any, masked_as: float = np.nan) -> Tensor:
+    """Return a tensor as it is, and copy anything else into one. What a NumPy mask hides becomes `masked_as`."""
+    if isinstance(values, Tensor):
+        return values
+    array = np.ma.asanyarray(values)  # through NumPy, so that Python floats are not rounded to a low default precision
+    return torch.from_numpy(np.where(array.mask, masked_as, array.data) if array.mask.any() else np.array(array))
 
 
 def finite_chunk(values: Tensor) -> Tensor:
@@ -38,7 +47,7 @@ class FitData:
     """A list of chunks. With a `path` it starts from what is stored there, and leaves the file whole on exit."""
 
     def __init__(self, path: StrPath | None) -> None:
-        self.path = None if path is None else Path(path).expanduser().resolve()
+        self.path = None if path is None else parse_path(path).resolve()
         self.chunks: list[Tensor] = []
         self.extras: dict[str, Any] = {}  # the file's other keys
         self._in_file: tuple[int, str] | None = None  # what the file holds, while it has no journal
@@ -67,8 +76,15 @@ class FitData:
         self._in_file, self._n_durable = self._summary(), len(self.chunks)
 
     def flush(self) -> None:
-        """Make the chunks added since the last call durable, in time linear in their size."""
+        """Make the chunks added since the last call durable, in time linear in their size.
+
+        On a remote store that takes a new upload of all chunks, which waits until their number has doubled.
+        """
         if self.path is None or self._n_durable == len(self.chunks):
+            return
+        if isinstance(self.path, RemotePath):
+            if len(self.chunks) >= 2 * self._n_durable:
+                self.write()
             return
         self._in_file = None
         with _journal_path(self.path).open("ab") as journal:
@@ -85,7 +101,7 @@ class FitData:
         return len(self.chunks), repr(self.extras)
 
 
-def read_fit_data(path: Path) -> tuple[list[Tensor], dict[str, Any]]:
+def read_fit_data(path: Path | RemotePath) -> tuple[list[Tensor], dict[str, Any]]:
     """The finite part of each stored chunk, the journal's included, and the file's other keys."""
     problem = f"{path} is not a fit-data file: it must be a `torch.save` of {{'rri_chunks': [tensors]}}."
     with path.open("rb") as file:
@@ -103,11 +119,11 @@ def read_fit_data(path: Path) -> tuple[list[Tensor], dict[str, Any]]:
     return chunks, stored
 
 
-def _journal_path(path: Path) -> Path:
+def _journal_path(path: Path | RemotePath) -> Path | RemotePath:
     return path.with_name(path.name + ".journal")
 
 
-def _read_journal(path: Path) -> Iterator[tuple[int, Tensor]]:
+def _read_journal(path: Path | RemotePath) -> Iterator[tuple[int, Tensor]]:
     """The records up to the first one that a crash has torn."""
     data, at = memoryview(path.read_bytes() if path.exists() else b""), 0
     while at + _HEADER.size <= len(data):

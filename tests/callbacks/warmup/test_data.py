@@ -289,3 +289,26 @@ def test_second_fit_of_a_trainer_reads_the_new_data():
     shared.fit(second, loader(X, Y * 2))
     assert_fitted_on(first.loss, Y)
     assert_fitted_on(second.loss, Y * 2)
+
+
+MASKED = np.ma.masked_equal([*range(1, 10), *[-9999] * 6], -9999)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dataloader": MASKED},
+        {"dataloader": lambda: list(MASKED)},
+        {"dataloader": [MASKED[:10], MASKED[10:]]},
+        {"dataloader": [{"y": list(MASKED.reshape(3, 5))}], "target": "y"},
+        {"dataloader": [(MASKED, np.ones(15, bool))], "target": 0, "mask": 1},
+        {"dataloader": [(MASKED.data, np.ma.array(np.ones(15, bool), mask=MASKED.mask))], "target": 0, "mask": 1},
+    ],
+)
+def test_masked_arrays_as_the_dataloader(settings):
+    assert fit(loader(), BinnerWarmup(**settings), max_epochs=0).loss.binner.edges.tolist() == [3, 5, 7]
+
+
+def test_masked_arrays_in_training_batches():
+    batches = data.DataLoader(range(15), 4, collate_fn=lambda rows: (X[rows], MASKED[rows]))
+    assert fit(batches, max_epochs=0).loss.binner.edges.tolist() == [3, 5, 7]

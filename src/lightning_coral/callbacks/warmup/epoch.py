@@ -110,7 +110,7 @@ def choose_loaders(trainer: Trainer, dataloader: Any) -> tuple[Any, bool]:
     if isinstance(given, torch.Tensor):
         return [given], False
     if hasattr(given, "__array__") or (isinstance(given, list) and all(map(np.isscalar, given))):
-        return [np.asarray(given)], False
+        return [np.asanyarray(given)], False
     if isinstance(given, str | bytes) or not (hasattr(given, "__iter__") or hasattr(given, "__getitem__")):
         raise ValueError(f"BinnerWarmup's dataloader gave {given!r}. It needs a loader or a tensor of targets.")
     return given, False

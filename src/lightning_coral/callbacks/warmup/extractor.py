@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from lightning_coral.callbacks.lightning_internals import has_transfer_hooks, transfer_batch
 from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, select
 from lightning_coral.callbacks.warmup.bin_checks import ColumnSample
-from lightning_coral.ordinal.fit_data import finite_chunk
+from lightning_coral.ordinal.fit_data import finite_chunk, to_tensor
 
 _NUMBER = np.number | int | float
 
@@ -78,20 +78,15 @@ def _as_plain_targets(batch: Any) -> Tensor | None:
     """`batch` as a tensor, if it is an array or numbers, perhaps in the 1-tuple of a `TensorDataset`."""
     if isinstance(batch, list | tuple) and len(batch) == 1:
         batch = batch[0]
-    is_list = isinstance(batch, list) and all(isinstance(member, _NUMBER) for member in batch)
-    return _as_tensor(batch) if is_list or isinstance(batch, Tensor | np.ndarray | _NUMBER) else None
+    is_list = isinstance(batch, list) and all(isinstance(member, _NUMBER) or member is np.ma.masked for member in batch)
+    return to_tensor(batch).cpu() if is_list or isinstance(batch, Tensor | np.ndarray | _NUMBER) else None
 
 
 def _select_tensor(batch: Any, selector: Selector, role: str) -> Tensor:
     found = select(batch, selector, f"BinnerWarmup's {role}")
     try:
-        return _as_tensor(found)
+        return to_tensor(found, masked_as=False if role == "mask" else np.nan).cpu()
     except (TypeError, ValueError, RuntimeError):
         raise ValueError(
             f"BinnerWarmup's {role}={format_selector(selector)} selects {describe_contents(found)}. Select a tensor."
         ) from None
-
-
-def _as_tensor(values: Any) -> Tensor:
-    # Through NumPy, so that Python floats are not rounded to a low default precision.
-    return values.cpu() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
