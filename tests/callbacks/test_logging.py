@@ -88,6 +88,16 @@ def test_logger_with_log_image_gets_pixels(tmp_path):
     assert shapes == {"warmup/targets": (340, 900, 3)}
 
 
+def test_log_image_gets_the_step_if_it_takes_one(tmp_path):
+    class Gallery(CSVLogger):
+        def log_image(self, key, images, step=None):
+            steps[key] = step
+
+    steps = {}
+    fit(loader(), BinnerWarmup(), OrdinalMonitor(), logger=Gallery(tmp_path))
+    assert (steps["warmup/targets"], steps["train/confusion"]) == (0, 6)
+
+
 @pytest.mark.parametrize("shown", [False, True])
 def test_progress_bar_follows_the_trainers(shown, capsys):
     fit(loader(), enable_progress_bar=shown)

@@ -1,7 +1,10 @@
 """Sending the callbacks' numbers and pictures to Lightning's loggers."""
 
+import inspect
+import re
 import warnings
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningModule, Trainer
@@ -24,15 +27,10 @@ def log_figure(trainer: Trainer, name: str, draw: Callable[[], Figure]) -> None:
     """Send a figure to the loggers that take images. If there are none, it is not drawn."""
     if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
         return
-    pixels = None
-    for logger in trainer.loggers:
-        board = getattr(logger, "experiment", None)
-        if hasattr(logger, "log_image") or hasattr(board, "add_image"):
-            pixels = _render(draw()) if pixels is None else pixels
-            if hasattr(logger, "log_image"):
-                logger.log_image(key=name, images=[pixels])
-            elif board is not None:
-                board.add_image(name, pixels, trainer.global_step, dataformats="HWC")
+    if senders := [send for logger in trainer.loggers if (send := _image_sender(logger, name, trainer.global_step))]:
+        pixels = _render(draw())
+        for send in senders:
+            send(pixels)
 
 
 def warn_of_half_precision(trainer: Trainer) -> None:
@@ -43,6 +41,24 @@ def warn_of_half_precision(trainer: Trainer) -> None:
             f"neighbouring class and blurs the metrics. Prefer {trainer.precision.replace('true', 'mixed')!r}.",
             stacklevel=2,
         )
+
+
+def _image_sender(logger: Any, name: str, step: int) -> Callable[[np.ndarray], object] | None:
+    """Return the function that gives a picture to `logger`, or None if it takes none."""
+    if hasattr(logger, "log_image"):
+        # WandbLogger files `step` under "trainer/global_step". W&B's own step, which must only grow, is left alone.
+        at_step = {"step": step} if "step" in inspect.signature(logger.log_image).parameters else {}
+        return lambda pixels: logger.log_image(key=name, images=[pixels], **at_step)
+    # By name, because `lightning` and `pytorch_lightning` each have their own copy of these classes.
+    kinds = {kind.__name__ for kind in type(logger).__mro__}
+    if "MLFlowLogger" in kinds:
+        key = re.sub(r"[^\w./ -]", "_", name, flags=re.ASCII)  # MLflow refuses other characters
+        return lambda pixels: logger.experiment.log_image(logger.run_id, pixels, key=key, step=step)
+    if "CometLogger" in kinds:
+        return lambda pixels: logger.experiment.log_image(pixels, name=name, step=step)
+    if hasattr(getattr(logger, "experiment", None), "add_image"):
+        return lambda pixels: logger.experiment.add_image(name, pixels, step, dataformats="HWC")
+    return None
 
 
 def _render(figure: Figure) -> np.ndarray:
