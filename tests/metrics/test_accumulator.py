@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.testing import assert_close
 from torchmetrics import MetricCollection
+from torchmetrics.utilities.distributed import gather_all_tensors
+from torchmetrics.wrappers import Running
 
 from lightning_coral import JEDI, RRI, DistanceBreakdown, SelectionRegret, TopKHit
 
@@ -153,6 +155,8 @@ def test_an_update_inside_compiled_code(case):
 def test_inputs_on_a_gpu(case):
     metric = fed(case, [ROWS], fed(case, []).cuda(), "cuda")
     assert metric.compute().is_cuda
+    running = fed(case, [ROWS[:5]], Running(fed(case, []))).cuda()
+    assert_same(fed(case, [ROWS[5:]], running, "cuda").compute(), metric.compute())
     assert_same(results(metric), results(fed(case, [ROWS])))
 
 
@@ -160,6 +164,7 @@ def check_on_rank(rank, store):
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     dist.init_process_group("gloo", store.as_uri(), timedelta(seconds=120), world_size=2, rank=rank)
     warnings.filterwarnings("ignore", "The ``compute`` method")  # on the rank without a batch
+    alone, _ = dist.new_subgroups(1)
     for case, (build, inputs) in CASES.items():
         once, twice = (results(fed(case, [ROWS] * n, build(sync_on_compute=False))) for n in (1, 2))
         for shards in SHARDS.values():
@@ -169,6 +174,10 @@ def check_on_rank(rank, store):
                 # Synchronising must have left each rank with its own rows only.
                 assert_same(results(fed(case, [ROWS[rank::2]], metric)), twice)
         assert_same(build(dist_sync_on_step=True)(**inputs(ROWS[rank::2], "cpu")), once[0])
+        for batches in (SHARDS["uneven"][rank], SHARDS["no batch"][rank]):
+            with torch.inference_mode():
+                assert_same(fed(case, batches, Running(build(dist_sync_fn=gather_all_tensors))).compute(), once[0])
+        assert_same(results(fed(case, [ROWS], build(process_group=alone))), once)
     dist.destroy_process_group()
 
 

@@ -168,3 +168,24 @@ def test_a_refused_batch_leaves_the_metric_as_it_was(batch, message, method):
     with pytest.raises(MetricError, match=message):
         getattr(metric, method)(*batch)
     assert metric.compute() == 0.5
+
+
+@pytest.mark.parametrize("hidden", ["delta1", "scene", "phase"])
+def test_a_masked_array_leaves_its_rows_out(hidden):
+    columns = {"delta1": [0.2, 0.9, 0.6], "scene": ["a", "b", "a"], "phase": [1, 2, 1]}
+    columns[hidden] = np.ma.array(columns[hidden], mask=[False, True, False])
+    jedi = JEDI()
+    jedi.update({"delta1": columns["delta1"]}, columns["scene"], columns["phase"])
+    assert jedi({"delta1": np.ma.masked_invalid([np.nan])}, "c").isnan()
+    assert (jedi.summary().per_phase, jedi.summary().n_cells) == (pytest.approx({1: 0.4}), 1)
+
+
+def test_one_cell_cannot_be_masked():
+    with pytest.raises(MetricError, match="masked"):
+        compute_jedi({"delta1": np.ma.array([0.5], mask=True)})
+
+
+def test_labels_come_back_as_they_were_given():
+    phases, jedi = ["1", 1, "", 'é "\0\n', -(2**70)], JEDI()
+    jedi.update({"delta1": [0.5] * 5}, phase=phases)
+    assert list(jedi.summary().per_phase) == phases

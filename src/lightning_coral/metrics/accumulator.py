@@ -1,38 +1,47 @@
-"""The base of this package's metrics."""
+"""The bases of this package's metrics."""
 
 import math
-from collections.abc import Callable
-from copy import copy
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics import Metric
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 
 class Accumulator(Metric):
-    """A metric whose whole state is one host-side `tally` that supports `+=`: a float64 array, or a list.
+    """A metric with one state, its tally: a flat int64 tensor on the CPU that holds the bits of the actual data.
 
-    States made with `add_state` do not do for us. `bf16-true` casts them, Apple's MPS has no float64, they hold no
-    strings, an empty one on one rank aborts gloo, and `MetricCollection` merges metrics whose states happen to be
-    equal after the first batch, however they are configured.
+    Wrappers such as `Running` keep copies of the state, which they cast and move as they please. Integers survive
+    that, whereas `bf16-true` would round float64 and Apple's MPS would refuse it. Wrappers and compute groups also keep
+    references to the state, so it is replaced and never changed in place.
+
+    Args:
+        size: The length of the tally before any update, when it is all zeros.
+        settings: The numbers that decide what an update adds to the tally.
+        **kwargs: Options for `torchmetrics.Metric`.
     """
 
     is_differentiable = False
     full_state_update = False
-    _forward_cache: Any  # Lightning logs this on a step
 
-    def __init__(self, empty: Any, **kwargs: Any) -> None:
+    def __init__(self, size: int, settings: Sequence[float] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._empty = self._latest = empty
-        self.tally = copy(empty)
+        # MetricCollection merges metrics whose states have equal names and, after the first batch, equal values.
+        name = "_".join([type(self).__name__.lower(), *map(str, settings)])
+        self._state_name = name.translate(str.maketrans(".-+", "_mp"))
+        self.add_state(self._state_name, torch.zeros(size, dtype=torch.int64, device="cpu"), self._reduce)
+        self._latest: np.ndarray | None = None
+        self._leave_meta_device()
+        self._keep_update_uncompiled()
 
-    @property
-    def metric_state(self) -> dict[str, Any]:
-        """Return a copy of what this rank has accumulated, under the key `tally`."""
-        return {"tally": copy(self.tally)}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._keep_update_uncompiled()
 
     def compute(self) -> Tensor:
         """Return the metric over all updates since the last `reset`.
@@ -43,8 +52,9 @@ class Accumulator(Metric):
             A scalar without gradient on the metric's device, in float64 (float32 on MPS). If nothing valid was added it
             is NaN, except that `JEDI` raises `MetricError`.
         """
-        return self._scalar(self._value(self.tally))
+        return self._scalar(self._value(self._tally()))
 
+    @torch.jit.unused
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         """Add a batch, as `update` does, and return the metric of that batch alone.
 
@@ -57,60 +67,155 @@ class Accumulator(Metric):
         Returns:
             A scalar, which is NaN if the batch has nothing valid.
         """
-        self._latest = self._empty
-        self.update(*args, **kwargs)
-        shared = self.dist_sync_on_step and self.distributed_available_fn()
-        batch = _sum_over_ranks(self._latest, self.process_group) if shared else self._latest
-        self._forward_cache = value = self._scalar(self._value(batch) if len(batch) else math.nan)
-        return value
+        return self._forward(*args, **kwargs)
 
-    def reset(self) -> None:
-        """Forget all the batches that were added."""
-        super().reset()
-        self.tally = copy(self._empty)
+    def sync(
+        self,
+        dist_sync_fn: Callable | None = None,
+        process_group: Any = None,
+        should_sync: bool = True,
+        distributed_available: Callable | None = None,
+    ) -> None:
+        """Replace this rank's state with that of all ranks, until `unsync` is called.
 
-    def _add(self, batch: Any) -> None:
-        self.tally += batch
-        self._latest = batch
+        Args:
+            dist_sync_fn: A function that gathers a tensor from all ranks. It defaults to the metric's own.
+            process_group: The ranks to gather from. It defaults to the metric's own.
+            should_sync: Whether to do anything.
+            distributed_available: A function that tells whether there are other ranks. It defaults to the metric's own.
+        """
+        gather = partial(self._gather, dist_sync_fn=dist_sync_fn)
+        super().sync(gather, process_group, should_sync, distributed_available)
 
-    def _value(self, tally: Any) -> float:
+    @staticmethod
+    def _reduce(tallies: Tensor) -> Tensor:
+        """Combine the rows of a matrix of tallies into one tally."""
         raise NotImplementedError
 
-    def _wrap_update(self, update: Callable) -> Callable:
-        return torch.compiler.disable(super()._wrap_update(update))  # host code, not worth a compilation per shape
+    def _combine(self, batch: np.ndarray) -> Tensor:
+        """Return the state with another tally added to it."""
+        raise NotImplementedError
 
-    def _copy_state_dict(self) -> dict[str, Any]:
-        return self.metric_state
+    def _value(self, tally: np.ndarray) -> float:
+        raise NotImplementedError
 
-    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
-        self.tally = incoming_state["tally"] + self.tally
-        self._computed = None
+    def _tally(self) -> np.ndarray:
+        return _read_state(getattr(self, self._state_name))
 
-    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
-        self.tally = _sum_over_ranks(self.tally, process_group or self.process_group)
-
-    def _gathered_tally(self) -> Any:
+    def _gathered_tally(self) -> np.ndarray:
         """The tally of all ranks, for methods other than `compute`, which torchmetrics synchronises itself."""
         with self.sync_context(should_sync=self.sync_on_compute):
-            return self.tally
+            return self._tally()
+
+    def _add(self, batch: np.ndarray) -> None:
+        self._latest = batch.view(np.int64)
+        setattr(self, self._state_name, self._combine(self._latest))
+
+    @torch.compiler.disable
+    def _forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Unlike torchmetrics' own `forward`, this neither copies the state nor loses it when `update` raises."""
+        if self._is_synced:
+            raise TorchMetricsUserError("The metric is synced, so this batch would be lost. Call `unsync()` first.")
+        self._latest = _read_state(self._defaults[self._state_name])  # type: ignore[arg-type]
+        self.update(*args, **kwargs)
+        batch = self._latest
+        if self.dist_sync_on_step and self.distributed_available_fn():
+            batch = self._reduce(torch.stack(self._gather(torch.from_numpy(batch), self.process_group))).numpy()
+        value = self._scalar(self._value(batch) if len(batch) else math.nan)
+        self._forward_cache = value  # type: ignore[assignment]  # Lightning logs this on a step
+        return value
+
+    def _gather(self, tally: Tensor, group: Any = None, dist_sync_fn: Callable | None = None) -> list[Tensor]:
+        """Return the tally of each rank, padded with zeros to one length, because torchmetrics stacks them."""
+        with torch.inference_mode(False):  # gloo cannot write into inference tensors from its own threads
+            if gather := dist_sync_fn or self.dist_sync_fn:
+                tallies = gather(tally.to(self.device), group=group)
+            else:  # as objects, which NCCL takes even from a metric that was never moved to the GPU
+                tallies = [None] * dist.get_world_size(group)
+                dist.all_gather_object(tallies, tally.cpu(), group=group)
+        longest = max(map(len, tallies))
+        return [nn.functional.pad(part.cpu(), (0, longest - len(part))) for part in tallies]
 
     def _scalar(self, value: float) -> Tensor:
         dtype = torch.float32 if self.device.type == "mps" else torch.float64
         return torch.tensor(value, dtype=dtype, device=self.device)
 
+    def _keep_update_uncompiled(self) -> None:
+        """It is host code, and not worth a compilation for each shape."""
+        self.update = torch.compiler.disable(self.update)  # type: ignore[method-assign]
 
-def _sum_over_ranks(tally: Any, group: Any) -> Any:
-    tallies: list[Any] = [None] * dist.get_world_size(group)
-    with torch.inference_mode(False):  # gloo cannot write into inference tensors from its own threads
-        dist.all_gather_object(tallies, tally, group=group)
-    return sum(tallies[1:], tallies[0])
+    def _leave_meta_device(self) -> None:
+        """There are no weights to load, so nothing else would bring the metric back from there."""
+        if self.device.type == "meta":
+            self._device = torch.device("cpu")
+
+    # The two private methods of torchmetrics that we override.
+
+    def _apply(self, fn: Callable, exclude_state: Sequence[str] = "") -> nn.Module:
+        """Keep the state out of casts and moves: `set_dtype` would round its bits, and `to_empty` erase them."""
+        self._computed = self._forward_cache = None
+        super()._apply(fn, exclude_state=[*exclude_state, self._state_name])
+        self._leave_meta_device()
+        return self
+
+    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
+        """Merge a state for `merge_state` or `Running`, from whichever device it is on."""
+        if self._state_name not in incoming_state:
+            raise ValueError(
+                f"Cannot merge the state {list(incoming_state)} into {self._state_name!r}. "
+                "Merge metrics of the same class and settings."
+            )
+        self._add(_read_state(incoming_state[self._state_name]))
+        self._computed = None
 
 
-def to_host(values: Any) -> Tensor:
-    """Detach a tensor, array, list or number into a float64 CPU tensor."""
-    if isinstance(values, Tensor):
-        return values.detach().cpu().double()
-    return torch.from_numpy(np.array(values, dtype=np.float64))
+class SumAccumulator(Accumulator):
+    """A metric whose tally is a fixed number of float64 sums."""
+
+    @staticmethod
+    def _reduce(tallies: Tensor) -> Tensor:
+        return tallies.view(torch.float64).sum(0).view(torch.int64)
+
+    def _combine(self, batch: np.ndarray) -> Tensor:
+        return torch.from_numpy((self._tally().view(np.float64) + batch.view(np.float64)).view(np.int64))
+
+
+class RecordAccumulator(Accumulator):
+    """A metric whose tally is a run of records, one for each update. Zeros between the records are padding."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(0, **kwargs)
+        self._filled: Tensor | None = None
+        self._buffer = np.zeros(0, np.int64)
+
+    def reset(self) -> None:
+        """Forget all the batches that were added."""
+        super().reset()
+        self._filled, self._buffer = None, np.zeros(0, np.int64)
+
+    @staticmethod
+    def _reduce(tallies: Tensor) -> Tensor:
+        return tallies.flatten()
+
+    def _combine(self, batch: np.ndarray) -> Tensor:
+        # The state is the start of a buffer that doubles when it is full, or each update would copy all earlier ones.
+        state = getattr(self, self._state_name)
+        start, end = len(state), len(state) + len(batch)
+        if state is not self._filled or end > len(self._buffer):
+            self._buffer = np.zeros(end + start, np.int64)
+            self._buffer[:start] = _read_state(state)
+        self._buffer[start:end] = batch
+        self._filled = torch.from_numpy(self._buffer[:end])
+        return self._filled
+
+
+def _read_state(state: Tensor) -> np.ndarray:
+    if state.dtype != torch.int64:
+        raise TypeError(
+            f"The metric's state was cast from torch.int64 to {state.dtype}, which destroys it. Do not call "
+            "`set_dtype` on its wrapper or cast its `state_dict`; it computes in float64 in any case."
+        )
+    return state.cpu().numpy()
 
 
 def ratio(total: float, count: float) -> float:

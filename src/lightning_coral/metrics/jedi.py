@@ -8,9 +8,8 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from lightning_coral.metrics.accumulator import to_host
+from lightning_coral.metrics.inputs import to_array
 from lightning_coral.metrics.specs import MetricError, Specs, find_spec, parse_specs
 
 
@@ -79,7 +78,7 @@ class Desirability:
         for name, column in columns.items():
             find_spec(name, self.specs)
             if not np.isfinite(column).all():
-                raise MetricError(f"The metric {name!r} has a non-finite value.", hint="Leave such rows out.")
+                raise MetricError(f"The metric {name!r} has a non-finite or masked value.", hint="Leave such rows out.")
         if unknown := [name for name in self.weights if name not in columns]:
             raise MetricError(f"There are weights for {unknown}.", hint=f"The metrics are {list(columns)}.")
         if not any(self.weights.get(name, 1) for name in columns):
@@ -140,7 +139,7 @@ def compute_jedi(
         0.6
     """
     formula = Desirability(specs, epsilon, weights)
-    columns = {name: as_column(name, value) for name, value in raw_metrics.items()}
+    columns = {name: np.ma.filled(as_column(name, value), np.nan) for name, value in raw_metrics.items()}
     formula.check(columns)
     if several := [name for name, column in columns.items() if len(column) != 1]:
         raise MetricError(f"{several} must each be one number.", hint="For many cells, use the `JEDI` metric.")
@@ -187,9 +186,9 @@ def summarise_cells(scores: np.ndarray, phases: list[Any], codes: np.ndarray, n_
 
 
 def as_column(name: str, values: Any) -> np.ndarray:
-    """A flat float64 copy of a metric's values."""
+    """A metric's values as a flat float64 array, which is masked if they were."""
     try:
-        return np.array(to_host(values).numpy() if isinstance(values, Tensor) else values, np.float64).ravel()
+        return to_array(values).ravel()
     except (TypeError, ValueError) as error:
         raise MetricError(f"The metric {name!r} is not numeric: {error}.", hint="Give numbers or tensors.") from error
 

@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Mapping
+from functools import reduce
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from lightning_coral.metrics.accumulator import Accumulator
+from lightning_coral.metrics.accumulator import RecordAccumulator
 from lightning_coral.metrics.jedi import (
     Desirability,
     JEDIModelResult,
@@ -16,25 +17,11 @@ from lightning_coral.metrics.jedi import (
     encode_labels,
     summarise_cells,
 )
+from lightning_coral.metrics.jedi_rows import Labels, Layout, Rows, first_layout, pack_rows, unpack_rows
 from lightning_coral.metrics.specs import MetricError, Specs
 
 
-class _Labels(NamedTuple):
-    """Row i has the label `names[codes[i]]`."""
-
-    names: list[Any]
-    codes: np.ndarray
-
-
-class _Rows(NamedTuple):
-    """The rows of one `update` call."""
-
-    columns: dict[str, np.ndarray]
-    scenes: _Labels | None
-    phases: _Labels
-
-
-class JEDI(Accumulator):
+class JEDI(RecordAccumulator):
     """The Joint Empirical Desirability Index, averaged over cells, as a torchmetrics metric. Higher is better.
 
         d_k = clip((x_k - worst_k) / (best_k - worst_k), epsilon, 1)
@@ -66,11 +53,11 @@ class JEDI(Accumulator):
         weights: Mapping[str, float] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__([], **kwargs)
+        super().__init__(**kwargs)
         self._formula = Desirability(specs, epsilon, weights)
 
     def update(self, values: Mapping[str, Any], scene: Any = None, phase: Any = None) -> None:
-        """Add N rows of metric values.
+        """Add N rows of metric values. A row is left out if a NumPy masked array masks one of its values or labels.
 
         Args:
             values: N finite numbers for each metric, by name, as a tensor, array or list. Every update must have the
@@ -85,16 +72,21 @@ class JEDI(Accumulator):
                 those of earlier updates.
         """
         columns = {name: as_column(name, column) for name, column in values.items()}
-        self._formula.check(columns)
         lengths = {name: len(column) for name, column in columns.items()}
         if len(set(lengths.values())) > 1:
             raise MetricError(f"The metrics have different lengths: {lengths}.", hint="Give one value per row.")
-        n_rows = max(lengths.values())
+        n_rows = max(lengths.values(), default=0)
+        if not n_rows:
+            self._formula.check(columns)  # a missing metric matters more than the labels that then fit no row
         scenes = None if scene is None else _row_labels("scene", scene, n_rows)
-        rows = _Rows(columns, scenes, _row_labels("phase", "all" if phase is None else phase, n_rows))
-        if n_rows:
-            _check_consistent([*self.tally[:1], rows])
-            self._add([rows])
+        rows = Rows(columns, scenes, _row_labels("phase", "all" if phase is None else phase, n_rows))
+        if masked := [part for part in (*columns.values(), scene, phase) if isinstance(part, np.ma.MaskedArray)]:
+            rows = _unmasked(rows, ~reduce(operator.or_, map(np.ma.getmaskarray, masked), np.zeros(n_rows, bool)))
+        self._formula.check(rows.columns)
+        if len(rows.phases.codes):
+            if first := first_layout(self._tally()):
+                _check_consistent(first, rows.layout())
+            self._add(pack_rows(rows))
 
     def summary(self) -> JEDIModelResult:
         """Return the mean score with its means by phase and its counts. Under DDP, every rank must make the call.
@@ -104,18 +96,21 @@ class JEDI(Accumulator):
         """
         return self._summarise(self._gathered_tally())
 
-    def _value(self, tally: list[_Rows]) -> float:
+    def _value(self, tally: np.ndarray) -> float:
         return self._summarise(tally).jedi
 
-    def _summarise(self, batches: list[_Rows]) -> JEDIModelResult:
+    def _summarise(self, tally: np.ndarray) -> JEDIModelResult:
+        batches = list(unpack_rows(tally))
         if not batches:
             raise MetricError("JEDI has no cells.", hint="Call `update` with at least one row first.")
-        _check_consistent(batches)
+        # Rows from other ranks, a checkpoint or a compute group have not been through this metric's `update`.
+        layout = batches[0].layout()
+        for rows in batches:
+            _check_consistent(layout, rows.layout())
+        columns = {name: np.concatenate([rows.columns[name] for rows in batches]) for name in layout.metrics}
+        self._formula.check(columns)
         # Averaging after rescaling keeps a cell whose rows all lie on a bound exactly on it.
-        rescaled = {
-            name: self._formula.rescale(name, np.concatenate([rows.columns[name] for rows in batches]))
-            for name in batches[0].columns
-        }
+        rescaled = {name: self._formula.rescale(name, column) for name, column in columns.items()}
         phases, phase_codes = _concatenate_labels([rows.phases for rows in batches])
         if scenes := [rows.scenes for rows in batches if rows.scenes is not None]:
             keys = _concatenate_labels(scenes).codes * len(phases) + phase_codes
@@ -126,20 +121,31 @@ class JEDI(Accumulator):
         return summarise_cells(self._formula.score(rescaled), phases, phase_codes, n_outside)
 
 
-def _check_consistent(batches: list[_Rows]) -> None:
-    """Raise unless all batches have the same metrics, and either all or none have scenes."""
-    first = batches[0]
-    for rows in batches:
-        if rows.columns.keys() != first.columns.keys():
-            raise MetricError(
-                f"JEDI got the metrics {list(first.columns)} and then {list(rows.columns)}.",
-                hint="Give the same names in every update.",
-            )
-        if (rows.scenes is None) != (first.scenes is None):
-            raise MetricError("Only some rows have a scene.", hint="Give `scene` in every update or in none.")
+def _check_consistent(first: Layout, later: Layout) -> None:
+    """Raise unless both have the same metrics, and either both or neither have scenes."""
+    if set(first.metrics) != set(later.metrics):
+        raise MetricError(
+            f"JEDI got the metrics {first.metrics} and then {later.metrics}.",
+            hint="Give the same names in every update.",
+        )
+    if first.has_scenes != later.has_scenes:
+        raise MetricError("Only some rows have a scene.", hint="Give `scene` in every update or in none.")
 
 
-def _row_labels(role: str, labels: Any, n_rows: int) -> _Labels:
+def _unmasked(rows: Rows, keep: np.ndarray) -> Rows:
+    """The rows where `keep` is true, without the labels that only the others have."""
+
+    def kept(labels: Labels) -> Labels:
+        used, codes = encode_labels(labels.codes[keep].tolist())
+        return Labels([labels.names[code] for code in used], codes)
+
+    columns = {name: np.ma.getdata(column)[keep] for name, column in rows.columns.items()}
+    return Rows(columns, None if rows.scenes is None else kept(rows.scenes), kept(rows.phases))
+
+
+def _row_labels(role: str, labels: Any, n_rows: int) -> Labels:
+    if isinstance(labels, np.ma.MaskedArray):
+        labels = labels.filled(0)  # any label will do, since these rows are left out
     labels = labels.tolist() if hasattr(labels, "tolist") else labels
     try:
         is_one = isinstance(labels, str | int)
@@ -150,11 +156,11 @@ def _row_labels(role: str, labels: Any, n_rows: int) -> _Labels:
         raise MetricError(f"Cannot read `{role}`: {error}.", hint="Labels must be strings or integers.") from error
     if len(codes) != n_rows:
         raise MetricError(f"`{role}` has {len(codes)} labels for {n_rows} rows.", hint="Give one, or one per row.")
-    return _Labels(names, codes)
+    return Labels(names, codes)
 
 
-def _concatenate_labels(parts: list[_Labels]) -> _Labels:
+def _concatenate_labels(parts: list[Labels]) -> Labels:
     """The labels of all rows, under distinct names."""
     names, merged = encode_labels(chain.from_iterable(part.names for part in parts))
     starts = accumulate((len(part.names) for part in parts), initial=0)
-    return _Labels(names, merged[np.concatenate([part.codes + at for part, at in zip(parts, starts, strict=False)])])
+    return Labels(names, merged[np.concatenate([part.codes + at for part, at in zip(parts, starts, strict=False)])])

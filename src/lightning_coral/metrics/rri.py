@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.metrics.accumulator import Accumulator, ratio, to_host
+from lightning_coral.metrics.accumulator import SumAccumulator, ratio
+from lightning_coral.metrics.inputs import to_host
 from lightning_coral.metrics.selection import pick_probabilities, valid_candidates
 
 DEFAULT_RRI_EPSILON = 1e-12
@@ -169,7 +170,7 @@ def _expand_to_candidates(before: Tensor, after: Tensor) -> Tensor:
     return before.expand_as(after).clone() if after.ndim else before.reshape(())
 
 
-class RRI(Accumulator):
+class RRI(SumAccumulator):
     """The mean relative reconstruction improvement, as a torchmetrics metric. Higher is better.
 
         rri = (D_before - D_after) / (D_before + epsilon)
@@ -191,8 +192,9 @@ class RRI(Accumulator):
     higher_is_better = True
 
     def __init__(self, epsilon: float = DEFAULT_RRI_EPSILON, **kwargs: Any) -> None:
-        super().__init__(np.zeros(6), **kwargs)
-        self.config = RriConfig(epsilon)
+        config = RriConfig(epsilon)
+        super().__init__(6, [float(epsilon)], **kwargs)
+        self.config = config
 
     def update(
         self,
@@ -231,14 +233,14 @@ class RRI(Accumulator):
             error. If `update` was given breakdowns, `accuracy` and `completeness` hold the parts of the mean that are
             due to each.
         """
-        count, total, negative, with_parts, accuracy, completeness = self._gathered_tally()
+        count, total, negative, with_parts, accuracy, completeness = self._gathered_tally().view(np.float64)
         summary = {"rri": ratio(total, count), "negative_share": ratio(negative, count)}
         if with_parts:
             summary |= {"accuracy": ratio(accuracy, with_parts), "completeness": ratio(completeness, with_parts)}
         return summary
 
     def _value(self, tally: np.ndarray) -> float:
-        count, total, *_ = tally
+        count, total, *_ = tally.view(np.float64)
         return ratio(total, count)
 
 

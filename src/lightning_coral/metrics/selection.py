@@ -1,23 +1,28 @@
 """How good is the candidate that a scorer picks? Tied scores count by their expectation under a random tie-break."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.metrics.accumulator import Accumulator, ratio, to_host
+from lightning_coral.metrics.accumulator import SumAccumulator, ratio
+from lightning_coral.metrics.inputs import to_array, to_host
 
 
 def valid_candidates(target: Tensor, mask: Tensor | None, scores: Tensor | None) -> Tensor:
-    """The candidates that are not masked out and have a finite target."""
+    """The candidates that have a finite target, and are masked out neither by `mask` nor by a masked array."""
     for name, tensor in (("mask", mask), ("scores", scores)):
         if tensor is not None and np.shape(tensor) != target.shape:
             raise ValueError(
                 f"`{name}` has shape {list(np.shape(tensor))}, but the candidates have shape {list(target.shape)}. "
                 "Give one entry per candidate."
             )
-    return target.isfinite() if mask is None else target.isfinite() & to_host(mask).bool()
+    valid = target.isfinite() if mask is None else target.isfinite() & to_host(mask, masked=0).bool()
+    if scores is None or isinstance(scores, Tensor):
+        return valid
+    return valid & ~torch.from_numpy(np.ma.getmaskarray(to_array(scores)).copy())
 
 
 def pick_probabilities(scores: Tensor, valid: Tensor) -> Tensor:
@@ -53,11 +58,11 @@ def top_k_hit(scores: Tensor, target: Tensor, valid: Tensor, k: int) -> Tensor:
     return (1 - miss).masked_fill((valid & scores.isnan()).any(-1), torch.nan)
 
 
-class _MeanOverSets(Accumulator):
+class _MeanOverSets(SumAccumulator):
     """A metric that averages one value per set of candidates, which subclasses give in `_per_set`."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(np.zeros(2), **kwargs)
+    def __init__(self, settings: Sequence[float], **kwargs: Any) -> None:
+        super().__init__(2, settings, **kwargs)
 
     def _per_set(self, scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
         raise NotImplementedError
@@ -72,14 +77,14 @@ class _MeanOverSets(Accumulator):
                 counts as masked.
             mask: Booleans of shape `[..., C]`, false for the candidates to leave out.
         """
-        scores, target = to_host(scores), to_host(target)
+        target = to_host(target)
         valid = valid_candidates(target, mask, scores)
         if valid.any():
-            values = self._per_set(scores, target, valid)[valid.any(-1)]
+            values = self._per_set(to_host(scores), target, valid)[valid.any(-1)]
             self._add(np.array([values.sum().item(), values.numel()]))
 
     def _value(self, tally: np.ndarray) -> float:
-        return ratio(*tally)
+        return ratio(*tally.view(np.float64))
 
 
 class SelectionRegret(_MeanOverSets):
@@ -99,6 +104,9 @@ class SelectionRegret(_MeanOverSets):
     """
 
     higher_is_better = False
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__([], **kwargs)
 
     def _per_set(self, scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
         return selection_regret(scores, target, valid)
@@ -125,7 +133,7 @@ class TopKHit(_MeanOverSets):
     def __init__(self, k: int, **kwargs: Any) -> None:
         if not isinstance(k, int) or k < 1:
             raise ValueError(f"`k` must be an integer of at least 1, got {k!r}.")
-        super().__init__(**kwargs)
+        super().__init__([k], **kwargs)
         self.k = k
 
     def _per_set(self, scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:

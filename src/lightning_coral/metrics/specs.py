@@ -64,7 +64,8 @@ class MetricSpec:
             )
 
 
-Specs = Mapping[str, MetricSpec | Mapping[str, Any]]
+# The plain mapping comes first, or LightningCLI would read it as a MetricSpec and demand its name.
+Specs = Mapping[str, Mapping[str, Any] | MetricSpec]
 
 
 def _load_built_in_specs() -> dict[str, MetricSpec]:
