@@ -3,9 +3,10 @@ from copy import deepcopy
 
 import lightning as L
 import pytest
-from callbacks.harness import Scorer, fit, fitted, loader, trainer
+from callbacks.harness import QUIET, Scorer, Y, fit, fitted, loader, trainer
 from callbacks.references import logged
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
 from scipy.stats import gmean
 
 from lightning_coral import BinnerWarmup, JediMonitor, MetricError, OrdinalMonitor
@@ -121,3 +122,55 @@ def test_a_later_callback_can_copy_the_module(copied):
     trainer(JediMonitor({"val/end": HIGHER}), keeper).validate(Scripted(), loader(), verbose=False)
     [values] = trainer().validate(keeper.best, loader(), verbose=False)
     assert values == pytest.approx({"val/step": 0.25, "val/end": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("stage", "names"),
+    [
+        ("val", ["trainer_score", "testimony", "jedi"]),
+        ("train", ["train/jedi", "train_jedi", "training-jedi", "trainJedi", "train"]),
+    ],
+)
+def test_the_first_word_of_the_name_gives_the_stage(stage, names):
+    monitors = [JediMonitor({f"{stage}/end": HIGHER}, name=name) for name in names]
+    run = trainer(*monitors)
+    run.validate(Scripted(), loader(), verbose=False)
+    assert all((name in run.callback_metrics) == (stage == "val") for name in names)
+    run.fit(Scripted(), loader(), loader())
+    assert [run.callback_metrics[name].item() for name in names] == pytest.approx([0.1] * len(names))
+
+
+def test_the_sanity_check_does_not_take_value_for_val():
+    class Critic(Scripted):
+        def training_step(self, batch, batch_idx):
+            self.log("value_loss", 0.5)
+            return super().training_step(batch, batch_idx)
+
+    module = fit(loader(), JediMonitor({"value_loss": HIGHER}), module=Critic(), val=loader())
+    assert logged(module.trainer, "val/")["jedi"] == pytest.approx(0.5)
+
+
+def test_specs_from_lightning_cli(tmp_path, monkeypatch):
+    pytest.importorskip("jsonargparse")
+    (tmp_path / "config.yaml").write_text("""
+trainer:
+  callbacks:
+    - class_path: lightning_coral.JediMonitor
+      init_args:
+        specs: {val/end: {direction: lower, best: 0, worst: 2}}
+    - class_path: lightning_coral.MetricMonitor
+      init_args:
+        name: cells
+        inputs: {values: {y: batch.1}}
+        metric:
+          class_path: lightning_coral.JEDI
+          init_args:
+            specs: {y: {direction: lower, best: 0, worst: 100}}
+            sync_on_compute: false
+""")
+    monkeypatch.setattr("sys.argv", ["train"])
+    args, defaults = ["--config", str(tmp_path / "config.yaml")], QUIET | {"accelerator": "cpu"}
+    options = {"save_config_callback": None, "seed_everything_default": False, "run": False}
+    cli = LightningCLI(Scripted, args=args, trainer_defaults=defaults, **options)
+    [values] = cli.trainer.validate(cli.model, loader(), verbose=False)
+    assert (values["val/jedi"], values["val/cells"]) == pytest.approx((0.95, 1 - Y.mean().item() / 100))

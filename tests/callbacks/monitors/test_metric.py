@@ -8,6 +8,7 @@ from sklearn.metrics import mean_absolute_error, recall_score
 from torch.utils.data import DataLoader, StackDataset
 from torchmetrics import MeanAbsoluteError, MeanMetric, MetricCollection, SpearmanCorrCoef
 from torchmetrics.classification import MulticlassRecall
+from torchmetrics.wrappers import MinMaxMetric, Running
 
 from lightning_coral import JEDI, RRI, BinnerWarmup, DistanceBreakdown, MetricMonitor, TopKHit
 
@@ -191,3 +192,12 @@ def test_a_loader_may_refill_its_tensors():
     module = Scorer(fitted())
     values = validate(MetricMonitor("rho", SpearmanCorrCoef(), PAIR), refilled, module)
     assert values["rho"] == pytest.approx(spearmanr(Y[:40], scores(module, X[:40]))[0], rel=1e-4)
+
+
+def test_wrapped_metrics_are_logged():
+    inputs = {"scores": "batch.0", "target": "batch.0"}
+    window = MetricMonitor("window", Running(MeanMetric(), 2), {"value": "batch.1"})
+    run = trainer(window, MetricMonitor("hit", MinMaxMetric(TopKHit(1)), inputs))
+    run.validate(Scorer(fitted()), loader(), verbose=False)
+    expected = {"window": Y[32:].mean().item(), "hit_raw": 1, "hit_min": 1, "hit_max": 1}
+    assert logged(run, "val/") == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """The callback that folds logged metrics into one JEDI score."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable, Mapping
 
@@ -13,6 +14,8 @@ from lightning_coral.metrics import MetricError, compute_jedi
 from lightning_coral.metrics.jedi import Desirability
 from lightning_coral.metrics.specs import Specs
 
+_STAGE = re.compile(r"(?:(?P<train>train)|(?P<test>test)|(?P<validation>val(?:id|idation)?))(?:ing|set)?(?![a-z])")
+
 
 class JediMonitor(Callback):
     """Log the JEDI score of metrics that are already logged, in time for `ModelCheckpoint` and `EarlyStopping`.
@@ -20,8 +23,8 @@ class JediMonitor(Callback):
     Args:
         specs: The scale of each logged name: `{"val/value_mae": {"direction": "lower", "best": 0, "worst": 3}}`.
         epsilon: The floor of each desirability, from 0 to below 1. With 0, one value at its worst makes the score 0.
-        name: The name to log the score under. It is logged after each validation or, if the name starts with "train"
-            or "test", after each epoch of that stage.
+        name: The name to log the score under. It is logged after each validation or, if its first word is "train"
+            or "test", as in "train/jedi" and "test_jedi", after each epoch of that stage.
         weights: The weight of each logged name in the geometric mean. A name without one has the weight 1.
     """
 
@@ -31,8 +34,7 @@ class JediMonitor(Callback):
         self.name, self._settings = name, Desirability(specs, epsilon, weights)
         if not self._settings.specs:
             raise MetricError("JediMonitor got no metrics.", hint="Give a spec for at least one logged name.")
-        stage = next((stage for stage in ("train", "test") if name.startswith(stage)), "validation")
-        self._hook = f"on_{stage}_epoch_end"
+        self._hook = f"on_{_stage_of(name) or 'validation'}_epoch_end"
 
     @property
     def state_key(self) -> str:
@@ -69,12 +71,13 @@ class JediMonitor(Callback):
     def _log(self, trainer: Trainer, module: LightningModule) -> None:
         logged, settings = trainer.callback_metrics, self._settings
         # What training logs does not exist yet in the sanity check.
-        due = [name for name in settings.specs if not trainer.sanity_checking or name.startswith("val")]
+        due = [name for name in settings.specs if not trainer.sanity_checking or _stage_of(name) == "validation"]
         with fail_on_all_ranks(trainer):
             missing = [name for name in due if name not in logged]
-            if missing and not (self._skipped_validation(trainer) and all(name.startswith("val") for name in missing)):
+            stages = set(map(_stage_of, missing))
+            if missing and not (self._skipped_validation(trainer) and stages == {"validation"}):
                 hint = f"Logged so far: {sorted(logged)}."
-                if self._hook == "on_validation_epoch_end" and any(name.startswith("train") for name in missing):
+                if self._hook == "on_validation_epoch_end" and "train" in stages:
                     hint += " A training epoch's values come after validation; to fold them, use name='train/jedi'."
                 raise MetricError(f"JediMonitor({self.name!r}) needs {missing}, which nothing has logged.", hint=hint)
         if trainer.sanity_checking or missing:
@@ -90,6 +93,12 @@ class JediMonitor(Callback):
     def _skipped_validation(self, trainer: Trainer) -> bool:
         period = trainer.check_val_every_n_epoch or 1
         return self._hook == "on_train_epoch_end" and (trainer.current_epoch + 1) % period != 0
+
+
+def _stage_of(name: str) -> str | None:
+    """The stage that a logged name's first word stands for. "trainer_score" and "value_loss" name none."""
+    match = _STAGE.match(name)
+    return match.lastgroup if match else None
 
 
 class _HookWrapper:

@@ -15,6 +15,7 @@ from lightning_coral.callbacks.logging import loader_suffix, log_scalars, warn_o
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import select
 from lightning_coral.metrics import JEDIModelResult
+from lightning_coral.metrics.accumulator import Accumulator
 
 
 class MetricMonitor(Callback):
@@ -45,6 +46,7 @@ class MetricMonitor(Callback):
                 f"{list(signature.parameters)}: {error}."
             ) from None
         self._copies: list[Metric] = []
+        self._updated: set[int] = set()  # torchmetrics' wrappers never set `update_called`
         self._failure: Exception | None = None
         self._reason_to_skip: str | None = None
 
@@ -67,6 +69,7 @@ class MetricMonitor(Callback):
         n_copies = count_loaders(trainer, stage) if stage in self.stages else 0
         self._copies = [self.metric.clone().to(pl_module.device) for _ in range(n_copies)]
         self._failure = self._reason_to_skip = None
+        self._updated = set()
         for metric in self._copies:
             metric.reset()
 
@@ -82,7 +85,7 @@ class MetricMonitor(Callback):
         if not self._copies or self._failure is not None:
             return
         try:
-            self._update(self._copies[dataloader_idx], batch, outputs)
+            self._update(dataloader_idx, batch, outputs)
         except Exception as error:
             if trainer.world_size == 1:
                 raise
@@ -94,7 +97,7 @@ class MetricMonitor(Callback):
             if self._failure is not None:
                 raise self._failure
         for index, metric in enumerate(copies):
-            updated, reasons = zip(*gather(trainer, (metric.update_called, self._reason_to_skip)), strict=True)
+            updated, reasons = zip(*gather(trainer, (index in self._updated, self._reason_to_skip)), strict=True)
             if any(updated):
                 if not all(updated):
                     _leave_out_idle_ranks(trainer, metric, updated)
@@ -110,7 +113,7 @@ class MetricMonitor(Callback):
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
 
-    def _update(self, metric: Metric, batch: Any, outputs: Any) -> None:
+    def _update(self, index: int, batch: Any, outputs: Any) -> None:
         try:
             arguments = self._select({"batch": batch, "outputs": outputs}, self.inputs)
         except (ValueError, TypeError, AttributeError) as error:
@@ -119,7 +122,8 @@ class MetricMonitor(Callback):
             self._reason_to_skip = str(error)  # a step may skip a batch, but not all of them
         else:
             # Some metrics keep the tensors that they are given, and some loaders refill theirs.
-            metric.update(**apply_to_collection(arguments, Tensor, Tensor.clone, allow_frozen=True))
+            self._copies[index].update(**apply_to_collection(arguments, Tensor, Tensor.clone, allow_frozen=True))
+            self._updated.add(index)
 
     def _select(self, step: dict[str, Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -141,7 +145,8 @@ def _leave_out_idle_ranks(trainer: Trainer, metric: Metric, updated: Sequence[bo
 
     for part in metric.modules():
         if isinstance(part, Metric):
-            part.dist_sync_fn = gather_updated
+            if not isinstance(part, Accumulator):  # ours cope, and so keep their own `dist_sync_fn`
+                part.dist_sync_fn = gather_updated
             part._update_count = max(part._update_count, 1)  # or it warns that it was not updated
 
 
