@@ -48,9 +48,18 @@ def test_yaml_builds_it_before_and_after_saving(name, kept, others):
     part = {"class_path": f"lightning_coral.{name}", "init_args": kept | yaml.safe_load(others)}
     config = parser.parse_string(yaml.safe_dump({"part": part}))
     for settings in (config, parser.parse_string(parser.dump(config, skip_none=False))):
-        built = parser.instantiate_classes(settings).part
+        built = parser.instantiate(settings).part
         assert type(built) is kind
         assert {key: getattr(built, key) for key in kept} == kept
+
+
+def test_a_loss_takes_a_binner_from_its_file(tmp_path):
+    path = lightning_coral.RriOrdinalBinner(3, torch.tensor([0, 1.5])).save(tmp_path / "b.json")
+    binner = {"class_path": "lightning_coral.RriOrdinalBinner.load", "init_args": {"path": str(path)}}
+    parser = LightningArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(lightning_coral.CoralLoss, "loss")
+    config = parser.parse_string(yaml.safe_dump({"loss": {"num_classes": 3, "binner": binner}}))
+    assert parser.instantiate(config).loss.binner.edges.tolist() == [0, 1.5]
 
 
 def test_every_callback_loss_head_and_metric_has_a_case():

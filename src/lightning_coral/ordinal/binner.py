@@ -232,7 +232,7 @@ class RriOrdinalBinner:
         return target.url if isinstance(target, RemotePath) else target
 
     @classmethod
-    def load(cls, path: StrPath) -> Self:
+    def load(cls, path: StrPath) -> "RriOrdinalBinner":  # with `Self`, LightningCLI would not accept this method
         """Read a binner from a JSON file.
 
         Args:
