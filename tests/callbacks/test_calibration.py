@@ -25,7 +25,7 @@ def calibrated(module, *columns, batch_size=100):
 
 
 def is_calibrated(module):
-    return "calibration" in module.loss.get_extra_state()
+    return module.loss._calibration is not None
 
 
 def overconfident(target):

@@ -1,5 +1,6 @@
 """The callback that calibrates prediction intervals on the validation targets."""
 
+import math
 import warnings
 from typing import Any
 
@@ -12,8 +13,9 @@ from torch.utils.hooks import RemovableHandle
 
 from lightning_coral.callbacks.discovery import find_losses
 from lightning_coral.callbacks.lightning_internals import averaged_copies, count_loaders, state_key
-from lightning_coral.callbacks.loss_calls import RecordingHook, valid_targets
+from lightning_coral.callbacks.loss_calls import EpochBudget, LossCall, RecordingHook
 from lightning_coral.callbacks.ranks import gather
+from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.callbacks.selectors import Selector
 from lightning_coral.ordinal import OrdinalLoss
 from lightning_coral.ordinal.conformal import calibrate, conformal_scores
@@ -26,6 +28,9 @@ class IntervalCalibration(Callback):
     as the validation's. `validation_step` must call the loss. The calibration is part of the loss's `state_dict`. It is
     dropped when training goes on, so a checkpoint never holds that of other weights.
 
+    Its memory does not grow with the number of targets. Beyond 131,072 targets in a call (fewer with more than 64
+    classes) or 1,048,576 in a validation, it calibrates on a random sample of them.
+
     Args:
         loss: Selects the loss in the module. By default all are calibrated.
 
@@ -35,7 +40,7 @@ class IntervalCalibration(Callback):
     def __init__(self, *, loss: Selector | None = None) -> None:
         self.loss = loss
         self._hooks: dict[str, tuple[OrdinalLoss, RecordingHook, RemovableHandle]] = {}
-        self._scores: dict[str, list[Tensor]] = {}
+        self._scores: dict[str, _Scores] = {}
 
     @property
     def state_key(self) -> str:
@@ -54,11 +59,13 @@ class IntervalCalibration(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_fit_start(trainer, pl_module)
-        self._scores = {name: [torch.empty(0)] for name in self._hooks}
+        self._scores = {name: _Scores(loss) for name, (loss, *_) in self._hooks.items()}
 
-    def on_validation_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        for _, hook, _ in self._hooks.values():
-            hook.on = not trainer.sanity_checking
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        for _, hook, _ in self._hooks.values() if not trainer.sanity_checking else ():
+            hook.start(batch_idx)
 
     def on_validation_batch_end(
         self,
@@ -70,17 +77,14 @@ class IntervalCalibration(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         size_with_padding = _padded_batch_size(trainer, batch_idx, dataloader_idx)
-        for name, (loss, hook, _) in self._hooks.items():
+        for name, (_, hook, _) in self._hooks.items():
             for call in hook.stop():
-                target, valid = call["target"], valid_targets(call["target"], call.get("mask"))
-                if target.shape[:1] == (size_with_padding,):
-                    valid[-1] = False
-                logits = loss.decode(call["logits"][valid])._logits
-                self._scores[name].append(conformal_scores(logits, loss.binner, target[valid]).cpu())
+                self._scores[name].add(call, is_padded=call.shape[:1] == (size_with_padding,))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for name, own in self._scores.items() if not trainer.sanity_checking else ():
-            scores = torch.cat(gather(trainer, torch.cat(own)))
+            first, *others = gather(trainer, own.reservoir)
+            [scores] = torch.from_numpy(first.merge(others).even_columns())
             _set_calibration(trainer, name, calibrate(scores) if len(scores) else None)
             if not len(scores):
                 warnings.warn(
@@ -114,6 +118,24 @@ class IntervalCalibration(Callback):
                 "call `trainer.validate` on them with IntervalCalibration.",
                 stacklevel=2,
             )
+
+
+class _Scores:
+    """The conformal scores of one loss in one validation."""
+
+    def __init__(self, loss: OrdinalLoss) -> None:
+        self.loss, self.reservoir, self._budget = loss, Reservoir(1), EpochBudget()
+
+    def add(self, call: LossCall, *, is_padded: bool) -> None:
+        """Add the scores of a call's valid targets. If it `is_padded`, those of its last sample are left out."""
+        if is_padded:
+            valid, drawn = call.sets.valid, call.sets.positions
+            positions = torch.arange(len(valid), device=valid.device) if drawn is None else drawn
+            valid &= (positions < (call.shape[0] - 1) * math.prod(call.shape[1:])).unsqueeze(-1)
+        logits, target, valid, _, counts, _ = self._budget.limit(call)
+        scores = conformal_scores(self.loss.decode(logits[valid])._logits, self.loss.binner, target[valid]).cpu()
+        counts = torch.ones_like(scores) if counts is None else counts[valid[:, 0]].cpu()
+        self.reservoir.add(scores.numpy(), counts=counts.numpy())
 
 
 def _set_calibration(trainer: Trainer, loss_name: str, calibration: Tensor | None) -> None:

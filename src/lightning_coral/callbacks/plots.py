@@ -17,10 +17,11 @@ def plot_targets(targets: np.ndarray, binner: RriOrdinalBinner) -> Figure:
     low, high = min(low, edges[0]), max(high, edges[-1])
     bins = np.linspace(low, high if high > low else low + max(abs(low), 1), 101)
     left.stairs(np.histogram(targets, bins)[0], bins, fill=True)
-    left.vlines(edges, 0, 1, transform=left.get_xaxis_transform(), colors="C3", linewidths=1.8, label="edges")
+    width = min(1.8, 120 / len(edges))  # many edges would hide the targets
+    left.vlines(edges, 0, 1, transform=left.get_xaxis_transform(), colors="C3", linewidths=width, label="edges")
     left.set(xlabel="target (far tails not shown)", ylabel="samples", title=f"{len(targets):,} training targets")
     left.legend(loc="upper right")
-    right.bar(range(binner.num_classes), binner.to_dict()["bin_counts"])
+    right.stairs(binner.to_dict()["bin_counts"], np.arange(binner.num_classes + 1) - 0.5, fill=True)
     right.set(xlabel="class", title="class counts")
     return figure
 

@@ -1,77 +1,107 @@
 """Recording the calls of an ordinal loss, at little cost to the step."""
 
-from collections import defaultdict
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_coral.callbacks.loss_calls import RecordingHook, valid_targets
-from lightning_coral.callbacks.monitors.ordinal_statistics import LossCall, OrdinalStatistics
+from lightning_coral.callbacks.host_queue import HostQueue
+from lightning_coral.callbacks.loss_calls import EpochBudget, LossCall, RecordingHook, Sets
+from lightning_coral.callbacks.monitors.ordinal_statistics import Block, OrdinalStatistics
 from lightning_coral.ordinal import OrdinalLoss
 
-_MAX_PENDING_CALLS, _MAX_PENDING_ROWS = 64, 1 << 14
+_MAX_PENDING_CALLS, _BLOCK_TARGETS, _BLOCK_LOGITS = 64, 1 << 13, 1 << 19
 
 
 class LossRecorder:
-    """One loss's calls. They are added up many at a time, which is cheaper and rarely waits for the device."""
+    """One loss's calls, by stage and loader."""
 
     def __init__(self, loss: OrdinalLoss, candidates: bool) -> None:
         self.loss, self.candidates, self.was_called = loss, candidates, False
-        self._hook = RecordingHook()
+        self._hook = RecordingHook(candidates)
         self._handle = loss.register_forward_hook(self._hook, with_kwargs=True)
-        self._pending: dict[tuple[str, int], list[LossCall]] = defaultdict(list)
-        self._statistics: dict[tuple[str, int], OrdinalStatistics] = {}
+        self._epochs: dict[tuple[str, int], _Epoch] = {}
 
-    def start_step(self) -> None:
+    def start_step(self, batch_idx: int) -> None:
         """Record the calls that follow."""
-        self._hook.on = True
+        self._hook.start(batch_idx)
 
     def end_step(self, stage: str, loader: int) -> None:
         """Stop recording, and count the step's calls towards that stage and loader."""
-        calls = self._hook.stop()
-        self.was_called |= bool(calls)
-        for call in (self._as_sets(**arguments) for arguments in calls):
-            sets, widths = zip(*(other.target.shape for other in (*self._pending[stage, loader], call)), strict=True)
-            if len(sets) > _MAX_PENDING_CALLS or sum(sets) * max(widths) > _MAX_PENDING_ROWS:
-                self._flush(stage, loader)
-            self._pending[stage, loader].append(call)
+        for call in self._hook.stop():
+            self.was_called = True
+            self._epoch(stage, loader).add(call)
 
     def take(self, stage: str, loader: int) -> OrdinalStatistics:
         """The statistics since they were last taken."""
-        self._flush(stage, loader)
-        return self._statistics.pop((stage, loader))
+        epoch = self._epoch(stage, loader)
+        del self._epochs[stage, loader]
+        epoch.flush(wait=True)
+        return epoch.statistics
 
     def close(self) -> None:
         """Take the hook off the loss."""
         self._handle.remove()
 
-    def _flush(self, stage: str, loader: int) -> None:
-        if (stage, loader) not in self._statistics:
-            self._statistics[stage, loader] = OrdinalStatistics(self.loss.num_classes, self.candidates, stage)
-        if calls := self._pending.pop((stage, loader), None):
-            self._statistics[stage, loader].add(self.loss, LossCall(*map(_join, zip(*calls, strict=True))))
+    def _epoch(self, stage: str, loader: int) -> "_Epoch":
+        if (stage, loader) not in self._epochs:
+            statistics = OrdinalStatistics(self.loss.num_classes, self.candidates, stage)
+            self._epochs[stage, loader] = _Epoch(self.loss, statistics)
+        return self._epochs[stage, loader]
 
-    def _as_sets(
-        self, logits: Tensor, target: Tensor, output: Tensor, mask: Tensor | None = None, weight: Tensor | None = None
-    ) -> LossCall:
-        if self.candidates and target.ndim == 0:
-            raise ValueError("OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar.")
-        shape = (-1, max(target.shape[-1], 1) if self.candidates else 1)
-        valid, zero = valid_targets(target, mask), output.new_zeros(())
-        weight = zero + 1 if weight is None else weight
-        if self.loss.reduction == "sum":
-            mean, share = zero, output.sum() / valid.sum()
-        elif self.loss.reduction == "none" and output.shape == target.shape:
-            mean, share = zero, output
-        else:
-            mean, share = output.mean(), zero
-        target, *columns = (x.expand(target.shape).reshape(shape) for x in (target, valid, weight, mean, share))
-        return LossCall(logits.reshape(*target.shape, logits.shape[-1]), target, *columns)
+
+class _Epoch:
+    """Adds calls up in blocks, which are large enough to be cheap per target and small enough for the CPU's cache."""
+
+    def __init__(self, loss: OrdinalLoss, statistics: OrdinalStatistics) -> None:
+        self.loss, self.statistics = loss, statistics
+        self._block_size = min(_BLOCK_TARGETS, _BLOCK_LOGITS // loss.num_classes)
+        self._pending: list[LossCall] = []
+        self._n_sets = self._width = 0  # of the pending calls
+        self._budget = EpochBudget()
+        self._totals, self._blocks = HostQueue(), HostQueue()
+
+    def add(self, call: LossCall) -> None:
+        call = call._replace(sets=self._budget.limit(call))
+        n_sets, width = call.sets.target.shape
+        joint_size = (self._n_sets + n_sets) * max(self._width, width)
+        if len(self._pending) == _MAX_PENDING_CALLS or joint_size > self._block_size:
+            self.flush(wait=False)
+        self._pending.append(call)
+        self._n_sets, self._width = self._n_sets + n_sets, max(self._width, width)
+
+    @torch.no_grad()
+    def flush(self, *, wait: bool) -> None:
+        """Send the pending calls to the CPU, and add up whatever has arrived there."""
+        if self._pending:
+            sets, _, losses, weights = zip(*self._pending, strict=True)
+            self._totals.put([torch.stack(losses), torch.stack(weights)], losses[0].device)
+            columns, step = map(_join, zip(*map(_columns, sets), strict=True)), max(self._block_size // self._width, 1)
+            self._pending, self._n_sets, self._width = [], 0, 0
+            for logits, target, valid, weight, counts in zip(*(c.split(step) for c in columns), strict=True):
+                # The loss's own code runs on the device, where its buffers are.
+                terms = self.loss._weighted_terms(logits, target, valid, weight)[0].sum(-1)
+                self._blocks.put(Block(self.loss.decode(logits), target, valid, weight, counts, terms), logits.device)
+                self._receive(wait=False)
+        self._receive(wait=wait)
+
+    def _receive(self, *, wait: bool) -> None:
+        for totals in self._totals.get(wait=wait):
+            self.statistics.add_totals(*totals)
+        for block in self._blocks.get(wait=wait):
+            self.statistics.add(self.loss.binner, Block(*block))
+
+
+def _columns(sets: Sets) -> tuple[Tensor, ...]:
+    """The logits, targets, validity, weights and counts, with the sets and the candidates as their first two axes."""
+    ones = torch.ones_like(sets.valid, dtype=torch.float32)
+    counts = ones if sets.counts is None else ones * sets.counts.unsqueeze(-1)
+    return sets.logits, sets.target, sets.valid, ones if sets.weight is None else sets.weight, counts
 
 
 def _join(parts: tuple[Tensor, ...]) -> Tensor:
     """Concatenate sets of candidates, filling up the smaller ones with zeros, which makes them invalid."""
+    if len(parts) == 1:
+        return parts[0]
     width = max(part.shape[1] for part in parts)
     return torch.cat(
         [p if p.shape[1] == width else pad(p, (0, 0) * (p.ndim - 2) + (0, width - p.shape[1])) for p in parts]

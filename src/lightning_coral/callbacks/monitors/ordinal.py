@@ -31,6 +31,10 @@ class OrdinalMonitor(Callback):
     Pictures of the confusion matrix, of calibration and of interval coverage follow the first and the last epoch, and
     others at most once a minute. Where it watches several losses, the names are `{stage}/{loss}/...`.
 
+    Its memory does not grow with the number of targets. The values are exact for up to 131,072 targets in a call (fewer
+    with more than 64 classes) and 1,048,576 in an epoch. Beyond that, as with a target for each pixel, they are
+    estimated from a random sample. `ordinal_loss` is always exact.
+
     Args:
         candidates: Whether the target's last axis is a set of candidates, of which the top-scored is picked. It adds
             `/selected`, `/regret` and `/top3_hit`.
@@ -54,9 +58,11 @@ class OrdinalMonitor(Callback):
 
     on_validation_start = on_test_start = on_fit_start
 
-    def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
         for recorder in self._recorders.values():
-            recorder.start_step()
+            recorder.start_step(batch_idx)
 
     on_validation_batch_start = on_test_batch_start = on_train_batch_start
 

@@ -13,6 +13,7 @@ from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.warmup.epoch import WarmupEpoch
 from lightning_coral.callbacks.warmup.extractor import TargetExtractor
 from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR
+from lightning_coral.callbacks.warmup.memory_check import MemoryCheck
 from lightning_coral.files import StrPath
 from lightning_coral.ordinal.fit_data import FitData
 
@@ -84,6 +85,7 @@ class TargetCollector:
         done = len(data.chunks) // self.n_readers
         turn = (done + trainer.global_rank, trainer.world_size) if self.shares_batches else (done, 1)
         own, first = map(self.extract, epoch.batches(*turn)), None
+        check_memory = MemoryCheck(epoch, self.n_readers)
         silent = not trainer.is_global_zero or trainer.progress_bar_callback is None
         with tqdm(
             desc="Binner warm-up", total=epoch.expected_batches, initial=done, unit="batch", disable=silent
@@ -91,6 +93,7 @@ class TargetCollector:
             for step in count():
                 with fail_on_all_ranks(trainer):
                     data.flush()
+                    check_memory(data.chunks)
                     chunk = next(own, None)
                 first = chunk if step == 0 else first
                 chunks = gather(trainer, chunk)
