@@ -15,6 +15,7 @@ import torch.distributed as dist
 from callbacks import harness
 from callbacks.harness import Counted, Rows, Scorer, X, Y, assert_fitted_on, assert_same_weights, fitted, loader, table
 from callbacks.references import logged, ordinal_scalars
+from callbacks.sharded_cases import sharded_training_is_that_of_one_process
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import TensorBoardLogger
 from processes import PATIENCE
@@ -247,7 +248,7 @@ def calibration_is_that_of_one_process_without_the_padding(size):
         make_trainer(coral.IntervalCalibration()).validate(
             module, loader(X[:size], Y[:size], batch_size=7), verbose=False
         )
-    torch.testing.assert_close(*(module.loss.get_extra_state()["calibration"] for module in modules), rtol=0, atol=1e-4)
+    torch.testing.assert_close(*(module.loss._calibration for module in modules), rtol=0, atol=1e-4)
 
 
 @case()
@@ -280,6 +281,9 @@ def ranks_agree_on_jedi_and_stop_together():
     module = fit(loader(), JediMonitor(SKILL), stop, module=Unsynced(fitted()), val=loader(), max_epochs=5)
     assert stop.stopped_epoch == 1
     assert logged(module.trainer, "val/")["jedi"] == pytest.approx(0.45)
+
+
+case("mixture", "coral", "mixture_file", "fsdp_mixture", "fsdp_coral_file")(sharded_training_is_that_of_one_process)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 from omegaconf import OmegaConf
+
+from lightning_coral import CornLoss
 from processes import QUIET, metrics, run
 
 EXAMPLES = Path(__file__).parents[2] / "scripts/examples"
@@ -60,7 +62,9 @@ def test_the_example_application_lists_our_groups(project):
     run(project / "app.py", "lightning_coral/ordinal=corn", QUIET, "hydra.run.dir=run", cwd=project)
     [checkpoint] = (project / "run/checkpoints").iterdir()
     state = torch.load(checkpoint, weights_only=True)["state_dict"]
-    assert state["net.2.weight"].shape == (14, 32) and len(state["loss._extra_state"]["binner"]["edges"]) == 14
+    loss = CornLoss(15)
+    loss.set_extra_state(state["loss._extra_state"])
+    assert state["net.2.weight"].shape == (14, 32) and loss.binner.is_fitted
 
 
 def test_lightnings_own_launcher_works_too(project):

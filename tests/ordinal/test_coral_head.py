@@ -84,9 +84,9 @@ def test_every_parameter_gets_a_gradient_as_ddp_requires(num_classes):
 def test_the_state_dict_restores_a_trained_head():
     head, restored, features = CoralHead(16, K), CoralHead(16, K), torch.randn(5, 16)
     train(head, Adam, *sample(35), steps=1)
-    assert not restored.is_trained
+    assert not restored.is_started
     restored.load_state_dict(head.state_dict())
-    assert restored.is_trained
+    assert restored.is_started
     assert torch.equal(restored(features), head(features))
 
 

@@ -101,15 +101,6 @@ def test_it_starts_from_edges_without_statistics(edges):
     assert head(torch.zeros(2)).abs().max() < 5
 
 
-def test_it_knows_whether_it_is_trained_whatever_initialised_its_layer():
-    head, loss = started(torch.randn(100))
-    nn.init.normal_(head.linear.bias)
-    assert not head.is_trained
-    loss(head(torch.randn(9, 16)), torch.randn(9)).backward()
-    torch.optim.SGD(head.parameters(), 0.1).step()
-    assert head.is_trained
-
-
 def test_misuse_is_explained():
     with pytest.raises(ValueError, match="same num_classes"):
         MixtureHead(2).init_from_binner(RriOrdinalBinner(2, [0.0]))

@@ -36,7 +36,7 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     """
     losses, chosen = ordinal_losses(module), _selected_modules(module, selector, "BinnerWarmup's head")
     size = losses[loss_name].num_classes
-    everywhere = {name: part for name, part in module.named_modules() if hasattr(part, "init_from_binner")}
+    everywhere = {name: part for name, part in module.named_modules() if hasattr(type(part), "init_from_binner")}
     sizes = {name: getattr(head, "num_classes", size) for name, head in everywhere.items() if head in chosen}
     matching = {name: everywhere[name] for name in sizes if sizes[name] == size}
     if not _takes_exceedance_logits(losses[loss_name]):
@@ -59,7 +59,7 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     same_size = [name for name, loss in losses.items() if loss.num_classes == size and _takes_exceedance_logits(loss)]
     owners = {name: _best_name_matches(name, same_size) for name in matching}
     found = {name: head for name, head in matching.items() if owners[name] == [loss_name]}
-    if not found and not all(map(is_trained, matching.values())):
+    if not found and not all(map(is_started, matching.values())):
         warnings.warn(
             f"BinnerWarmup cannot tell which of {list(matching)} feeds {loss_name!r}, so none starts from its priors. "
             "Name it with `head=`.",
@@ -68,9 +68,9 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     return found
 
 
-def is_trained(head: nn.Module) -> bool:
-    """Whether the head says that it has been trained, so that the warm-up must leave it alone."""
-    return bool(getattr(head, "is_trained", False))
+def is_started(head: nn.Module) -> bool:
+    """Whether the head says that it has been started or trained, so that the warm-up must leave it alone."""
+    return bool(getattr(head, "is_started", False))
 
 
 def _takes_exceedance_logits(loss: OrdinalLoss) -> bool:

@@ -15,6 +15,7 @@ from lightning_coral.ordinal.binner import RriOrdinalBinner
 from lightning_coral.ordinal.interpolation import MAX_LOGIT, exceedance
 
 _STEPS = 1000  # a table has the confidences 0.001 to 0.999
+CALIBRATION_SIZE = _STEPS - 1
 
 
 def conformal_scores(logits: Tensor, binner: RriOrdinalBinner, target: Tensor) -> Tensor:

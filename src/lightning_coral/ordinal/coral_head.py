@@ -1,14 +1,17 @@
 """CORAL's output layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes
+from lightning_coral.ordinal.binner import RriOrdinalBinner
+from lightning_coral.ordinal.head_base import HeadBase
 
 _PARTS = 64
 
 
-class CoralHead(nn.Module):
+class CoralHead(HeadBase):
     """The output layer for `CoralLoss`, which maps features `[..., D]` to ordered logits `[..., K-1]`.
 
         logit_k = scale * (score - threshold_k)
@@ -32,27 +35,30 @@ class CoralHead(nn.Module):
         tensor([0.5000, 0.2000])
     """
 
+    _START = "prior_logits"
     prior_logits: Tensor
 
     def __init__(self, in_features: int, num_classes: int = 15) -> None:
-        super().__init__()
-        check_num_classes(num_classes)
-        self.in_features, self.num_classes = in_features, num_classes
+        super().__init__(in_features, num_classes)
         # All flat, because optimizers such as Muon take a matrix for a hidden layer's weights.
-        self.score_weight = nn.Parameter(torch.empty(_PARTS * in_features).uniform_(-1, 1) / in_features**0.5)
-        self.score_bias = nn.Parameter(torch.zeros(_PARTS))
-        self.log_scale = nn.Parameter(torch.zeros(_PARTS))
-        self.log_gaps = nn.Parameter(torch.zeros(_PARTS * max(num_classes - 2, 1)))  # not every wrapper takes size 0
-        uniform = torch.ones(num_classes, device="cpu")
-        self.register_buffer("prior_logits", _threshold_logits(uniform).to(self.log_scale))
+        self.score_weight = nn.Parameter(torch.empty(_PARTS * in_features))
+        self.score_bias = nn.Parameter(torch.empty(_PARTS))
+        self.log_scale = nn.Parameter(torch.empty(_PARTS))
+        self.log_gaps = nn.Parameter(torch.empty(_PARTS * max(num_classes - 2, 1)))  # not every wrapper takes size 0
+        self.register_buffer("prior_logits", torch.empty(num_classes - 1))
+        self.reset_parameters()
 
-    @property
-    def is_trained(self) -> bool:
-        """Whether an optimizer step or a checkpoint has touched the head. `BinnerWarmup` then leaves it alone."""
-        return bool(self.score_bias.any() or self.log_scale.any() or self.log_gaps.any())
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Make the head as new: with random weights and equal priors, and not started."""
+        self.score_weight.uniform_(-1, 1).div_(self.in_features**0.5)
+        for parameter in (self.score_bias, self.log_scale, self.log_gaps):
+            parameter.zero_()
+        self.prior_logits.copy_(_threshold_logits(torch.ones(self.num_classes, device="cpu")))
+        self._mark_reset()
 
     def init_from_binner(self, binner: RriOrdinalBinner) -> None:
-        """Reset the head to predict the binner's class priors. `BinnerWarmup` makes this call for an untrained head.
+        """Reset the head to predict the binner's class priors. `BinnerWarmup` makes this call if it is not started.
 
         Args:
             binner: The fitted binner of the head's loss.
@@ -74,7 +80,7 @@ class CoralHead(nn.Module):
         priors = torch.as_tensor(class_priors)
         if priors.shape != (self.num_classes,) or not (priors.isfinite().all() and priors.min() >= 0 and priors.any()):
             raise ValueError(f"`class_priors` must be {self.num_classes} non-negative shares, got {priors.tolist()}.")
-        self.prior_logits.copy_(_threshold_logits(priors))
+        self._mark_started(_threshold_logits(priors))
         for parameter in self.parameters():
             parameter.zero_()
 
@@ -91,16 +97,26 @@ class CoralHead(nn.Module):
         gaps = -self.prior_logits.diff() * _positive(self.log_gaps)
         thresholds = nn.functional.pad(gaps.cumsum(0), (1, 0))
         offsets = self.prior_logits.mean() + thresholds.mean() - thresholds
-        return _positive(self.log_scale) * (score + offsets)
+        logits = _positive(self.log_scale) * (score + offsets)
+        if not torch.jit.is_scripting() and not self.is_started:
+            self._check_unstarted(logits)
+        return logits
 
     def extra_repr(self) -> str:
         """Return the sizes that `print(head)` shows."""
         return f"in_features={self.in_features}, num_classes={self.num_classes}"
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        """Format 1 has no record of the start. There, these three are zero until the first optimizer step."""
+        stored = [state_dict.get(prefix + name) for name in ("score_bias", "log_scale", "log_gaps")]
+        if prefix + "_extra_state" not in state_dict and (found := [part for part in stored if part is not None]):
+            state_dict[prefix + "_extra_state"] = torch.stack([part.any() for part in found])
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-def _sum_parts(parts: Tensor) -> Tensor:
+
+def _sum_parts(parts: Tensor, count: int = _PARTS) -> Tensor:  # TorchScript reads no globals, but it does defaults
     """Sum the parts of each learned number, scaled so that SGD sees one ordinary parameter."""
-    return parts.view(_PARTS, -1).sum(0) * _PARTS**-0.5
+    return parts.view(count, -1).sum(0) * count**-0.5
 
 
 def _positive(parts: Tensor) -> Tensor:

@@ -183,7 +183,7 @@ def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Ten
     """Return `weights` as a tensor of shape `[length]`, or raise an error that names the argument `name`."""
     if isinstance(weights, Mapping | str):
         raise TypeError(f"`{name}` must be a list or tensor of {length} numbers, from the lowest up; got {weights!r}.")
-    tensor = weights if isinstance(weights, Tensor) else torch.tensor(list(weights), dtype=torch.float32)
+    tensor = weights if isinstance(weights, Tensor) else torch.tensor(list(weights), device="cpu").float()
     if tensor.shape != (length,):
         raise ValueError(
             f"`{name}` must have {length} values, got shape {list(tensor.shape)}. "

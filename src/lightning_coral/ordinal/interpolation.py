@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import softplus
 
 from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
 
@@ -36,12 +36,12 @@ def quantiles(logits: Tensor, binner: RriOrdinalBinner, levels: Tensor) -> Tenso
     """The values `[..., Q]` that the target exceeds with the log-odds `levels` `[Q]`."""
     floors, ceilings, low_tail, high_tail = _extents(binner, logits)
     logits, levels = logits.clamp(-MAX_LOGIT, MAX_LOGIT), levels.to(logits)
-    label = torch.searchsorted(-logits.contiguous(), (-levels).expand(*logits.shape[:-1], -1).contiguous())
+    label = _count_below(-logits, -levels.expand(*logits.shape[:-1], -1))
     start, stop = _logits_around(logits, label)
     fraction = (start - levels) / torch.where(start > stop, start - stop, 1)
     value = torch.lerp(floors[label], ceilings[label], fraction.clamp(0, 1))
-    below = ceilings[0] - low_tail.distance(logsigmoid(-levels) - logsigmoid(-logits[..., :1]))
-    above = floors[-1] + high_tail.distance(logsigmoid(levels) - logsigmoid(logits[..., -1:]))
+    below = ceilings[0] - low_tail.distance(log_sigmoid(-levels) - log_sigmoid(-logits[..., :1]))
+    above = floors[-1] + high_tail.distance(log_sigmoid(levels) - log_sigmoid(logits[..., -1:]))
     value = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, value))
     return value.masked_fill(logits.isnan().any(-1, keepdim=True), torch.nan)
 
@@ -51,16 +51,28 @@ def exceedance(logits: Tensor, binner: RriOrdinalBinner, values: Tensor) -> Tens
     floors, ceilings, low_tail, high_tail = _extents(binner, logits)
     values = values.float().to(logits).expand(*logits.shape[:-1], -1)  # rounded as the targets are
     logits = logits.clamp(-MAX_LOGIT, MAX_LOGIT)
-    label = torch.bucketize(values.contiguous(), binner.edges.to(logits))
+    label = _count_below(binner.edges.to(logits), values)
     start, stop = _logits_around(logits, label)
     floor, ceiling = floors[label], ceilings[label]
     fraction = ((values - floor) / torch.where(ceiling > floor, ceiling - floor, 1)).clamp(0, 1)
     inner = torch.where(values >= ceiling, stop, torch.lerp(start, stop, fraction))
-    below = -_log_odds(logsigmoid(-logits[..., :1]) + low_tail.log_share(ceilings[0] - values))
-    above = _log_odds(logsigmoid(logits[..., -1:]) + high_tail.log_share(values - floors[-1]))
+    below = -_log_odds(log_sigmoid(-logits[..., :1]) + low_tail.log_share(ceilings[0] - values))
+    above = _log_odds(log_sigmoid(logits[..., -1:]) + high_tail.log_share(values - floors[-1]))
     above = above.masked_fill((high_tail.scale == 0) & (values >= floors[-1]), -torch.inf)
     result = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, inner))
     return result.masked_fill(logits.isnan().any(-1, keepdim=True) | values.isnan(), torch.nan)
+
+
+def log_sigmoid(logits: Tensor) -> Tensor:
+    """Unlike torch's own, it keeps its precision in ONNX."""
+    return -softplus(-logits)
+
+
+def _count_below(ascending: Tensor, values: Tensor) -> Tensor:
+    """How many of `ascending`, `[N]` or `[..., N]`, lie below each of `values` `[..., T]`."""
+    if torch.compiler.is_compiling():  # ONNX has no binary search
+        return (ascending.unsqueeze(-2) < values.unsqueeze(-1)).sum(-1)
+    return torch.searchsorted(ascending.contiguous(), values.contiguous())
 
 
 def _logits_around(logits: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """The base of the ordinal losses. It bins raw targets and carries the bins, so a checkpoint needs no side file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -20,6 +20,7 @@ from lightning_coral.ordinal.functional import (
     reduce,
     weighted_terms,
 )
+from lightning_coral.ordinal.loss_state import decode_state, encode_state
 from lightning_coral.ordinal.prediction import OrdinalPrediction
 from lightning_coral.ordinal.weights import balanced_class_weights, width_threshold_weights
 
@@ -66,6 +67,7 @@ class OrdinalLoss(nn.Module):
         tensor(1.)
     """
 
+    __jit_unused_properties__ = ("binner",)
     class_weights: Tensor | None
     threshold_weights: Tensor | None
 
@@ -93,8 +95,8 @@ class OrdinalLoss(nn.Module):
                 num_classes = len(increasing_numbers("bins", bins)) + 1
         self.num_classes, self.bins, self.reduction = num_classes, check_bins(bins, num_classes), reduction
         self._weight_rules: dict[str, str] = {}
-        self._register_weights("class_weights", class_weights, num_classes)
-        self._register_weights("threshold_weights", threshold_weights, num_classes - 1)
+        self._set_weights("class_weights", class_weights, num_classes)
+        self._set_weights("threshold_weights", threshold_weights, num_classes - 1)
         self.binner = RriOrdinalBinner() if binner is None else binner
 
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
@@ -145,9 +147,9 @@ class OrdinalLoss(nn.Module):
                 f"Build the loss and the head with num_classes={binner.num_classes}, or fit a new binner."
             )
         for name, rule in self._weight_rules.items() if binner.is_fitted else ():
-            self.get_buffer(name).copy_(_FITTED_WEIGHTS[name, rule](binner))
+            setattr(self, name, _FITTED_WEIGHTS[name, rule](binner))
         self._binner = binner
-        self._moved_edges = (binner.edges, binner.edges)
+        self._moved: dict[str, tuple[Tensor, Tensor]] = {}
         self._calibration: Tensor | None = None  # `IntervalCalibration` sets it
 
     def fit_binner(self, targets: Tensor | Iterable[Tensor]) -> RriOrdinalBinner:
@@ -172,6 +174,7 @@ class OrdinalLoss(nn.Module):
         self.binner = binner
         return binner
 
+    @torch.jit.unused  # a module that holds a loss can then be scripted
     def forward(
         self, logits: Tensor, target: Tensor, *, mask: Tensor | None = None, weight: Tensor | None = None
     ) -> Tensor:
@@ -213,37 +216,41 @@ class OrdinalLoss(nn.Module):
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         return OrdinalPrediction(self.exceedance_logits(logits), self.binner, self._calibration)
 
-    def get_extra_state(self) -> dict[str, Any]:
-        """Return this loss's entry in the `state_dict`: the `binner` (None before fitting) and any `calibration`."""
-        # Plain lists survive every cast, and `weights_only=True` reads them.
-        state: dict[str, Any] = {"binner": self.binner.to_dict() if self.binner.is_fitted else None}
-        return state if self._calibration is None else state | {"calibration": self._calibration.tolist()}
+    def reset_parameters(self) -> None:
+        """Do nothing. The loss has no parameters or buffers, so it keeps its bins when a model is materialised."""
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        """Restore the binner during `load_state_dict`.
+    def get_extra_state(self) -> Tensor:
+        """Return this loss's entry in the `state_dict`: its bins and calibration, in one shape fitted or not."""
+        return encode_state(self.num_classes, self.binner, self._calibration)
+
+    def set_extra_state(self, state: Tensor | Mapping[str, Any]) -> None:
+        """Restore the bins and the calibration during `load_state_dict`.
 
         Args:
-            state: The dict that `get_extra_state` returned. If it was saved before fitting, the current binner stays.
+            state: What `get_extra_state` returned, in this or an earlier release. If it was saved before fitting, the
+                current binner stays.
         """
-        if state["binner"] is not None:
-            self.binner = RriOrdinalBinner.from_dict(state["binner"])
-        calibration = state.get("calibration")
-        self._calibration = None if calibration is None else torch.tensor(calibration, dtype=torch.float64)
+        binner, calibration = decode_state(state)
+        if binner is not None:
+            self.binner = binner
+        self._calibration = calibration
 
     def extra_repr(self) -> str:
         """Return the settings that `print(loss)` shows."""
         return f"num_classes={self.num_classes}, fitted={self.binner.is_fitted}"
 
-    def _register_weights(self, name: str, given: Weights | str, length: int) -> None:
+    def _set_weights(self, name: str, given: Weights | str, length: int) -> None:
         if isinstance(given, str):
             if (name, given) not in _FITTED_WEIGHTS:
                 rule = dict(_FITTED_WEIGHTS.keys())[name]
                 raise TypeError(f"`{name}` must be {rule!r} or a list or tensor of {length} numbers, got {given!r}.")
-            self._weight_rules[name], given = given, torch.ones(length)  # until the binner is fitted
-        weights = None if given is None else as_weights(name, given, length).detach().float().clone()
+            self._weight_rules[name], given = given, torch.ones(length, device="cpu")  # until the binner is fitted
+        weights = (
+            None if given is None else as_weights(name, given, length).detach().to("cpu", torch.float32, copy=True)
+        )
         if weights is not None and not (weights.isfinite() & (weights >= 0)).all():
             raise ValueError(f"`{name}` must be finite and not negative, got {weights.tolist()}.")
-        self.register_buffer(name, weights, persistent=False)
+        setattr(self, name, weights)
 
     def _check_ratings(self, successes: int, skips: int, targets: Tensor | None, metadata: Any) -> None:
         values = torch.empty(0) if targets is None else finite_chunk(targets)
@@ -258,21 +265,23 @@ class OrdinalLoss(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         self._check(logits)
         check_shapes(logits, target, mask, weight)
-        labels = torch.bucketize(target.detach().float().contiguous(), self._edges_on(target.device))
-        valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
-        return weighted_terms(
-            self.threshold_losses, logits, labels, valid, weight, self.class_weights, self.threshold_weights
+        edges, class_weights, threshold_weights = (
+            self._on(logits.device, "edges", self.binner.edges),
+            self._on(logits.device, "class_weights", self.class_weights),
+            self._on(logits.device, "threshold_weights", self.threshold_weights),
         )
+        labels = torch.bucketize(target.detach().float().contiguous(), edges)
+        valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
+        return weighted_terms(self.threshold_losses, logits, labels, valid, weight, class_weights, threshold_weights)
 
-    def _edges_on(self, device: torch.device) -> Tensor:
-        """The edges are no buffer: precision plugins would cast that, and weight averaging would let it drift."""
-        edges = self.binner.edges
-        if edges.device == device:
-            return edges
-        source, moved = self._moved_edges
-        if source is not edges or moved.device != device:
-            self._moved_edges = (edges, edges.to(device, non_blocking=True))
-        return self._moved_edges[1]
+    def _on(self, device: torch.device, name: str, tensor: Any) -> Any:
+        """`tensor` on `device`, copied once. As a buffer it would be cast, averaged, or emptied by `to_empty`."""
+        if tensor is None or tensor.device == device:
+            return tensor
+        source, moved = self._moved.get(name, (None, tensor))
+        if source is not tensor or moved.device != device:
+            self._moved[name] = (tensor, tensor.to(device, non_blocking=device.type == "cuda"))
+        return self._moved[name][1]
 
     def _check(self, logits: Tensor) -> None:
         name = type(self).__name__

@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 
 from lightning_coral.ordinal.binner import RriOrdinalBinner
 from lightning_coral.ordinal.bins import Bins, Numbers
 from lightning_coral.ordinal.functional import Weights, coral_terms, corn_terms
+from lightning_coral.ordinal.interpolation import log_sigmoid
 from lightning_coral.ordinal.loss_base import OrdinalLoss
 
 
@@ -121,7 +122,7 @@ class CornLoss(OrdinalLoss):
         return corn_terms(logits, levels)
 
     def exceedance_logits(self, logits: Tensor) -> Tensor:
-        log_above = logsigmoid(logits).cumsum(-1).clamp(max=-torch.finfo(logits.dtype).tiny)
+        log_above = log_sigmoid(logits).cumsum(-1).clamp(max=-torch.finfo(logits.dtype).tiny)
         return log_above - (-log_above.expm1()).log()
 
     def prior_logits(self, threshold_priors: Tensor) -> Tensor:

@@ -1,18 +1,19 @@
 """An output layer whose predicted distribution changes its centre, spread and shape with the input."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes, class_centres
+from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
 from lightning_coral.ordinal.edges import SPARE_STEP
+from lightning_coral.ordinal.head_base import HeadBase
 
 _LOGISTIC_STD = 1.8
-_MAX_LOG_SHARPNESS = 8.0
-_MIN_PROBABILITY = 1e-6
 _OUT_OF_REACH = 1e3  # standard deviations
 
 
-class MixtureHead(nn.Module):
+class MixtureHead(HeadBase):
     """A mixture of CORAL heads, which maps features `[..., D]` to ordered logits `[..., K-1]`.
 
         P(y > k) = sum over m of weight_m * sigmoid(sharpness_m * (location_m - threshold_k))
@@ -32,27 +33,31 @@ class MixtureHead(nn.Module):
         (torch.Size([3, 4]), True)
     """
 
+    _START = "start_thresholds"
     start_thresholds: Tensor
 
     def __init__(self, in_features: int, num_classes: int = 64, *, components: int = 5) -> None:
-        super().__init__()
-        check_num_classes(num_classes)
+        super().__init__(in_features, num_classes)
         if not isinstance(components, int) or components < 1:
             raise ValueError(f"`components` must be an integer of at least 1, got {components!r}.")
-        self.in_features, self.num_classes, self.components = in_features, num_classes, components
+        self.components = components
         self.linear = nn.Linear(in_features, 3 * components)
-        nn.init.zeros_(self.linear.bias)
-        self.log_gaps = nn.Parameter(torch.zeros(num_classes - 1))
-        self.register_buffer("start_thresholds", (torch.arange(1, num_classes) / num_classes).logit() / _LOGISTIC_STD)
+        self.log_gaps = nn.Parameter(torch.empty(num_classes - 1))
+        self.register_buffer("start_thresholds", torch.empty(num_classes - 1))
+        self.reset_parameters()
 
-    @property
-    def is_trained(self) -> bool:
-        """Whether an optimizer step or a checkpoint has touched the head. `BinnerWarmup` then leaves it alone."""
-        return bool(self.log_gaps.any())
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Make the head as new: with random weights and thresholds that suit equally full classes, and not started."""
+        self.linear.reset_parameters()
+        self.log_gaps.zero_()
+        shares = torch.arange(1, self.num_classes, device="cpu") / self.num_classes
+        self.start_thresholds.copy_(shares.logit() / _LOGISTIC_STD)
+        self._mark_reset()
 
     @torch.no_grad()
     def init_from_binner(self, binner: RriOrdinalBinner) -> None:
-        """Put the thresholds at the standardised edges. `BinnerWarmup` makes this call for an untrained head.
+        """Reset the head, with thresholds at the standardised edges. `BinnerWarmup` does so if it is not started.
 
         Args:
             binner: The fitted binner of the head's loss.
@@ -62,8 +67,12 @@ class MixtureHead(nn.Module):
                 f"The binner has {binner.num_classes} classes and the head {self.num_classes}. "
                 "Give the head and the loss the same num_classes."
             )
-        self.start_thresholds.copy_(_standardised_edges(binner))
+        self._mark_started(_standardised_edges(binner))
         self.log_gaps.zero_()
+        self.linear.bias.zero_()
+        seeded = torch.Generator().manual_seed(0)  # every rank of a distributed run must start alike
+        weight = torch.empty(self.linear.weight.shape, device="cpu").uniform_(-1, 1, generator=seeded)
+        self.linear.weight.copy_(_sharded_like(self.linear.weight, weight / self.in_features**0.5))
 
     def forward(self, features: Tensor) -> Tensor:
         """Compute the logits of the K-1 thresholds.
@@ -74,27 +83,45 @@ class MixtureHead(nn.Module):
         Returns:
             The log-odds of y > k, of shape `[..., K-1]`, which never increase with k. They are in float32 or wider.
         """
-        outputs = self.linear(features).unsqueeze(-1)
-        outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))  # half precision would blur the bins
-        weight, location, log_sharpness = outputs.chunk(3, dim=-2)
-        # Components that began in the same place would learn the same.
-        location = location + torch.linspace(-0.5, 0.5, self.components, device=outputs.device).unsqueeze(-1)
-        sharpness = _LOGISTIC_STD * log_sharpness.clamp(max=_MAX_LOG_SHARPNESS).exp()
-        components = torch.addcmul(sharpness * location, sharpness, -self._thresholds(outputs.dtype)).sigmoid()
-        above = (weight.softmax(-2) * components).sum(-2)
-        logits = (above * (1 - 2 * _MIN_PROBABILITY) + _MIN_PROBABILITY).logit()
-        return logits.cummin(-1).values  # rounding could swap two that are all but equal
+        logits = _mixture_logits(self.linear(features), self._thresholds())
+        if not torch.jit.is_scripting() and not self.is_started:
+            self._check_unstarted(logits)
+        return logits
 
     def extra_repr(self) -> str:
         """Return the sizes that `print(head)` shows."""
         return f"in_features={self.in_features}, num_classes={self.num_classes}, components={self.components}"
 
-    def _thresholds(self, dtype: torch.dtype) -> Tensor:
+    def _thresholds(self) -> Tensor:
         """Each threshold's gap is to its neighbour on the side of 0, so a tail can stretch without moving the bulk."""
+        dtype = torch.promote_types(self.log_gaps.dtype, torch.float32)
         start, stretch = self.start_thresholds.to(dtype), self.log_gaps.to(dtype).asinh().exp()  # exp could overflow
         upwards = start.clamp(min=0).diff(prepend=start.new_zeros(1)) * stretch
         downwards = start.clamp(max=0).diff(append=start.new_zeros(1)) * stretch
         return upwards.cumsum(0) - downwards.flip(0).cumsum(0).flip(0)
+
+
+def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC_STD, floor: float = 1e-6) -> Tensor:
+    """The log-odds at `thresholds` `[K-1]` of the mixtures in `outputs` `[..., 3 * M]`, kept `floor` from certain."""
+    outputs = outputs.to(thresholds.dtype).unsqueeze(-1)  # half precision would blur the bins
+    weight, location, log_sharpness = outputs.chunk(3, dim=-2)
+    # Components that began in the same place would learn the same.
+    location = location + torch.linspace(-0.5, 0.5, location.shape[-2], device=outputs.device).unsqueeze(-1)
+    sharpness = unit * log_sharpness.clamp(max=8).exp()
+    components = torch.addcmul(sharpness * location, sharpness, -thresholds).sigmoid()
+    above = (weight.softmax(-2) * components).sum(-2)
+    logits = (above + floor).log() - (1 + floor - above).log()
+    # Rounding could swap two logits that are all but equal. ONNX has no running minimum, and `decode` sorts anyway.
+    return logits if torch.compiler.is_compiling() else logits.cummin(-1).values
+
+
+def _sharded_like(parameter: Any, whole: Tensor) -> Tensor:
+    """`whole`, laid out over the ranks as `parameter` is."""
+    if not hasattr(parameter, "device_mesh"):
+        return whole
+    from torch.distributed.tensor import distribute_tensor  # slow to import
+
+    return distribute_tensor(whole, parameter.device_mesh, parameter.placements)
 
 
 def _standardised_edges(binner: RriOrdinalBinner) -> Tensor:

@@ -73,7 +73,7 @@ class OrdinalPrediction:
             ValueError: If a level lies outside [0, 1].
         """
         levels = torch.as_tensor(q, dtype=torch.float64, device="cpu")
-        if not ((levels >= 0) & (levels <= 1)).all():
+        if not torch.compiler.is_compiling() and not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"`q` must lie between 0 and 1, got {levels.tolist()}.")
         values = quantiles(self._logits, self._binner, -levels.flatten().logit(eps=_MIN_LEVEL))
         return self._levels_first(values, levels.shape)

@@ -20,6 +20,6 @@ def balanced_class_weights(binner: RriOrdinalBinner) -> Tensor:
 def width_threshold_weights(binner: RriOrdinalBinner) -> Tensor:
     """The distance between the means of the two classes at each threshold, scaled to a mean of 1."""
     if binner.num_classes == 2:
-        return torch.ones(1)
+        return torch.ones(1, device="cpu")
     widths = class_centres(binner).double().diff().clamp(min=1e-300)
     return (widths / widths.mean()).float()

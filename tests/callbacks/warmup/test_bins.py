@@ -34,8 +34,8 @@ def test_a_target_outside_the_classes_is_an_error_unless_it_is_masked():
 
 
 @pytest.mark.parametrize(("kind", "settings"), [(CoralLoss, {}), (CornLoss, {"head": "head"})])
-@pytest.mark.parametrize("is_trained", [None, False, True])
-def test_a_users_head_is_found_by_its_method(is_trained, kind, settings):
+@pytest.mark.parametrize("is_started", [None, False, True])
+def test_a_users_head_is_found_by_its_method(is_started, kind, settings):
     class Head(nn.Linear):
         started_from = None
 
@@ -43,10 +43,10 @@ def test_a_users_head_is_found_by_its_method(is_trained, kind, settings):
             self.started_from = binner
 
     head = Head(8, K - 1)
-    if is_trained is not None:
-        head.is_trained = is_trained
+    if is_started is not None:
+        head.is_started = is_started
     module = warm_up(loader(), kind(K), head, **settings)
-    assert head.started_from is (None if is_trained else module.loss.binner)
+    assert head.started_from is (None if is_started else module.loss.binner)
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,17 @@ def test_mistyped_argument(settings, message):
     assert_stops(DataLoader(samples, 8), BinnerWarmup(**settings), message)
 
 
+def test_deepspeed_is_refused_unless_the_head_is_started_beforehand():
+    class DeepSpeedStrategy(L.pytorch.strategies.SingleDeviceStrategy):
+        """Only the name is DeepSpeed's, which needs a GPU."""
+
+    with pytest.raises(ValueError, match=r"cannot start \['head'\] under DeepSpeed.*init_from_binner"):
+        fit(loader(), strategy=DeepSpeedStrategy())
+    module = Scorer()
+    module.head.init_from_binner(module.loss.fit_binner(Y))
+    assert fit(loader(), module=module, strategy=DeepSpeedStrategy()).seen
+
+
 def test_failing_function_is_told_what_it_was_given():
     assert_stops(loader(), BinnerWarmup(lambda batch: batch[2]), "given a list of length 2", error=IndexError)
 

@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
-from lightning_coral.callbacks.discovery import find_heads, find_losses, is_trained
+from lightning_coral.callbacks.discovery import find_heads, find_losses, is_started
 from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, has_transfer_hooks, state_key
 from lightning_coral.callbacks.logging import log_figure, warn_of_half_precision
 from lightning_coral.callbacks.plots import plot_targets
@@ -19,6 +19,7 @@ from lightning_coral.callbacks.warmup.collector import TargetCollector
 from lightning_coral.callbacks.warmup.epoch import WarmupEpoch, choose_loaders
 from lightning_coral.callbacks.warmup.extractor import TargetExtractor
 from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR, isolate_buffers, isolate_generators
+from lightning_coral.callbacks.warmup.sharding import refuse_deepspeed, restore_extra_states, whole_parameters
 from lightning_coral.callbacks.warmup.target_check import TargetCheck
 from lightning_coral.files import StrPath
 from lightning_coral.ordinal import OrdinalLoss, RriOrdinalBinner
@@ -30,7 +31,7 @@ _DRY_RUN = "_dry_run_heads"
 class BinnerWarmup(Callback):
     """Fit the binner of the module's ordinal loss in one pass over the training targets, before the sanity check.
 
-    The loss's `bins` or `classes` say how the bins are chosen. Its head then starts from them, unless it `is_trained`.
+    The loss's `bins` or `classes` say how the bins are chosen. Its head then starts from them, unless it `is_started`.
     A head is any module with an `init_from_binner(binner)` method. The pass takes no optimizer step, counts as no epoch
     and leaves the order of the training batches alone. If the binner is already fitted, nothing happens.
 
@@ -66,6 +67,7 @@ class BinnerWarmup(Callback):
         self.dataloader, self.max_batches = dataloader, max_batches
         self.fit_data_path, self.save_path = fit_data_path, save_path
         self._check: TargetCheck | None = None
+        self._is_due = False
 
     @property
     def state_key(self) -> str:
@@ -77,25 +79,20 @@ class BinnerWarmup(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         warn_of_half_precision(trainer)
-        if (name := self._loss_to_fit(trainer, pl_module)) is None:
-            return
-        loss: Any = pl_module.get_submodule(name)
-        heads = [
-            head
-            for head, module in find_heads(pl_module, name, self.head).items()
-            if not is_trained(module) or head in getattr(loss.binner, _DRY_RUN, ())
-        ]
-        with isolate_rng():
-            chunks = self._collect(trainer, pl_module)
-            binner = loss.fit_binner(chunks)
-            if trainer.fast_dev_run:  # type: ignore[attr-defined]
-                setattr(binner, _DRY_RUN, heads)
-            for module in (pl_module, *averaged_copies(trainer)):
-                _apply_binner(module, binner, name, heads)
-            with fail_on_all_ranks(trainer):
-                self._report(trainer, loss, chunks, name)
-        kept_all_targets = self.mask is None and self.dataloader is None and not callable(self.target)
-        self._check = TargetCheck(loss, chunks, kept_all_targets=kept_all_targets)
+        # Strategies that shard restore a checkpoint only after this hook, and that may bring the bins.
+        self._is_due = trainer.strategy.restore_checkpoint_after_setup
+        if not self._is_due:
+            self._warm_up(trainer, pl_module)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        restore_extra_states(trainer)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._is_due:
+            self._is_due = False
+            self._warm_up(trainer, pl_module)
+
+    on_sanity_check_start = on_train_start
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
         if self._check is not None and self._check.has_enough:
@@ -115,6 +112,28 @@ class BinnerWarmup(Callback):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.teardown(trainer, pl_module, "fit")
+
+    def _warm_up(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if (name := self._loss_to_fit(trainer, pl_module)) is None:
+            return
+        loss: Any = pl_module.get_submodule(name)
+        heads = [
+            head
+            for head, module in find_heads(pl_module, name, self.head).items()
+            if not is_started(module) or head in getattr(loss.binner, _DRY_RUN, ())
+        ]
+        refuse_deepspeed(trainer, heads)
+        with isolate_rng():
+            chunks = self._collect(trainer, pl_module)
+            binner = loss.fit_binner(chunks)
+            if trainer.fast_dev_run:  # type: ignore[attr-defined]
+                setattr(binner, _DRY_RUN, heads)
+            for module in (pl_module, *averaged_copies(trainer)):
+                _apply_binner(trainer, module, binner, name, heads)
+            with fail_on_all_ranks(trainer):
+                self._report(trainer, loss, chunks, name)
+        kept_all_targets = self.mask is None and self.dataloader is None and not callable(self.target)
+        self._check = TargetCheck(loss, chunks, kept_all_targets=kept_all_targets)
 
     def _loss_to_fit(self, trainer: Trainer, module: LightningModule) -> str | None:
         with fail_on_all_ranks(trainer):
@@ -169,7 +188,10 @@ class BinnerWarmup(Callback):
         log_figure(trainer, f"{prefix}/targets", lambda: plot_targets(torch.cat(chunks).numpy(), binner))
 
 
-def _apply_binner(module: Any, binner: RriOrdinalBinner, loss_name: str, head_names: list[str]) -> None:
+def _apply_binner(
+    trainer: Trainer, module: Any, binner: RriOrdinalBinner, loss_name: str, head_names: list[str]
+) -> None:
     module.get_submodule(loss_name).binner = binner
     for head in map(module.get_submodule, head_names):
-        head.init_from_binner(binner)
+        with whole_parameters(trainer, head):
+            head.init_from_binner(binner)

@@ -1,0 +1,41 @@
+"""What the warm-up must do differently under strategies that shard the model."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import torch
+from lightning.pytorch import Trainer
+from torch import nn
+
+
+def refuse_deepspeed(trainer: Trainer, heads: list[str]) -> None:
+    """DeepSpeed has copied the parameters before any callback can change them, and would undo the start of a head."""
+    if heads and _is_a(trainer.strategy, "DeepSpeedStrategy"):
+        raise ValueError(
+            f"BinnerWarmup cannot start {heads} under DeepSpeed, which keeps its own copy of the parameters. Do it "
+            "where you build the model: `head.init_from_binner(loss.fit_binner(training_targets))`."
+        )
+
+
+@contextmanager
+def whole_parameters(trainer: Trainer, head: nn.Module) -> Iterator[None]:
+    """Under `FSDPStrategy`, gather the units that hold the head's parameters, and shard them again afterwards."""
+    with ExitStack() as gathered:
+        for unit in trainer.model.modules() if trainer.model is not None else ():
+            if _is_a(unit, "FullyShardedDataParallel") and (head in unit.modules() or unit in head.modules()):
+                gathered.enter_context(unit.summon_full_params(unit, recurse=False))  # type: ignore[operator]
+        yield
+
+
+def restore_extra_states(trainer: Trainer) -> None:
+    """From a single file, `ModelParallelStrategy` loads parameters and buffers, but not the bins or `is_started`."""
+    if _is_a(trainer.strategy, "ModelParallelStrategy") and (path := Path(trainer.ckpt_path or "")).is_file():
+        stored = torch.load(path, map_location="cpu", mmap=True, weights_only=True)["state_dict"]
+        extra_states = {key: value for key, value in stored.items() if key.endswith("._extra_state")}
+        trainer.lightning_module.load_state_dict(extra_states, strict=False)
+
+
+def _is_a(instance: object, class_name: str) -> bool:
+    """By name, which needs no import and suits both of Lightning's packages."""
+    return any(base.__name__ == class_name for base in type(instance).__mro__)

@@ -1,0 +1,52 @@
+"""A model with its decoding, through `torch.export` and ONNX Runtime."""
+
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
+from lightning_coral.ordinal.conformal import calibrate
+
+GENERATOR = torch.Generator().manual_seed(0)
+X = torch.randn(500, 4, generator=GENERATOR)
+SKEWED = X[:, 0].exp() * (X[:, 1] > -0.5)
+RECIPES = {
+    "mixture": lambda: (MixtureHead(4), CrpsLoss(), SKEWED),
+    "coral": lambda: (CoralHead(4), CoralLoss(), X[:, 0]),
+    "corn": lambda: (nn.Linear(4, 14), CornLoss(), SKEWED),
+    "rating": lambda: (MixtureHead(4, 3), CoralLoss(classes=[0, 1, 2]), SKEWED.round().clamp(max=2)),
+}
+
+
+class Served(nn.Module):
+    def __init__(self, head, loss):
+        super().__init__()
+        self.head, self.loss = head, loss
+
+    def forward(self, x):
+        prediction = self.loss.decode(self.head(x))
+        quantiles, cdf = prediction.quantile([0.01, 0.5, 0.99]), prediction.cdf([-3.0, 0.0, 1.0, 30.0])
+        return prediction.value, quantiles, prediction.quantile(0.3), cdf, *prediction.interval(0.8), prediction.label
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_onnx_runtime_gives_the_same_numbers_for_any_batch(recipe):
+    torch.manual_seed(0)
+    head, loss, target = RECIPES[recipe]()
+    getattr(head, "init_from_binner", lambda binner: None)(loss.fit_binner(target))
+    optimizer = torch.optim.Adam(head.parameters(), 0.03)
+    for _ in range(60):
+        optimizer.zero_grad()
+        loss(head(X), target).backward()
+        optimizer.step()
+    if recipe != "coral":
+        loss._calibration = calibrate(2 * X[:, 2].abs())
+    model = Served(head, loss).eval()
+    program = torch.export.export(model, (X[:7],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    session = onnxruntime.InferenceSession(torch.onnx.export(program, verbose=False).model_proto.SerializeToString())
+    for x in (X[:1], X):
+        expected = [part.detach() for part in model(x)]
+        assert_close(list(program.module()(x)), expected, rtol=1e-4, atol=1e-4)
+        assert_close(list(map(torch.from_numpy, session.run(None, {"x": x.numpy()}))), expected, rtol=1e-3, atol=1e-3)

@@ -1,0 +1,160 @@
+"""Heads and losses go wherever `nn.Linear` goes: through casts, averages, the meta device and TorchScript."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.testing import assert_close
+
+from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
+from lightning_coral.ordinal.conformal import calibrate
+
+K = 6
+X = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
+Y = (1000 + X[:, 0].exp()) * (X[:, 1] > 0)
+both_heads = pytest.mark.parametrize("kind", [CoralHead, MixtureHead])
+
+
+class Model(nn.Module):
+    def __init__(self, head=MixtureHead, loss=CrpsLoss):
+        super().__init__()
+        self.head, self.loss = head(4, K), loss(K, class_weights=[1, 2, 3, 4, 5, 6], threshold_weights="width")
+
+    def forward(self, x):
+        return self.head(x)
+
+    def start(self, target=Y):
+        self.head.init_from_binner(self.loss.fit_binner(target))
+        self.loss._calibration = calibrate(X.flatten().abs())
+        return self
+
+    def step(self):
+        self.loss(self(X), Y).backward()
+        torch.optim.SGD(self.parameters(), 0.1).step()
+        return self
+
+
+def loaded(state):
+    model = Model()
+    model.load_state_dict(state)
+    return model
+
+
+def assert_same_bins(one, other):
+    assert one.loss.binner.to_dict() == other.loss.binner.to_dict()
+    assert torch.equal(one.loss.threshold_weights, other.loss.threshold_weights)
+
+
+@both_heads
+def test_the_state_is_tensors_of_the_same_shapes_fitted_or_not(kind):
+    new, fitted = (
+        {key: value.clone().shape for key, value in m.state_dict().items()} for m in (Model(kind), Model(kind).start())
+    )
+    assert new == fitted
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64, torch.float8_e4m3fn])
+def test_casting_the_whole_state_keeps_the_bins_and_the_calibration(dtype):
+    model = Model().start()
+    restored = loaded({key: value.to(dtype) for key, value in model.state_dict().items()})
+    assert_same_bins(restored, model)
+    assert restored.head.is_started and torch.equal(restored.loss._calibration, model.loss._calibration)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_averaging_checkpoints_keeps_the_bins_and_drops_their_calibrations(dtype):
+    models = [Model().start().step() for _ in range(3)]
+    models[0].loss._calibration = calibrate(X[:, 0].abs())
+    states = [model.state_dict() for model in models]
+    soup = loaded(
+        {key: sum(w * s[key].to(dtype) for w, s in zip((0.6, 0.3, 0.1), states, strict=True)) for key in states[0]}
+    )
+    assert_same_bins(soup, models[0])
+    assert soup.head.is_started and soup.loss._calibration is None
+
+
+def test_averaging_different_bins_is_refused():
+    one, other = Model().start().state_dict(), Model().start(Y * 3).state_dict()
+    with pytest.raises(ValueError, match="average of different bins"):
+        loaded({key: (one[key] + other[key]) / 2 for key in one})
+
+
+def test_a_moving_average_of_the_buffers_keeps_the_bins():
+    model = Model().start()
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=True)
+    for _ in range(5):
+        average.update_parameters(model.step())
+    assert_same_bins(loaded(average.module.state_dict()), model)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_distributed_checkpoint_loads_into_a_new_model(tmp_path):
+    model, state = Model().start().step(), Model().state_dict()
+    dcp.save(model.state_dict(), checkpoint_id=tmp_path)
+    dcp.load(state, checkpoint_id=tmp_path)
+    assert_close(loaded(state).loss.decode(loaded(state)(X)).interval(0.8), model.loss.decode(model(X)).interval(0.8))
+
+
+@both_heads
+def test_a_copy_from_before_the_start_that_follows_the_parameters_predicts_the_same(kind):
+    model = Model(kind)
+    copies = [copy.deepcopy(model).head]
+    copies.append(copy.deepcopy(copies[0]))
+    model.start().step()
+    for follower in copies:
+        nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(model.parameters()), follower.parameters())
+        assert torch.equal(follower(X), model(X))
+
+
+@both_heads
+def test_a_copy_that_has_trained_is_left_alone_by_its_originals_start(kind):
+    template = Model(kind)
+    trained = copy.deepcopy(template)
+    trained.loss.fit_binner(Y)
+    before = trained.step()(X)
+    template.start()
+    assert torch.equal(trained(X), before) and torch.equal(pickle.loads(pickle.dumps(trained))(X), before)
+
+
+@both_heads
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_head_is_started_by_its_bins_or_by_training_and_not_by_its_values(kind, compiled):
+    head = kind(4, K)
+    for parameter in head.parameters():
+        nn.init.normal_(parameter)
+    head(X)
+    assert not head.is_started and Model(kind).start().head.is_started
+    (torch.compile(head, fullgraph=True, backend="eager") if compiled else head)(X).sum().backward()
+    assert head.is_started
+    head.reset_parameters()
+    assert not head.is_started
+
+
+@both_heads
+@pytest.mark.parametrize("loss", [CoralLoss, CornLoss, CrpsLoss])
+def test_a_model_from_the_meta_device_trains_once_it_is_started(kind, loss):
+    with torch.device("meta"):
+        model = Model(kind, loss)
+    for tensor in model.to_empty(device="cpu").state_dict(keep_vars=True).values():
+        tensor.data.fill_(torch.nan)
+    with pytest.raises(RuntimeError, match="never initialised"):
+        model(X)
+    assert torch.equal(model.start().step()(X), Model(kind, loss).start().step()(X))
+
+
+@both_heads
+def test_reset_parameters_gives_a_usable_model_and_keeps_the_bins(kind):
+    model = Model(kind).start().to_empty(device="cpu")
+    model.apply(lambda module: getattr(module, "reset_parameters", lambda: None)())
+    assert model.loss(model(X), Y).isfinite()
+
+
+@both_heads
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
+def test_a_module_that_holds_a_head_and_a_loss_can_be_scripted(kind):
+    model = Model(kind).start().step()
+    assert_close(torch.jit.script(model)(X), model(X))
