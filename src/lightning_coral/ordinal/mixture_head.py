@@ -52,7 +52,7 @@ class MixtureHead(nn.Module):
 
     @torch.no_grad()
     def init_from_binner(self, binner: RriOrdinalBinner) -> None:
-        """Put the thresholds at the standardised edges. `BinnerWarmup` makes this call for an untrained head.
+        """Reset the head, with thresholds at the standardised edges. `BinnerWarmup` does so for an untrained head.
 
         Args:
             binner: The fitted binner of the head's loss.
@@ -64,6 +64,10 @@ class MixtureHead(nn.Module):
             )
         self.start_thresholds.copy_(_standardised_edges(binner))
         self.log_gaps.zero_()
+        self.linear.bias.zero_()
+        seeded = torch.Generator().manual_seed(0)  # every rank of a distributed run must start alike
+        weight = torch.empty(self.linear.weight.shape, device="cpu").uniform_(-1, 1, generator=seeded)
+        self.linear.weight.copy_(weight / self.in_features**0.5)
 
     def forward(self, features: Tensor) -> Tensor:
         """Compute the logits of the K-1 thresholds.
