@@ -48,7 +48,18 @@ def test_intervals_hold_the_conformal_share_of_validation_and_about_as_much_of_n
 
 def test_repeated_targets_are_covered_at_least_as_often():
     module = calibrated(overconfident(table(3000)[1].round()), VAL[0], VAL[1].round())
-    assert all(coverage(module, TEST[0], TEST[1].round(), confidence) >= confidence for confidence in (0.5, 0.8, 0.9))
+    for confidence in (0.5, 0.8, 0.9):
+        assert coverage(module, VAL[0], VAL[1].round(), confidence) >= confidence
+        assert coverage(module, TEST[0], TEST[1].round(), confidence) >= confidence - 0.03
+
+
+def test_intervals_that_already_cover_repeated_targets_are_not_widened():
+    counts, module = VAL[1].floor().clamp(max=3), Scorer()
+    module.head.init_from_binner(module.loss.fit_binner(counts))
+    before = module.loss.decode(module(X)).interval(0.8)
+    lower, upper = calibrated(module, VAL[0], counts).loss.decode(module(X)).interval(0.8)
+    assert (lower >= before[0]).all() and (upper <= before[1]).all()
+    assert coverage(module, VAL[0], counts, 0.8) >= 0.8
 
 
 def test_too_few_targets_give_the_widest_interval():

@@ -42,7 +42,8 @@ def test_log_bins_give_zeros_a_class_of_their_own():
 def test_tail_bins_are_neither_crowded_nor_wide(sign):
     binner, quantiles = fit(sign * SKEWED, 64, "tails"), fit(sign * SKEWED, 64, "quantile")
     assert binner.bin_counts.all() and binner.class_priors().max() < 2.1 / 64
-    assert binner.edges.diff().max() < quantiles.edges.diff().max() * 1.5
+    end = SKEWED.quantile(0.9995)
+    assert binner.edges[binner.edges.abs() < end].diff().max() < 3 / 64 * end  # a little more, where it holds a gap
     assert (sign * binner.edges).max() > SKEWED.quantile(0.999)
     hidden = [bins.class_priors() @ bins.bin_stds**2 for bins in (binner, quantiles)]
     assert hidden[0] < hidden[1] / 5
@@ -51,6 +52,12 @@ def test_tail_bins_are_neither_crowded_nor_wide(sign):
 def test_tail_bins_keep_a_heavy_value_apart_and_spend_no_class_on_a_gap():
     binner = fit(torch.cat([torch.zeros(9000), SKEWED[:5000] + 1000]), 32, "tails")
     assert binner.bin_counts[0] == 9000 and binner.bin_counts.all()
+
+
+@pytest.mark.parametrize("outlier", [-1e4, 1e4])
+def test_tail_bins_keep_a_far_outlier_out_of_the_ordinary_classes(outlier):
+    binner = fit(torch.cat([SKEWED.log(), torch.tensor([outlier])]), 64, "tails")
+    assert binner.bin_means[binner.transform(torch.tensor(outlier))] == outlier
 
 
 @pytest.mark.parametrize("bins", ["tails", "uniform", "log"])

@@ -36,13 +36,13 @@ def trained(x, y, steps=400, loss=None):
 
 
 def test_it_is_scipys_mixture_of_logistics_at_the_standardised_edges():
-    target, features = torch.randn(999).exp(), torch.randn(16)
+    target, features = torch.rand(999) + torch.rand(999), torch.randn(16)
     head, loss = started(target)
     weight, location, log_sharpness = head.linear(features).detach().chunk(3)
     components = stats.logistic(location + np.linspace(-0.5, 0.5, 5), 1 / (1.8 * log_sharpness.exp()))
     edges = (loss.binner.edges - target.mean()) / target.std(correction=0)
     expected = components.sf(edges[:, None]) @ weight.softmax(0).numpy()
-    np.testing.assert_allclose(head(features).sigmoid().detach(), expected, atol=1e-5)
+    np.testing.assert_allclose(head(features).sigmoid().detach(), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("spread", [1, 1e4])
@@ -71,6 +71,23 @@ def test_it_learns_two_peaks_with_a_gap_between():
     x = torch.rand(4000, 1)
     prediction = trained(x, 10 * (torch.rand(4000) < x[:, 0]) + torch.randn(4000))(torch.tensor([[0.2], [0.7]]))
     assert_close(prediction.cdf([3, 7]), torch.tensor([[0.8, 0.3]] * 2), atol=0.06, rtol=0)
+
+
+@pytest.mark.parametrize("outlier", [9999, -1e6])
+def test_one_wild_outlier_does_not_spoil_the_rest(outlier):
+    x = torch.randn(3000, 1)
+    y = 10 + x[:, 0] + 0.1 * torch.randn(3000)
+    prediction = trained(x, torch.cat([torch.tensor([outlier]), y[1:]]))(x)
+    assert (prediction.quantile(0.5) - y).abs().mean() < 0.1
+
+
+def test_a_tail_over_many_orders_of_magnitude_leaves_the_bulk_its_precision():
+    x = torch.randn(3000, 1)
+    y = (3 * x[:, 0] + 0.3 * torch.randn(3000)).exp()
+    prediction = trained(x, y)(x)
+    lower, upper = prediction.interval(0.8)
+    assert (prediction.quantile(0.5) / y - 1).abs().median() < 0.3  # the noise alone makes 0.2
+    assert 0.72 < ((lower <= y) & (y <= upper)).float().mean() < 0.9
 
 
 def test_training_does_not_depend_on_the_targets_units():

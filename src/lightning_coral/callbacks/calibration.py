@@ -54,7 +54,7 @@ class IntervalCalibration(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_fit_start(trainer, pl_module)
-        self._scores = {name: [torch.empty(0)] for name in self._hooks}
+        self._scores = {name: [torch.empty(0, 2)] for name in self._hooks}
 
     def on_validation_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         for _, hook, _ in self._hooks.values():

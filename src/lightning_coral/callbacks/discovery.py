@@ -39,15 +39,16 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     everywhere = {name: part for name, part in module.named_modules() if hasattr(part, "init_from_binner")}
     sizes = {name: getattr(head, "num_classes", size) for name, head in everywhere.items() if head in chosen}
     matching = {name: everywhere[name] for name in sizes if sizes[name] == size}
-    if not _takes_exceedance_logits(losses[loss_name]):
-        return {} if selector is None else matching
+    reads_heads = _takes_exceedance_logits(losses[loss_name])
+    if selector is not None and not reads_heads:
+        return matching
     if selector is not None and not sizes:
         raise ValueError(
             f"BinnerWarmup's head={selector!r} is not a CoralHead. The module has {list(everywhere)} as heads, "
             "which are modules with an `init_from_binner` method."
         )
     unclaimed = set(sizes.values()) - {loss.num_classes for loss in losses.values()}
-    if not matching and (unclaimed or selector is not None):
+    if reads_heads and not matching and (unclaimed or selector is not None):
         kinds = " and ".join(sorted({f"{type(everywhere[name]).__name__}s" for name in sizes}))
         raise ValueError(
             f"The {type(losses[loss_name]).__name__} {loss_name!r} has num_classes={size}, but the {kinds} found have "
@@ -59,9 +60,9 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     same_size = [name for name, loss in losses.items() if loss.num_classes == size and _takes_exceedance_logits(loss)]
     owners = {name: _best_name_matches(name, same_size) for name in matching}
     found = {name: head for name, head in matching.items() if owners[name] == [loss_name]}
-    if not found and not all(map(is_trained, matching.values())):
+    if not found and (reads_heads or not same_size) and not all(map(is_trained, matching.values())):
         warnings.warn(
-            f"BinnerWarmup cannot tell which of {list(matching)} feeds {loss_name!r}, so none starts from its priors. "
+            f"BinnerWarmup cannot tell which of {list(matching)} feeds {loss_name!r}, so none starts from its bins. "
             "Name it with `head=`.",
             stacklevel=2,
         )

@@ -68,8 +68,11 @@ def _tail_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
     onto the samples, so that no class is spent on a gap.
     """
     margin, n_points = int(_TAIL_SHARE * len(values)), min(len(values), _GRID_POINTS)
-    grid = np.linspace(float(values[margin]), float(values[-1 - margin]), n_points).astype(np.float32)
-    blend = np.concatenate([values, values[values.searchsorted(grid)].repeat(len(values) // n_points)])
+    low, high = float(values[margin]), float(values[-1 - margin])
+    grid = values[values.searchsorted(np.linspace(low, high, n_points).astype(np.float32))]
+    far_below, far_above = values[values < np.float64(2 * low - high)], values[values > np.float64(2 * high - low)]
+    outliers = np.concatenate([far_below[-1:], far_above[:1]])  # made heavy, lest they share a class and skew its mean
+    blend = np.concatenate([values, grid.repeat(len(values) // n_points), outliers.repeat(len(values) // 16)])
     blend.sort()
     return even_edges(blend, num_classes)
 

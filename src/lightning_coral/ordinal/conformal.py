@@ -18,21 +18,32 @@ _STEPS = 1000  # a table has the confidences 0.001 to 0.999
 
 
 def conformal_scores(logits: Tensor, binner: RriOrdinalBinner, target: Tensor) -> Tensor:
-    """Each target's score. A repeated value is scored at the middle of its share, which errs towards covering it."""
+    """For each target, `[..., 2]`, the radius that just reaches it and the one that reaches the middle of its share.
+
+    The two differ only for a value that repeats, and so has a share of the probability to itself.
+    """
     target = target.float()
     sides = exceedance(logits, binner, torch.stack([target.nextafter(target.new_tensor(-math.inf)), target], dim=-1))
-    return (logsigmoid(sides).logsumexp(-1) - logsigmoid(-sides).logsumexp(-1)).abs().nan_to_num(MAX_LOGIT, MAX_LOGIT)
+    nearest = torch.maximum(-sides[..., 0], sides[..., 1]).clamp(min=0)
+    middle = (logsigmoid(sides).logsumexp(-1) - logsigmoid(-sides).logsumexp(-1)).abs()
+    return torch.stack([nearest, middle], dim=-1).nan_to_num(MAX_LOGIT, MAX_LOGIT)
 
 
 def calibrate(scores: Tensor) -> Tensor:
-    """For each confidence c, the ceil((n + 1) c)-th least of n scores, or the widest radius if there are too few."""
-    ranks = -(-(len(scores) + 1) * torch.arange(1, _STEPS) // _STEPS)
-    return pad(scores.double().sort().values, (0, 1), value=MAX_LOGIT)[ranks - 1]
+    """For each confidence c, the ceil((n + 1) c)-th least of n scores, or the widest radius if there are too few.
+
+    Where targets repeat, any radius between those of the two kinds of score covers enough, and the model's own is kept
+    as nearly as can be.
+    """
+    steps = torch.arange(1, _STEPS, dtype=torch.float64)
+    ranks = ((len(scores) + 1) * steps / _STEPS).ceil().long()
+    least, most = pad(scores.double().sort(0).values, (0, 0, 0, 1), value=MAX_LOGIT)[ranks - 1].T
+    return (2 * (steps / _STEPS).atanh()).minimum(most).maximum(least)
 
 
 def radius(confidence: float, calibration: Tensor | None) -> Tensor:
     """The radius of an interval. Without a calibration, the prediction is taken at its word."""
     if calibration is None:
-        return torch.tensor(math.log((1 + confidence) / (1 - confidence)), dtype=torch.float64)
+        return torch.tensor(2 * math.atanh(confidence), dtype=torch.float64)
     step = max(math.ceil(confidence * _STEPS - 1e-4), 1)  # 0.8 in float32 is a little more than 0.8
     return pad(calibration, (0, 1), value=MAX_LOGIT)[step - 1] * 1.00001  # to cover the target that set it

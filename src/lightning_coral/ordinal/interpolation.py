@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
 
@@ -81,8 +81,10 @@ def _extents(binner: RriOrdinalBinner, like: Tensor) -> tuple[Tensor, Tensor, _T
     if binner.classes is not None:
         extents = binner.classes.expand(2, -1)
     elif binner.bin_means is not None and binner.bin_stds is not None and binner.bin_counts is not None:
-        reach = _MAX_STDS * stds
-        extents = torch.where(binner.bin_counts > 1, extents.clamp(means - reach, means + reach), extents)
+        # A class with one sample has no spread of its own, so the nearer class beside it sets the scale.
+        to_neighbours = pad(means.diff(), (1, 1), value=torch.inf)
+        reach = _MAX_STDS * torch.where(binner.bin_counts > 1, stds, to_neighbours[:-1].minimum(to_neighbours[1:]))
+        extents = torch.where(binner.bin_counts > 0, extents.clamp(means - reach, means + reach), extents)
     distances = (means.double() - extents[0]).abs()
     shapes = torch.where(stds > 0, (1 - (distances / stds) ** 2) / 2, -1)
     shapes = torch.where(shapes == 0, 1e-6, shapes)

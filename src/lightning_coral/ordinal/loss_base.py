@@ -24,10 +24,8 @@ from lightning_coral.ordinal.prediction import OrdinalPrediction
 from lightning_coral.ordinal.weights import balanced_class_weights, width_threshold_weights
 
 _DEFAULT_NUM_CLASSES = (15, 64)  # of the built-in losses. A list of edges or of classes overrides these.
-_FITTED_WEIGHTS = {
-    ("class_weights", "balanced"): balanced_class_weights,
-    ("threshold_weights", "width"): width_threshold_weights,
-}
+_WEIGHT_RULES = {"class_weights": "balanced", "threshold_weights": "width"}
+_FITTED_WEIGHTS = {"class_weights": balanced_class_weights, "threshold_weights": width_threshold_weights}
 
 
 class OrdinalLoss(nn.Module):
@@ -51,7 +49,7 @@ class OrdinalLoss(nn.Module):
         class_weights: K weights, which multiply the samples' weights by class, or "balanced" to give every class the
             same total.
         threshold_weights: K-1 weights for the terms of a sample's sum, or "width" to weight each threshold by the
-            distance between the means of its two classes.
+            distance between the means of its two classes, within limits that keep an outlier from ruling the loss.
         reduction: "mean" divides the total by the weight of the valid samples, "sum" returns the total, and "none"
             returns each sample's weighted loss.
 
@@ -92,7 +90,7 @@ class OrdinalLoss(nn.Module):
             if num_classes in _DEFAULT_NUM_CLASSES:
                 num_classes = len(increasing_numbers("bins", bins)) + 1
         self.num_classes, self.bins, self.reduction = num_classes, check_bins(bins, num_classes), reduction
-        self._weight_rules: dict[str, str] = {}
+        self._fitted_weights: list[str] = []  # the names of those that follow the binner
         self._register_weights("class_weights", class_weights, num_classes)
         self._register_weights("threshold_weights", threshold_weights, num_classes - 1)
         self.binner = RriOrdinalBinner() if binner is None else binner
@@ -144,8 +142,9 @@ class OrdinalLoss(nn.Module):
                 f"The binner has {binner.num_classes} classes and the loss {self.num_classes}. "
                 f"Build the loss and the head with num_classes={binner.num_classes}, or fit a new binner."
             )
-        for name, rule in self._weight_rules.items() if binner.is_fitted else ():
-            self.get_buffer(name).copy_(_FITTED_WEIGHTS[name, rule](binner))
+        if binner.is_fitted:
+            for name in self._fitted_weights:
+                self.get_buffer(name).copy_(_FITTED_WEIGHTS[name](binner))
         self._binner = binner
         self._moved_edges = (binner.edges, binner.edges)
         self._calibration: Tensor | None = None  # `IntervalCalibration` sets it
@@ -236,10 +235,10 @@ class OrdinalLoss(nn.Module):
 
     def _register_weights(self, name: str, given: Weights | str, length: int) -> None:
         if isinstance(given, str):
-            if (name, given) not in _FITTED_WEIGHTS:
-                rule = dict(_FITTED_WEIGHTS.keys())[name]
+            if given != (rule := _WEIGHT_RULES[name]):
                 raise TypeError(f"`{name}` must be {rule!r} or a list or tensor of {length} numbers, got {given!r}.")
-            self._weight_rules[name], given = given, torch.ones(length)  # until the binner is fitted
+            self._fitted_weights.append(name)
+            given = torch.ones(length)  # until the binner is fitted
         weights = None if given is None else as_weights(name, given, length).detach().float().clone()
         if weights is not None and not (weights.isfinite() & (weights >= 0)).all():
             raise ValueError(f"`{name}` must be finite and not negative, got {weights.tolist()}.")

@@ -16,8 +16,8 @@ class CrpsLoss(OrdinalLoss):
         loss = sum over k from 0 to K-2 of width_k * (sigmoid(logit_k) - [y > k])^2
 
     The CRPS is the integral of the squared gap between the predicted and the true cumulative distribution, and this sum
-    is that integral up to a constant factor. It is least for the true distribution, and it grows only linearly with an
-    outlier's distance. The defaults are the recipe that we recommend: 64 classes that reach into the tails.
+    is that integral up to a constant factor. It is least for the true distribution, and one sample's share of it is
+    bounded. The defaults are the recipe that we recommend: 64 classes that reach into the tails.
 
     Args:
         num_classes: The number of classes K, at least 2. The head must have the same number.

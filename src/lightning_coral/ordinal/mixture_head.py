@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes, class_centres
-from lightning_coral.ordinal.edges import SPARE_STEP
+from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes
+from lightning_coral.ordinal.widths import standardised_edges
 
 _LOGISTIC_STD = 1.8
 _MAX_LOG_SHARPNESS = 8.0
 _MIN_PROBABILITY = 1e-6
-_OUT_OF_REACH = 1e3  # standard deviations
+_OUT_OF_REACH = 1e3  # standard deviations, at which spare classes get no probability
 
 
 class MixtureHead(nn.Module):
@@ -62,7 +62,7 @@ class MixtureHead(nn.Module):
                 f"The binner has {binner.num_classes} classes and the head {self.num_classes}. "
                 "Give the head and the loss the same num_classes."
             )
-        self.start_thresholds.copy_(_standardised_edges(binner))
+        self.start_thresholds.copy_(standardised_edges(binner).clamp(max=_OUT_OF_REACH))
         self.log_gaps.zero_()
         self.linear.bias.zero_()
         seeded = torch.Generator().manual_seed(0)  # every rank of a distributed run must start alike
@@ -99,15 +99,3 @@ class MixtureHead(nn.Module):
         upwards = start.clamp(min=0).diff(prepend=start.new_zeros(1)) * stretch
         downwards = start.clamp(max=0).diff(append=start.new_zeros(1)) * stretch
         return upwards.cumsum(0) - downwards.flip(0).cumsum(0).flip(0)
-
-
-def _standardised_edges(binner: RriOrdinalBinner) -> Tensor:
-    """The edges in standard deviations from the target's mean. Classes that are left over get no probability."""
-    shares, edges = binner.class_priors().double(), binner.edges.double()
-    means = binner.edges.expand(2) if binner.num_classes == 2 and binner.bin_means is None else class_centres(binner)
-    means, stds = means.double(), 0 if binner.bin_stds is None else binner.bin_stds.double()
-    mean = shares @ means
-    std = (shares @ ((means - mean) ** 2 + stds**2)).sqrt()
-    is_close = edges - means[:-1] <= 2 * SPARE_STEP * edges.abs().max()
-    is_spare = (binner.threshold_priors() == 0) & (is_close | (std == 0))
-    return torch.where(is_spare, _OUT_OF_REACH, (edges - mean) / (std or 1)).cummax(0).values

@@ -15,7 +15,7 @@ from lightning_coral.ordinal.interpolation import exceedance, quantiles
 _MIN_LEVEL = 1e-6
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class OrdinalPrediction:
     """A predicted distribution over the target, for each sample of a batch of shape `[...]`.
 
@@ -124,8 +124,8 @@ class OrdinalPrediction:
         Args:
             predictions: At least one prediction. All must come from the same bins and calibration.
         """
-        if not (parts := list(predictions)):
-            raise ValueError("There are no predictions to join. Return `loss.decode(logits)` from `predict_step`.")
+        if not (parts := list(predictions)) or not all(isinstance(part, cls) for part in parts):
+            raise ValueError("These are no predictions to join. Return `loss.decode(logits)` from `predict_step`.")
         if not all(map(parts[0]._decodes_like, parts)):
             raise ValueError("These predictions have different bins or calibrations. Join those of one loss only.")
         return replace(parts[0], _logits=torch.cat([torch.atleast_2d(part._logits) for part in parts]))
@@ -136,6 +136,9 @@ class OrdinalPrediction:
 
     def __len__(self) -> int:
         return len(self._logits[..., 0])
+
+    def __repr__(self) -> str:
+        return f"OrdinalPrediction(shape={list(self._logits.shape[:-1])}, num_classes={self._binner.num_classes})"
 
     def _levels_first(self, values: Tensor, shape: torch.Size) -> Tensor:
         return values.movedim(-1, 0).reshape(shape + self._logits.shape[:-1])

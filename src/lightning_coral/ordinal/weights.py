@@ -1,9 +1,9 @@
 """Class and threshold weights that follow from the fitted bins."""
 
-import torch
 from torch import Tensor
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
+from lightning_coral.ordinal.binner import RriOrdinalBinner
+from lightning_coral.ordinal.widths import class_distances
 
 
 def balanced_class_weights(binner: RriOrdinalBinner) -> Tensor:
@@ -18,8 +18,6 @@ def balanced_class_weights(binner: RriOrdinalBinner) -> Tensor:
 
 
 def width_threshold_weights(binner: RriOrdinalBinner) -> Tensor:
-    """The distance between the means of the two classes at each threshold, scaled to a mean of 1."""
-    if binner.num_classes == 2:
-        return torch.ones(1)
-    widths = class_centres(binner).double().diff().clamp(min=1e-300)
-    return (widths / widths.mean()).float()
+    """The distance between the two classes at each threshold, scaled to a mean of 1."""
+    distances = class_distances(binner)
+    return (distances / distances.mean()).nan_to_num(1).float()

@@ -49,11 +49,17 @@ def test_a_users_head_is_found_by_its_method(is_trained, kind, settings):
     assert head.started_from is (None if is_trained else module.loss.binner)
 
 
+def test_a_head_that_a_loss_with_other_logits_leaves_unstarted_is_reported():
+    with pytest.warns(UserWarning, match="Name it with `head=`"):
+        warm_up(loader(), CornLoss(K))
+
+
 @pytest.mark.parametrize(
     ("loss", "target", "message"),
     [
         (CoralLoss(), MANY[1] ** 2, r"15 classes are too coarse.*\d+% of its variance.*bins='tails'"),
         (CoralLoss(64, bins="uniform"), MANY[1] ** 3, r"\d+% of its values share one class"),
+        (CrpsLoss(), 1.7e9 + 100 * MANY[1].double(), r"around 1\.7e\+09.*Subtract that offset"),
     ],
 )
 def test_coarse_classes_draw_a_warning(loss, target, message):

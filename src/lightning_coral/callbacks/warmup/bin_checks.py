@@ -19,21 +19,26 @@ def warn_of_coarse_classes(binner: RriOrdinalBinner, bins: Bins) -> None:
     counts, means, stds = (
         torch.tensor(binner.to_dict()[f"bin_{name}"]).double() for name in ("counts", "means", "stds")
     )
-    if counts.sum() < _MIN_TARGETS or (bins == "tails" and binner.num_classes >= 64):  # there is no remedy left
+    if counts.sum() < _MIN_TARGETS:
         return
     shares = counts / counts.sum()
-    within, between = shares @ stds.square(), shares @ (means - shares @ means).square()
-    crowded = (shares * (stds > 0)).max()
-    if within > _MAX_HIDDEN_VARIANCE * (within + between):
+    mean = shares @ means
+    within, between = shares @ stds.square(), shares @ (means - mean).square()
+    crowded, is_finest = (shares * (stds > 0)).max(), bins == "tails" and binner.num_classes >= 64
+    remedy = "Give the loss bins='tails', and it and the head 64 or more classes, as CrpsLoss and MixtureHead have."
+    if 0 < (within + between).sqrt() < 20 * torch.finfo(torch.float32).eps * mean.abs():
+        problem, remedy = f"it varies so little around {mean:.6g} that float32 rounds it", "Subtract that offset first."
+    elif within > _MAX_HIDDEN_VARIANCE * (within + between) and not is_finest:
         problem = f"{within / (within + between):.0%} of its variance lies within the classes"
     elif crowded > max(0.5, 2 / binner.num_classes) and bins != "tails":
         problem = f"{crowded:.0%} of its values share one class"
     else:
         return
+    if not isinstance(bins, str):
+        remedy += " If only your own classes matter, and not the values within them, ignore this."
     warnings.warn(
-        f"The {binner.num_classes} classes are too coarse for the target: {problem}, where no prediction can tell "
-        "them apart. Give the loss bins='tails', and both it and the head more classes, such as num_classes=64. "
-        "MixtureHead with CrpsLoss has those by default.",
+        f"The {binner.num_classes} classes are too coarse for the target: {problem}, and no prediction can tell two "
+        f"values in one class apart. {remedy}",
         stacklevel=2,
     )
 
