@@ -3,7 +3,7 @@
 import pytest
 import torch
 from callbacks import harness
-from callbacks.harness import K, Scorer, X, Y, assert_fitted_on, loader
+from callbacks.harness import K, Scorer, X, Y, loader
 from callbacks.references import logged
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import FSDPStrategy, ModelParallelStrategy
@@ -62,10 +62,13 @@ def sharded_training_is_that_of_one_process(variant):
     first = sharded_trainer(variant, *callbacks(), **unsampled)
     first.fit(kind(head), halves, halves)
     first.save_checkpoint(path)
-    resumed, second = kind(head), sharded_trainer(variant, *callbacks(dataloader="no.such.data"), max_epochs=2, **unsampled)
+    resumed, second = (
+        kind(head),
+        sharded_trainer(variant, *callbacks(dataloader="no.such.data"), max_epochs=2, **unsampled),
+    )
     second.fit(resumed, halves, halves, ckpt_path=path)
     second.save_checkpoint(path)
-    assert_fitted_on(resumed.loss, TIED)
+    assert resumed.loss.binner.to_dict() == CrpsLoss(K).fit_binner(TIED).to_dict()
     assert resumed.head.is_started
 
     single = harness.trainer(*callbacks(), max_epochs=2)

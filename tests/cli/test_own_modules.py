@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 from omegaconf import OmegaConf
+from processes import QUIET, metrics, run
 
 from lightning_coral import CornLoss
-from processes import QUIET, metrics, run
 
 EXAMPLES = Path(__file__).parents[2] / "scripts/examples"
 DIABETES = ["--config-dir", "conf", "experiment=diabetes", QUIET]

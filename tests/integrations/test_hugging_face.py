@@ -44,13 +44,18 @@ def predicted(model):
 def test_the_example_learns_and_its_saved_model_keeps_the_head_the_bins_and_the_calibration(pretrained, tmp_path):
     model = EXAMPLE["main"](pretrained, tmp_path / "saved", lr=1e-2)
     assert_close(predicted(model)[0], 50_000 * (torch.arange(1, 7) / 2).exp(), rtol=0.4, atol=0)
-    restored, halved = (type(model).from_pretrained(tmp_path / "saved", dtype=d) for d in (torch.float32, torch.bfloat16))
+    restored, halved = (
+        type(model).from_pretrained(tmp_path / "saved", dtype=d) for d in (torch.float32, torch.bfloat16)
+    )
     assert_close(predicted(restored), predicted(model))
     assert restored.head.is_started and halved.ordinal_loss.binner.to_dict() == model.ordinal_loss.binner.to_dict()
 
 
 def test_a_new_coral_head_trains_after_from_pretrained(pretrained, tmp_path):
-    model, data = WithCoral.from_pretrained(pretrained), torch.utils.data.DataLoader(EXAMPLE["flats"](TOKENIZER, 800), 16)
+    model, data = (
+        WithCoral.from_pretrained(pretrained),
+        torch.utils.data.DataLoader(EXAMPLE["flats"](TOKENIZER, 800), 16),
+    )
     fit(data, BinnerWarmup("price"), module=EXAMPLE["FineTuning"](model, 1e-2))
     medians = predicted(model)[0]
     assert medians[-1] > 3 * medians[0] > 0

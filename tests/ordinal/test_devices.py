@@ -48,6 +48,11 @@ def batch(step):
     return torch.randn(16, 8), torch.randn(16)
 
 
+@pytest.fixture(autouse=True)
+def forget_compilations():
+    torch.compiler.reset()
+
+
 def run(step, batch, device="cpu"):
     value = step(*(tensor.to(device) for tensor in batch))
     return value, *torch.autograd.grad(value, list(step.parameters()))
@@ -63,6 +68,16 @@ def test_a_step_compiles_to_one_graph_that_follows_a_new_binner(step, batch):
     assert_close(run(compiled, batch), run(step, batch))
     step.loss.binner = RriOrdinalBinner(4, torch.tensor([5.0, 6, 7]), bin_counts=[1, 2, 3, 4])
     assert_close(run(compiled, batch), run(step, batch))
+
+
+def test_a_device_that_was_first_used_for_inference_can_train(step, batch):
+    with torch.inference_mode():
+        step.loss(torch.zeros(2, 3, device="meta"), torch.zeros(2, device="meta"))
+    assert all(tensor.is_meta for tensor in run(step.to("meta"), batch, "meta"))
+
+
+def test_a_step_compiles_to_one_graph_on_a_device_that_the_bins_must_move_to(step, batch):
+    assert run(torch.compile(step.to("meta"), fullgraph=True, backend="eager"), batch, "meta")[0].is_meta
 
 
 def test_autocast_keeps_the_loss_in_float32(step, batch):

@@ -84,7 +84,7 @@ class IntervalCalibration(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for name, own in self._scores.items() if not trainer.sanity_checking else ():
             first, *others = gather(trainer, own.reservoir)
-            [scores] = torch.from_numpy(first.merge(others).even_columns())
+            scores = torch.from_numpy(first.merge(others).even_columns()).T
             _set_calibration(trainer, name, calibrate(scores) if len(scores) else None)
             if not len(scores):
                 warnings.warn(
@@ -124,7 +124,7 @@ class _Scores:
     """The conformal scores of one loss in one validation."""
 
     def __init__(self, loss: OrdinalLoss) -> None:
-        self.loss, self.reservoir, self._budget = loss, Reservoir(1), EpochBudget()
+        self.loss, self.reservoir, self._budget = loss, Reservoir(2), EpochBudget()
 
     def add(self, call: LossCall, *, is_padded: bool) -> None:
         """Add the scores of a call's valid targets. If it `is_padded`, those of its last sample are left out."""
@@ -134,8 +134,8 @@ class _Scores:
             valid &= (positions < (call.shape[0] - 1) * math.prod(call.shape[1:])).unsqueeze(-1)
         logits, target, valid, _, counts, _ = self._budget.limit(call)
         scores = conformal_scores(self.loss.decode(logits[valid])._logits, self.loss.binner, target[valid]).cpu()
-        counts = torch.ones_like(scores) if counts is None else counts[valid[:, 0]].cpu()
-        self.reservoir.add(scores.numpy(), counts=counts.numpy())
+        counts = torch.ones(len(scores)) if counts is None else counts[valid[:, 0]].cpu()
+        self.reservoir.add(*scores.numpy().T, counts=counts.numpy())
 
 
 def _set_calibration(trainer: Trainer, loss_name: str, calibration: Tensor | None) -> None:

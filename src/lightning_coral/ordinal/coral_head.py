@@ -108,9 +108,9 @@ class CoralHead(HeadBase):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         """Format 1 has no record of the start. There, these three are zero until the first optimizer step."""
-        stored = [state_dict.get(prefix + name) for name in ("score_bias", "log_scale", "log_gaps")]
-        if prefix + "_extra_state" not in state_dict and (found := [part for part in stored if part is not None]):
-            state_dict[prefix + "_extra_state"] = torch.stack([part.any() for part in found])
+        stored: list[Any] = [state_dict.get(prefix + name) for name in ("score_bias", "log_scale", "log_gaps")]
+        if prefix + "_extra_state" not in state_dict and all(part is not None for part in stored):
+            state_dict[prefix + "_extra_state"] = torch.stack([part.any() for part in stored])
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 

@@ -34,7 +34,8 @@ class HeadBase(nn.Module):
         Args:
             state: The tensor that `get_extra_state` returned.
         """
-        self.is_started, self._is_initialised = bool(state.any()), True
+        if isinstance(state, Tensor):  # `torch.distributed` passes a placeholder if it has no state
+            self.is_started, self._is_initialised = bool(state.any()), True
 
     def _mark_reset(self) -> None:
         self.is_started, self._is_initialised = False, not self.get_buffer(self._START).is_meta

@@ -25,10 +25,8 @@ from lightning_coral.ordinal.prediction import OrdinalPrediction
 from lightning_coral.ordinal.weights import balanced_class_weights, width_threshold_weights
 
 _DEFAULT_NUM_CLASSES = (15, 64)  # of the built-in losses. A list of edges or of classes overrides these.
-_FITTED_WEIGHTS = {
-    ("class_weights", "balanced"): balanced_class_weights,
-    ("threshold_weights", "width"): width_threshold_weights,
-}
+_WEIGHT_RULES = {"class_weights": "balanced", "threshold_weights": "width"}
+_FITTED_WEIGHTS = {"class_weights": balanced_class_weights, "threshold_weights": width_threshold_weights}
 
 
 class OrdinalLoss(nn.Module):
@@ -52,7 +50,7 @@ class OrdinalLoss(nn.Module):
         class_weights: K weights, which multiply the samples' weights by class, or "balanced" to give every class the
             same total.
         threshold_weights: K-1 weights for the terms of a sample's sum, or "width" to weight each threshold by the
-            distance between the means of its two classes.
+            distance between the means of its two classes, within limits that keep an outlier from ruling the loss.
         reduction: "mean" divides the total by the weight of the valid samples, "sum" returns the total, and "none"
             returns each sample's weighted loss.
 
@@ -94,7 +92,7 @@ class OrdinalLoss(nn.Module):
             if num_classes in _DEFAULT_NUM_CLASSES:
                 num_classes = len(increasing_numbers("bins", bins)) + 1
         self.num_classes, self.bins, self.reduction = num_classes, check_bins(bins, num_classes), reduction
-        self._weight_rules: dict[str, str] = {}
+        self._fitted_weights: list[str] = []  # the names of those that follow the binner
         self._set_weights("class_weights", class_weights, num_classes)
         self._set_weights("threshold_weights", threshold_weights, num_classes - 1)
         self.binner = RriOrdinalBinner() if binner is None else binner
@@ -146,8 +144,9 @@ class OrdinalLoss(nn.Module):
                 f"The binner has {binner.num_classes} classes and the loss {self.num_classes}. "
                 f"Build the loss and the head with num_classes={binner.num_classes}, or fit a new binner."
             )
-        for name, rule in self._weight_rules.items() if binner.is_fitted else ():
-            setattr(self, name, _FITTED_WEIGHTS[name, rule](binner))
+        if binner.is_fitted:
+            for name in self._fitted_weights:
+                setattr(self, name, _FITTED_WEIGHTS[name](binner))
         self._binner = binner
         self._moved: dict[str, tuple[Tensor, Tensor]] = {}
         self._calibration: Tensor | None = None  # `IntervalCalibration` sets it
@@ -230,6 +229,8 @@ class OrdinalLoss(nn.Module):
             state: What `get_extra_state` returned, in this or an earlier release. If it was saved before fitting, the
                 current binner stays.
         """
+        if not isinstance(state, Tensor | Mapping):  # `torch.distributed` passes a placeholder if it has no state
+            return
         binner, calibration = decode_state(state)
         if binner is not None:
             self.binner = binner
@@ -241,13 +242,11 @@ class OrdinalLoss(nn.Module):
 
     def _set_weights(self, name: str, given: Weights | str, length: int) -> None:
         if isinstance(given, str):
-            if (name, given) not in _FITTED_WEIGHTS:
-                rule = dict(_FITTED_WEIGHTS.keys())[name]
+            if given != (rule := _WEIGHT_RULES[name]):
                 raise TypeError(f"`{name}` must be {rule!r} or a list or tensor of {length} numbers, got {given!r}.")
-            self._weight_rules[name], given = given, torch.ones(length, device="cpu")  # until the binner is fitted
-        weights = (
-            None if given is None else as_weights(name, given, length).detach().to("cpu", torch.float32, copy=True)
-        )
+            self._fitted_weights.append(name)
+            given = torch.ones(length, device="cpu")  # until the binner is fitted
+        weights = None if given is None else as_weights(name, given, length).detach().cpu().float().clone()
         if weights is not None and not (weights.isfinite() & (weights >= 0)).all():
             raise ValueError(f"`{name}` must be finite and not negative, got {weights.tolist()}.")
         setattr(self, name, weights)
@@ -280,7 +279,8 @@ class OrdinalLoss(nn.Module):
             return tensor
         source, moved = self._moved.get(name, (None, tensor))
         if source is not tensor or moved.device != device:
-            self._moved[name] = (tensor, tensor.to(device, non_blocking=device.type == "cuda"))
+            with torch.inference_mode(False):  # or a copy made in validation could not be trained with
+                self._moved[name] = (tensor, tensor.to(device, non_blocking=device.type == "cuda"))
         return self._moved[name][1]
 
     def _check(self, logits: Tensor) -> None:

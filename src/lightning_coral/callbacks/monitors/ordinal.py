@@ -58,9 +58,8 @@ class OrdinalMonitor(Callback):
 
     on_validation_start = on_test_start = on_fit_start
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
-    ) -> None:
+    def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
+        batch_idx = args[3] if len(args) > 3 else kwargs.get("batch_idx", 0)  # this signature is released
         for recorder in self._recorders.values():
             recorder.start_step(batch_idx)
 
