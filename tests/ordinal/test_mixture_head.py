@@ -106,6 +106,17 @@ def test_classes_that_a_few_distinct_values_leave_over_get_no_probability(values
     assert set(prediction.quantile([0.01, 0.5, 0.99]).flatten().tolist()) <= set(values)
 
 
+def test_a_plain_linear_head_learns_that_they_are_empty():
+    x, head, loss = torch.randn(200, 1), nn.Linear(1, 63), CrpsLoss()
+    loss.fit_binner(y := (x[:, 0] > 0).long())
+    optimizer = torch.optim.Adam(head.parameters(), 0.1)
+    for _ in range(60):
+        optimizer.zero_grad()
+        loss(head(x), y).backward()
+        optimizer.step()
+    assert (loss.decode(head(x)).label == y).float().mean() > 0.95
+
+
 def test_a_rating_that_the_warm_up_missed_can_still_be_learned():
     head, loss = started(torch.tensor([1, 2, 2, 3]), loss=CrpsLoss(classes=[1, 2, 3, 4]))
     assert loss.decode(head(torch.zeros(16))).probs[3] > 0.01

@@ -20,4 +20,5 @@ def balanced_class_weights(binner: RriOrdinalBinner) -> Tensor:
 def width_threshold_weights(binner: RriOrdinalBinner) -> Tensor:
     """The distance between the two classes at each threshold, scaled to a mean of 1."""
     distances = class_distances(binner)
-    return (distances / distances.mean()).nan_to_num(1).float()
+    # A spare class has no width, but a head that is not started from the bins must still learn that it is empty.
+    return (distances / distances.mean()).masked_fill(distances == 0, 1).float()
