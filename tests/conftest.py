@@ -10,6 +10,7 @@ def pytest_collection_modifyitems(items):
     """Keep the tests that share a costly fixture on one worker: those of the main job, and those of each file."""
     for item in items:
         group = "main_job" if "main_job" in getattr(item, "fixturenames", ()) else item.path.stem
+        group = item.name if group == "test_export" else group  # each export is slow, and they share nothing
         item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -283,7 +283,7 @@ def ranks_agree_on_jedi_and_stop_together():
     assert logged(module.trainer, "val/")["jedi"] == pytest.approx(0.45)
 
 
-case("mixture", "coral", "mixture_file", "fsdp_mixture", "fsdp_coral_file")(sharded_training_is_that_of_one_process)
+case("mixture", "coral", "mixture_file", "fsdp_mixture", "fsdp_coral")(sharded_training_is_that_of_one_process)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ class FsdpOnCpu(FSDPStrategy):
 def sharded_trainer(variant, *callbacks, **settings):
     if variant.startswith("fsdp"):
         policy = {torch.nn.Linear, CoralHead}
-        strategy = FsdpOnCpu(auto_wrap_policy=policy, state_dict_type="full" if "file" in variant else "sharded")
+        strategy = FsdpOnCpu(auto_wrap_policy=policy, state_dict_type="sharded")
     else:
         strategy = ModelParallelStrategy(2, 1, save_distributed_checkpoint="file" not in variant)
     return harness.trainer(*callbacks, strategy=strategy, devices=2, accelerator=CPUAccelerator(), **settings)

@@ -1,5 +1,8 @@
 """A model with its decoding, through `torch.export` and ONNX Runtime."""
 
+import re
+from pathlib import Path
+
 import onnxruntime
 import pytest
 import torch
@@ -50,3 +53,16 @@ def test_onnx_runtime_gives_the_same_numbers_for_any_batch(recipe):
         expected = [part.detach() for part in model(x)]
         assert_close(list(program.module()(x)), expected, rtol=1e-4, atol=1e-4)
         assert_close(list(map(torch.from_numpy, session.run(None, {"x": x.numpy()}))), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_manuals_example_serves_the_readmes_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    names = {"__name__": "manual"}
+    for page in ("README.md", "docs/deployment.md"):
+        exec(
+            re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text("utf-8"), re.DOTALL)[1],
+            names,
+        )
+    served = [torch.from_numpy(names[name]) for name in ("mean", "quantiles", "below_3", "lower", "upper")]
+    assert_close(served, [part.detach() for part in names["served"](names["x"][:100])], rtol=1e-3, atol=1e-3)

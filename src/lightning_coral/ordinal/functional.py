@@ -181,7 +181,7 @@ def check_shapes(logits: Tensor, target: Tensor, mask: Tensor | None, weight: Te
 
 def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Tensor:
     """Return `weights` as a tensor of shape `[length]`, or raise an error that names the argument `name`."""
-    if isinstance(weights, Mapping | str):
+    if isinstance(weights, (Mapping, str)):  # torch 2.6 cannot compile a union here
         raise TypeError(f"`{name}` must be a list or tensor of {length} numbers, from the lowest up; got {weights!r}.")
     tensor = weights if isinstance(weights, Tensor) else torch.tensor(list(weights), device="cpu").float()
     if tensor.shape != (length,):
