@@ -67,7 +67,7 @@ def sharded_training_is_that_of_one_process(variant):
         sharded_trainer(variant, *callbacks(dataloader="no.such.data"), max_epochs=2, **unsampled),
     )
     second.fit(resumed, halves, halves, ckpt_path=path)
-    second.save_checkpoint(path)
+    second.save_checkpoint(path, weights_only="file" in variant)
     assert resumed.loss.binner.to_dict() == CrpsLoss(K).fit_binner(TIED).to_dict()
     assert resumed.head.is_started
 

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from lightning.fabric.utilities.load import _lazy_load
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
@@ -29,7 +30,7 @@ class Model(nn.Module):
 
     def start(self, target=Y):
         self.head.init_from_binner(self.loss.fit_binner(target))
-        self.loss._calibration = calibrate(X.flatten().abs())
+        self.loss._calibration = calibrate(X[:, :2].abs())
         return self
 
     def step(self):
@@ -68,7 +69,7 @@ def test_casting_the_whole_state_keeps_the_bins_and_the_calibration(dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_averaging_checkpoints_keeps_the_bins_and_drops_their_calibrations(dtype):
     models = [Model().start().step() for _ in range(3)]
-    models[0].loss._calibration = calibrate(X[:, 0].abs())
+    models[0].loss._calibration = calibrate(X[:, 2:].abs())
     states = [model.state_dict() for model in models]
     soup = loaded(
         {key: sum(w * s[key].to(dtype) for w, s in zip((0.6, 0.3, 0.1), states, strict=True)) for key in states[0]}
@@ -108,6 +109,37 @@ def test_a_copy_from_before_the_start_that_follows_the_parameters_predicts_the_s
     for follower in copies:
         nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(model.parameters()), follower.parameters())
         assert torch.equal(follower(X), model(X))
+
+
+@both_heads
+@pytest.mark.parametrize("origin", ["pickled", "meta", "resumed"])
+def test_such_a_copy_also_follows_a_head_from_elsewhere_and_saves_as_started(kind, origin):
+    with torch.device("meta" if origin == "meta" else "cpu"):
+        model = Model(kind)
+    model = model.to_empty(device="cpu") if origin == "meta" else pickle.loads(pickle.dumps(model))
+    follower, restored = copy.deepcopy(model.head), kind(4, K)
+    model.load_state_dict(Model(kind).start().state_dict()) if origin == "resumed" else model.start()
+    nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(model.step().parameters()), follower.parameters())
+    restored.load_state_dict(follower.state_dict())
+    assert torch.equal(follower(X), model(X)) and restored.is_started
+
+
+@both_heads
+def test_a_start_on_the_meta_device_does_not_count(kind):
+    with torch.device("meta"):
+        model = Model(kind)
+        model.head.init_from_binner(model.loss.fit_binner(Y))
+    with pytest.raises(RuntimeError, match="never initialised"):
+        model.to_empty(device="cpu")(X)
+
+
+@both_heads
+def test_a_lazily_loaded_state_as_fsdp_reads_it(kind, tmp_path):
+    model, restored = Model(kind).start().step(), Model(kind)
+    torch.save(model.state_dict(), tmp_path / "state.pt")
+    restored.load_state_dict(_lazy_load(tmp_path / "state.pt"))
+    assert_same_bins(restored, model)
+    assert restored.head.is_started
 
 
 @both_heads

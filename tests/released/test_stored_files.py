@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from lightning.fabric.utilities.load import _lazy_load
 from processes import QUIET, metrics, run
 from released import recipes
 from released.interface import logged_names
@@ -52,6 +53,13 @@ def test_a_checkpoint_predicts_and_resumes_with_its_optimizer(kind, samples, exp
     assert_close(predictions(loaded), expected[kind]["stored"], **ROUNDING)
     train(resumed, batches(), 3, path)
     assert_close(predictions(resumed), expected[kind]["resumed"], **ROUNDING)
+
+
+def test_a_checkpoint_loads_lazily_as_under_fsdp(samples, expected):
+    module = Regressor("coral")
+    module.load_state_dict(_lazy_load(samples / "coral.ckpt")["state_dict"])
+    assert_close(predictions(module), expected["coral"]["stored"], **ROUNDING)
+    assert module.head.is_started
 
 
 def test_a_label_cache_is_used_as_it_is(samples, expected):

@@ -64,8 +64,9 @@ class IntervalCalibration(Callback):
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        for _, hook, _ in self._hooks.values() if not trainer.sanity_checking else ():
-            hook.start(batch_idx)
+        if not trainer.sanity_checking:
+            for _, hook, _ in self._hooks.values():
+                hook.start(batch_idx)
 
     def on_validation_batch_end(
         self,
@@ -82,7 +83,9 @@ class IntervalCalibration(Callback):
                 self._scores[name].add(call, is_padded=call.shape[:1] == (size_with_padding,))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for name, own in self._scores.items() if not trainer.sanity_checking else ():
+        if trainer.sanity_checking:
+            return
+        for name, own in self._scores.items():
             first, *others = gather(trainer, own.reservoir)
             scores = torch.from_numpy(first.merge(others).even_columns()).T
             _set_calibration(trainer, name, calibrate(scores) if len(scores) else None)

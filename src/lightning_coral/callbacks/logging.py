@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -41,6 +42,17 @@ def warn_of_half_precision(trainer: Trainer) -> None:
             f"neighbouring class and blurs the metrics. Prefer {trainer.precision.replace('true', 'mixed')!r}.",
             stacklevel=2,
         )
+    elif (fsdp := getattr(trainer.strategy, "mixed_precision_config", None)) and _casts_batch(fsdp):
+        warnings.warn(
+            f"FSDP rounds the batch's targets too, to {fsdp.param_dtype}, which moves some of them into another class "
+            "or makes them infinite. Give FSDPStrategy `mixed_precision=MixedPrecision(param_dtype=..., "
+            "cast_root_forward_inputs=False)`, and cast the inputs in your step.",
+            stacklevel=2,
+        )
+
+
+def _casts_batch(mixed_precision: Any) -> bool:
+    return mixed_precision.cast_root_forward_inputs and mixed_precision.param_dtype in (torch.float16, torch.bfloat16)
 
 
 def _image_sender(logger: Any, name: str, step: int) -> Callable[[np.ndarray], object] | None:

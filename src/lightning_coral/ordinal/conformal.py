@@ -39,7 +39,7 @@ def calibrate(scores: Tensor) -> Tensor:
     steps = torch.arange(1, _STEPS, dtype=torch.float64)
     ranks = ((len(scores) + 1) * steps / _STEPS).ceil().long()
     least, most = pad(scores.double().sort(0).values, (0, 0, 0, 1), value=MAX_LOGIT)[ranks - 1].T
-    return (2 * (steps / _STEPS).atanh()).minimum(most).maximum(least)
+    return (2 * (steps / _STEPS).atanh()).minimum(most).maximum(least).float()
 
 
 def radius(confidence: float, calibration: Tensor | None) -> Tensor:

@@ -77,7 +77,7 @@ class CoralHead(HeadBase):
         Raises:
             ValueError: Unless there are K finite, non-negative values that are not all 0.
         """
-        priors = torch.as_tensor(class_priors)
+        priors = torch.as_tensor(class_priors, device="cpu")
         if priors.shape != (self.num_classes,) or not (priors.isfinite().all() and priors.min() >= 0 and priors.any()):
             raise ValueError(f"`class_priors` must be {self.num_classes} non-negative shares, got {priors.tolist()}.")
         self._mark_started(_threshold_logits(priors))
@@ -99,7 +99,7 @@ class CoralHead(HeadBase):
         offsets = self.prior_logits.mean() + thresholds.mean() - thresholds
         logits = _positive(self.log_scale) * (score + offsets)
         if not torch.jit.is_scripting() and not self.is_started:
-            self._check_unstarted(logits)
+            self._note_unstarted_use(logits)
         return logits
 
     def extra_repr(self) -> str:
@@ -110,7 +110,7 @@ class CoralHead(HeadBase):
         """Format 1 has no record of the start. There, these three are zero until the first optimizer step."""
         stored: list[Any] = [state_dict.get(prefix + name) for name in ("score_bias", "log_scale", "log_gaps")]
         if prefix + "_extra_state" not in state_dict and all(part is not None for part in stored):
-            state_dict[prefix + "_extra_state"] = torch.stack([part.any() for part in stored])
+            state_dict[prefix + "_extra_state"] = torch.stack([torch.any(part) for part in stored])
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 

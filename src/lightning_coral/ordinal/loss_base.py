@@ -1,13 +1,14 @@
 """The base of the ordinal losses. It bins raw targets and carries the bins, so a checkpoint needs no side file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import is_tensor_like
 
 from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes, check_sizes
 from lightning_coral.ordinal.bins import Bins, Numbers, check_bins, increasing_numbers
@@ -146,7 +147,7 @@ class OrdinalLoss(nn.Module):
             )
         if binner.is_fitted:
             for name in self._fitted_weights:
-                setattr(self, name, _FITTED_WEIGHTS[name](binner))
+                setattr(self, name, _FITTED_WEIGHTS[name](binner).to(getattr(self, name).device))
         self._binner = binner
         self._moved: dict[str, tuple[Tensor, Tensor]] = {}
         self._calibration: Tensor | None = None  # `IntervalCalibration` sets it
@@ -169,7 +170,8 @@ class OrdinalLoss(nn.Module):
             items, num_classes=self.num_classes, bins=self.bins, on_progress=check
         )
         if self.classes is not None:
-            binner = replace(binner, bin_means=torch.tensor(self.classes), classes=torch.tensor(self.classes))
+            classes = torch.tensor(self.classes, device="cpu")
+            binner = replace(binner, bin_means=classes, classes=classes)
         self.binner = binner
         return binner
 
@@ -229,7 +231,7 @@ class OrdinalLoss(nn.Module):
             state: What `get_extra_state` returned, in this or an earlier release. If it was saved before fitting, the
                 current binner stays.
         """
-        if not isinstance(state, Tensor | Mapping):  # `torch.distributed` passes a placeholder if it has no state
+        if not (is_tensor_like(state) or isinstance(state, Mapping)):  # `torch.distributed`'s placeholder for none
             return
         binner, calibration = decode_state(state)
         if binner is not None:
@@ -252,8 +254,10 @@ class OrdinalLoss(nn.Module):
         setattr(self, name, weights)
 
     def _check_ratings(self, successes: int, skips: int, targets: Tensor | None, metadata: Any) -> None:
-        values = torch.empty(0) if targets is None else finite_chunk(targets)
-        if len(others := values[~torch.isin(values, torch.tensor(self.classes))]):
+        if targets is None:
+            return
+        values = finite_chunk(targets)
+        if len(others := values[~torch.isin(values, values.new_tensor(self.classes))]):
             raise ValueError(
                 f"The targets hold {others.unique()[:5].tolist()}, which are not among classes={self.classes}. Add "
                 "them to `classes`, mask them if they are placeholders, or use bins='tails' for a continuous target."
@@ -273,12 +277,21 @@ class OrdinalLoss(nn.Module):
         valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
         return weighted_terms(self.threshold_losses, logits, labels, valid, weight, class_weights, threshold_weights)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """The weights follow the module to a device, as buffers would, but keep their dtype and their values."""
+        for name in _WEIGHT_RULES:
+            if (weights := getattr(self, name)) is not None and not (probe := fn(weights[:0])).is_meta:
+                setattr(self, name, weights.to(probe.device))
+        return super()._apply(fn, recurse)
+
     def _on(self, device: torch.device, name: str, tensor: Any) -> Any:
         """`tensor` on `device`, copied once. As a buffer it would be cast, averaged, or emptied by `to_empty`."""
         if tensor is None or tensor.device == device:
             return tensor
         source, moved = self._moved.get(name, (None, tensor))
         if source is not tensor or moved.device != device:
+            if torch.compiler.is_compiling():  # there, a copy cannot be kept out of inference mode
+                return tensor.to(device, non_blocking=device.type == "cuda")
             with torch.inference_mode(False):  # or a copy made in validation could not be trained with
                 self._moved[name] = (tensor, tensor.to(device, non_blocking=device.type == "cuda"))
         return self._moved[name][1]

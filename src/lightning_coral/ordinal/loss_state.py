@@ -1,7 +1,7 @@
 """A loss's bins and calibration as one tensor, for its `state_dict`.
 
 Tools expect a `state_dict` to hold tensors of fixed shapes, and feel free to cast or average them. So the tensor holds
-the hexadecimal digits of the numbers' bytes. Digits are exact in every floating-point type, and averaging equal digits
+the hexadecimal digits of the numbers' bytes. Digits are exact even in bfloat16, and averaging equal digits
 gives them back after rounding. Each of the two parts has a checksum, which shows if different ones were averaged.
 """
 
@@ -33,7 +33,8 @@ def decode_state(state: Tensor | Mapping[str, Any]) -> tuple[RriOrdinalBinner | 
     """The binner and the calibration, or None for each that is absent. Format 1 was a dict with the binner."""
     if isinstance(state, Mapping):
         return None if state["binner"] is None else RriOrdinalBinner.from_dict(state["binner"]), None
-    radii, table = map(_from_digits, np.split(state.cpu().double().numpy(), [8 * (CALIBRATION_SIZE + 1)]))
+    # `clone` makes FSDP's lazy tensors load.
+    radii, table = map(_from_digits, np.split(torch.clone(state).cpu().double().numpy(), [8 * (CALIBRATION_SIZE + 1)]))
     if table is None:
         raise ValueError(
             "The loss's entry in this state_dict is damaged, or is an average of different bins. Average only "
@@ -43,7 +44,7 @@ def decode_state(state: Tensor | Mapping[str, Any]) -> tuple[RriOrdinalBinner | 
     stored = {name: row[~np.isnan(row)].tolist() or None for name, row in zip(_VECTORS, rows, strict=True)}
     binner = RriOrdinalBinner.from_dict(stored | {"num_classes": rows.shape[1]}) if stored["edges"] else None
     # The calibrations of averaged checkpoints fail their checksum, and rightly: none fits the averaged weights.
-    return binner, None if radii is None or np.isnan(radii[0]) else torch.from_numpy(radii.astype(np.float64))
+    return binner, None if radii is None or np.isnan(radii[0]) else torch.from_numpy(radii.copy())
 
 
 def _to_digits(numbers: np.ndarray) -> np.ndarray:

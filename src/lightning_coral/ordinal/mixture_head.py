@@ -49,7 +49,8 @@ class MixtureHead(HeadBase):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Make the head as new: with random weights and thresholds that suit equally full classes, and not started."""
-        self.linear.reset_parameters()
+        if self.linear.weight.ndim == 2:  # or FSDP has reset it, and flattened it
+            self.linear.reset_parameters()
         self.log_gaps.zero_()
         shares = torch.arange(1, self.num_classes, device="cpu") / self.num_classes
         self.start_thresholds.copy_(shares.logit() / _LOGISTIC_STD)
@@ -85,7 +86,7 @@ class MixtureHead(HeadBase):
         """
         logits = _mixture_logits(self.linear(features), self._thresholds())
         if not torch.jit.is_scripting() and not self.is_started:
-            self._check_unstarted(logits)
+            self._note_unstarted_use(logits)
         return logits
 
     def extra_repr(self) -> str:

@@ -73,8 +73,15 @@ class OrdinalPrediction:
             ValueError: If a level lies outside [0, 1].
         """
         levels = torch.as_tensor(q, dtype=torch.float64, device="cpu")
-        if not torch.compiler.is_compiling() and not ((levels >= 0) & (levels <= 1)).all():
-            raise ValueError(f"`q` must lie between 0 and 1, got {levels.tolist()}.")
+        given = q if isinstance(q, (list, tuple)) else [q]
+        # Under `torch.export`, only plain numbers can be looked at.
+        plain = (
+            [x for x in given if isinstance(x, (int, float))]
+            if torch.compiler.is_compiling()
+            else levels.flatten().tolist()
+        )
+        if not all(0 <= level <= 1 for level in plain):
+            raise ValueError(f"`q` must lie between 0 and 1, got {plain}.")
         values = quantiles(self._logits, self._binner, -levels.flatten().logit(eps=_MIN_LEVEL))
         return self._levels_first(values, levels.shape)
 

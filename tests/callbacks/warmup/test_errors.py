@@ -8,6 +8,7 @@ import pytest
 import torch
 from callbacks.harness import K, Rows, Scorer, X, Y, assert_fitted_on, fit, loader, table
 from torch import nn
+from torch.distributed.fsdp import MixedPrecision
 from torch.utils.data import DataLoader, IterableDataset, StackDataset
 
 from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, OrdinalMonitor
@@ -57,6 +58,19 @@ def test_deepspeed_is_refused_unless_the_head_is_started_beforehand():
     module = Scorer()
     module.head.init_from_binner(module.loss.fit_binner(Y))
     assert fit(loader(), module=module, strategy=DeepSpeedStrategy()).seen
+
+
+def test_a_late_warm_up_counts_as_training_and_warns_if_fsdp_rounds_the_batch():
+    class Late(L.pytorch.strategies.SingleDeviceStrategy):
+        restore_checkpoint_after_setup = True
+        mixed_precision_config = MixedPrecision(param_dtype=torch.bfloat16)
+
+    class Doubling(Scorer):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0], batch[1] * (1 + self.trainer.training)
+
+    with pytest.warns(UserWarning, match="FSDP rounds the batch's targets.*cast_root_forward_inputs=False"):
+        assert_fitted_on(fit(loader(), module=Doubling(), val=loader(), strategy=Late()).loss, Y * 2)
 
 
 def test_failing_function_is_told_what_it_was_given():

@@ -19,7 +19,12 @@ from lightning_coral.callbacks.warmup.collector import TargetCollector
 from lightning_coral.callbacks.warmup.epoch import WarmupEpoch, choose_loaders
 from lightning_coral.callbacks.warmup.extractor import TargetExtractor
 from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR, isolate_buffers, isolate_generators
-from lightning_coral.callbacks.warmup.sharding import refuse_deepspeed, restore_extra_states, whole_parameters
+from lightning_coral.callbacks.warmup.sharding import (
+    refuse_deepspeed,
+    restore_extra_states,
+    training_stage,
+    whole_parameters,
+)
 from lightning_coral.callbacks.warmup.target_check import TargetCheck
 from lightning_coral.files import StrPath
 from lightning_coral.ordinal import OrdinalLoss, RriOrdinalBinner
@@ -67,32 +72,34 @@ class BinnerWarmup(Callback):
         self.dataloader, self.max_batches = dataloader, max_batches
         self.fit_data_path, self.save_path = fit_data_path, save_path
         self._check: TargetCheck | None = None
-        self._is_due = False
+        self._awaits_checkpoint = False
 
     @property
     def state_key(self) -> str:
         return state_key(self, target=format_selector(self.target), loss=self.loss)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Strategies that shard restore a checkpoint only after `on_fit_start`, and it may bring the bins.
+        self._awaits_checkpoint = trainer.strategy.restore_checkpoint_after_setup
         # The Tuner puts its callbacks first, and they train in their `on_fit_start`.
         trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: not isinstance(callback, BinnerWarmup))  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         warn_of_half_precision(trainer)
-        # Strategies that shard restore a checkpoint only after this hook, and that may bring the bins.
-        self._is_due = trainer.strategy.restore_checkpoint_after_setup
-        if not self._is_due:
+        if not self._awaits_checkpoint:
             self._warm_up(trainer, pl_module)
-
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        restore_extra_states(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._is_due:
-            self._is_due = False
-            self._warm_up(trainer, pl_module)
+        if not self._awaits_checkpoint:
+            return
+        self._awaits_checkpoint = False
+        restore_extra_states(trainer)
+        if trainer.state.fn == "fit":
+            with training_stage(trainer):
+                self._warm_up(trainer, pl_module)
 
-    on_sanity_check_start = on_train_start
+    # Whichever comes first, once a checkpoint would have been restored.
+    on_sanity_check_start = on_validation_start = on_test_start = on_predict_start = on_train_start
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
         if self._check is not None and self._check.has_enough:

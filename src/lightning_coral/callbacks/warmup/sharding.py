@@ -28,6 +28,17 @@ def whole_parameters(trainer: Trainer, head: nn.Module) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def training_stage(trainer: Trainer) -> Iterator[None]:
+    """A warm-up just before the sanity check must still show the transfer hooks that `trainer.training` is true."""
+    stage, trainer.training = trainer.state.stage, True
+    try:
+        yield
+    finally:
+        trainer.state.stage = stage
+
+
+@torch.inference_mode(False)  # or a later `fit` could not train with what a `validate` has loaded
 def restore_extra_states(trainer: Trainer) -> None:
     """From a single file, `ModelParallelStrategy` loads parameters and buffers, but not the bins or `is_started`."""
     if _is_a(trainer.strategy, "ModelParallelStrategy") and (path := Path(trainer.ckpt_path or "")).is_file():
