@@ -5,13 +5,19 @@ Prints a Markdown table of the errors as training goes on.
 
 import argparse
 import csv
+from functools import partial
 from pathlib import Path
 
 import torch
-from table_accuracy import METHODS, scores
-from table_methods import MSE, RECIPE
+from table_accuracy import scores
+from table_methods import MSE, OURS, PEERS, RECIPE, Ours
 from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
 
+from lightning_coral import CornLoss
+
+CORN = "linear head, CornLoss"
+METHODS = OURS | PEERS
+METHODS[CORN] = partial(Ours, head=lambda width, k: torch.nn.Linear(width, k - 1), loss=partial(CornLoss, 50))
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RATE, STEPS, BATCH_SIZE, SCORED_AT, N_HELD_OUT = 5e-5, 300, 16, (50, 100, 300), 1000
 
@@ -46,7 +52,7 @@ def fine_tune(name: str, texts: list[str], price: torch.Tensor, split: str, seed
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds diamonds.csv")
-    parser.add_argument("--methods", nargs="+", default=[RECIPE, MSE, "linear head, CornLoss"], choices=METHODS)
+    parser.add_argument("--methods", nargs="+", default=[RECIPE, MSE, CORN], choices=METHODS)
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="choose designs on valid")
     parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()

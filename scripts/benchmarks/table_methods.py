@@ -9,7 +9,7 @@ from hl_gauss_pytorch import HLGaussLoss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
+from lightning_coral import CoralHead, CoralLoss, CrpsLoss, MixtureHead
 
 LEVELS = torch.arange(1, 20) / 20
 
@@ -170,7 +170,6 @@ OURS = {
         Ours, loss=partial(CoralLoss, 64, bins="tails", threshold_weights="width")
     ),
     "CoralHead, CoralLoss": partial(Ours, head=CoralHead, loss=CoralLoss),
-    "linear head, CornLoss": partial(Ours, head=lambda width, k: nn.Linear(width, k - 1), loss=partial(CornLoss, 50)),
 }
 PEERS = {
     MSE: Regression,

@@ -28,6 +28,10 @@ def geometric_mean(values: np.ndarray) -> float:
     return np.exp(np.log(values).mean())
 
 
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     print()
     for row in (header, ["---"] * len(header), *rows):
@@ -51,7 +55,7 @@ def print_report(results: list[dict], split: str) -> None:
     rows = []
     for table in TABLES:
         peers = [*PEERS, lowest(DLORDINAL, table, "crps", "valid")] if table in RATINGS else PEERS
-        row = [table, *(f"{value(RECIPE, table, measure):.4g}" for measure in HEADLINES)]
+        row = [table, *(number(value(RECIPE, table, measure)) for measure in HEADLINES)]
         for measure in ("crps", "crps_rounded"):
             best = lowest(peers, table, measure)
             row.append(f"{value(RECIPE, table, measure) / value(best, table, measure):.3f} ({best})")
@@ -72,7 +76,7 @@ def print_report(results: list[dict], split: str) -> None:
                 [value(method, row[0], f"{measure}_{confidence}") for method in (RECIPE, QUANTILES)]
                 for measure in ("coverage", "width")
             )
-            row += [f"{coverage[0]:.1%} ({coverage[1]:.1%})", f"{width[0]:,.5g} ({width[1]:,.5g})"]
+            row += [f"{coverage[0]:.1%} ({coverage[1]:.1%})", f"{number(width[0])} ({number(width[1])})"]
         print_table(["table", "80%: coverage", "80%: width", "90%: coverage", "90%: width"], rows)
 
 
