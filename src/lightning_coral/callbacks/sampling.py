@@ -36,13 +36,15 @@ class Reservoir:
     """Rows of numbers, each of which stands for some targets. Beyond `EXACT_PER_EPOCH` rows it keeps a random part."""
 
     def __init__(self, n_columns: int) -> None:
-        self._parts = [np.empty((0, n_columns + 1), dtype=np.float32)]  # the counts are the last column
+        self._rows = np.empty((0, n_columns + 1), dtype=np.float32)  # the counts are the last column
         self._size, self._random = 0, np.random.default_rng(0)
 
     def add(self, *columns: np.ndarray, counts: np.ndarray) -> None:
         """Add rows, given by column, with the number of targets that each stands for."""
-        self._parts.append(np.stack([*columns, counts], axis=1, dtype=np.float32))
-        self._size += len(counts)
+        start, self._size = self._size, self._size + len(counts)
+        if self._size > len(self._rows):  # an array for each call would keep the allocator from reusing a step's memory
+            self._rows = np.pad(self._rows[:start], ((0, start + len(counts)), (0, 0)))
+        self._rows[start : self._size] = np.stack([*columns, counts], axis=1)
         if self._size > EXACT_PER_EPOCH:
             self._thin(self.columns()[-1].sum(dtype=np.float64) / (EXACT_PER_EPOCH / 2))
 
@@ -54,9 +56,7 @@ class Reservoir:
 
     def columns(self) -> np.ndarray:
         """Return the columns, followed by the counts."""
-        if len(self._parts) > 1:
-            self._parts = [np.concatenate(self._parts)]
-        return self._parts[0].T
+        return self._rows[: self._size].T
 
     def even_columns(self) -> np.ndarray:
         """Return the columns of a sample in which all rows stand for equally many targets."""
@@ -75,7 +75,7 @@ class Reservoir:
         self._set(rows)
 
     def _set(self, rows: np.ndarray) -> None:
-        self._parts, self._size = [rows], len(rows)
+        self._rows, self._size = rows, len(rows)
 
 
 def _scramble(numbers: Tensor) -> Tensor:

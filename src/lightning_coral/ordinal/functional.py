@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
 
 Weights = Tensor | Sequence[float] | None
 
@@ -50,7 +50,7 @@ def coral_loss(
         tensor(1.3863)
     """
     labels = _validate_labels(labels, logits, mask, weight)
-    terms = weighted_terms(coral_terms, logits, labels, mask, weight, class_weights, threshold_weights)
+    terms = weighted_terms(_hard_coral_terms, logits, labels, mask, weight, class_weights, threshold_weights)
     return reduce(*terms, reduction)
 
 
@@ -105,6 +105,11 @@ def coral_terms(logits: Tensor, levels: Tensor) -> Tensor:
     """The binary cross-entropy at each threshold."""
     finite = logits.clamp(-1e30, 1e30)  # an infinite logit on the right side then costs 0, not NaN
     return binary_cross_entropy_with_logits(finite, levels, reduction="none")
+
+
+def _hard_coral_terms(logits: Tensor, levels: Tensor) -> Tensor:
+    """The same in fewer steps, for levels that no subclass can have smoothed."""
+    return softplus(logits * (1 - 2 * levels))
 
 
 def corn_terms(logits: Tensor, levels: Tensor) -> Tensor:

@@ -109,8 +109,9 @@ def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC
     # Components that began in the same place would learn the same.
     location = location + torch.linspace(-0.5, 0.5, location.shape[-2], device=outputs.device).unsqueeze(-1)
     sharpness = unit * log_sharpness.clamp(max=8).exp()
-    components = torch.addcmul(sharpness * location, sharpness, -thresholds).sigmoid()
-    above = (weight.softmax(-2) * components).sum(-2)
+    weight, above = weight.softmax(-2), outputs.new_zeros(())
+    for m in range(weight.shape[-2]):  # one at a time, so that the intermediate results stay in the cache
+        above = above + weight[..., m, :] * (sharpness[..., m, :] * (location[..., m, :] - thresholds)).sigmoid()
     logits = (above + floor).log() - (1 + floor - above).log()
     # Rounding could swap two logits that are all but equal. ONNX has no running minimum, and `decode` sorts anyway.
     return logits if torch.compiler.is_compiling() else logits.cummin(-1).values
