@@ -1,3 +1,4 @@
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,10 @@ def pytest_collection_modifyitems(items):
         group = "main_job" if "main_job" in getattr(item, "fixturenames", ()) else item.path.stem
         group = item.name if group == "test_export" else group  # each export is slow, and they share nothing
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of torch again
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Running the installed commands, and scripts, as real processes."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -56,6 +57,7 @@ def metrics(folder):
 
 
 def _run_script(argv, cwd, env, pipe, fresh):
+    gc.freeze()  # a collection would walk, and so copy, all that was imported before the fork
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()

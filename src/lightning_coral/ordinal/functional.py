@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
+from torch.nn.functional import pad, softplus
 
 Weights = Tensor | Sequence[float] | None
 
@@ -102,13 +102,13 @@ def corn_loss(
 
 
 def coral_terms(logits: Tensor, levels: Tensor) -> Tensor:
-    """The binary cross-entropy at each threshold."""
+    """The binary cross-entropy at each threshold, also for levels between 0 and 1, which a subclass may pass."""
+    hard = levels.round()
     finite = logits.clamp(-1e30, 1e30)  # an infinite logit on the right side then costs 0, not NaN
-    return binary_cross_entropy_with_logits(finite, levels, reduction="none")
+    return _hard_coral_terms(logits, hard) + (hard - levels) * finite
 
 
 def _hard_coral_terms(logits: Tensor, levels: Tensor) -> Tensor:
-    """The same in fewer steps, for levels that no subclass can have smoothed."""
     return softplus(logits * (1 - 2 * levels))
 
 
