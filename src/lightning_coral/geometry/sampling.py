@@ -1,0 +1,56 @@
+"""Points spread evenly over a mesh, which stand for its surface however it is cut into triangles."""
+
+import numpy as np
+
+from lightning_coral.geometry.surface import Surface
+
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.ndarray:
+    """Spread points over a mesh in proportion to area. The same mesh always gives the same points.
+
+    The faces are laid end to end and cut into `count` strips of equal area, each of which gets one point. Steps of the
+    golden ratio place the points along their strips, so that a large face is covered without clumps or holes.
+
+    Args:
+        vertices: The mesh's vertex positions, of shape `[V, 3]`.
+        faces: The mesh's triangles, as indices into `vertices`, of shape `[F, 3]`.
+        count: The number of points.
+
+    Returns:
+        The points, as float64 of shape `[count, 3]`.
+
+    Raises:
+        ValueError: If the mesh has no area.
+    """
+    corners = np.asarray(vertices, np.float64)[faces]
+    areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1) / 2
+    ends = np.cumsum(areas)
+    if not areas.any():
+        raise ValueError("The faces to be sampled have no area. Measure by faces instead, or check mesh and crop.")
+    # Even steps could fall in with a pattern in the faces, and always hit the tops of a row of shelves.
+    places = (np.arange(count) + 1 - np.random.default_rng(0).random(count)) / count * ends[-1]
+    owners = np.searchsorted(ends, places)
+    corners, share = corners[owners], np.minimum((ends[owners] - places) / areas[owners], 1)
+
+    # Strips run parallel to the shortest edge, which keeps the points of a sliver apart.
+    opposite_edges = np.linalg.norm(np.roll(corners, 1, axis=1) - np.roll(corners, 2, axis=1), axis=2)
+    tip, left, right = corners[np.arange(count), (opposite_edges.argmin(1) + np.arange(3)[:, None]) % 3]
+    along = np.arange(count) * _GOLDEN_RATIO % 1
+    return tip + np.sqrt(share)[:, None] * (left - tip + along[:, None] * (right - left))
+
+
+class SurfaceSamples:
+    """Fixed points with a search index, to be measured against many clouds.
+
+    Args:
+        points: At least one finite point, of shape `[count, 3]`.
+    """
+
+    def __init__(self, points: np.ndarray) -> None:
+        self._surface = Surface(points, np.arange(len(points)).repeat(3).reshape(-1, 3))
+
+    def distances(self, cloud: np.ndarray) -> np.ndarray:
+        """Return the squared distance from each sample to the nearest point of `cloud`, or inf if that is empty."""
+        return self._surface.face_distances(cloud)
