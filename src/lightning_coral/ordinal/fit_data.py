@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_coral.archives import check_archive
 from lightning_coral.files import RemotePath, StrPath, atomic_write, parse_path
 
 # A record is the chunk's index and byte length, the float32 bytes, and a CRC-32 of all that.
@@ -106,9 +107,11 @@ def read_fit_data(path: Path | RemotePath) -> tuple[list[Tensor], dict[str, Any]
     problem = f"{path} is not a fit-data file: it must be a `torch.save` of {{'rri_chunks': [tensors]}}."
     with path.open("rb") as file:
         try:
+            check_archive(path)
             stored = torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
-            raise ValueError(f"{problem} It is cut off or of another kind. Check the path.") from error
+            cause = "It is cut off, damaged or of another kind. Check the path, or delete the file to fit anew."
+            raise ValueError(f"{problem} {cause}") from error
     chunks = stored.pop("rri_chunks", None) if isinstance(stored, dict) else None
     if not isinstance(chunks, list | tuple) or not all(isinstance(chunk, Tensor) for chunk in chunks):
         raise ValueError(f"{problem} Check the path.")

@@ -8,6 +8,8 @@ import torch
 from lightning.pytorch import Trainer
 from torch import nn
 
+from lightning_coral.archives import check_archive
+
 
 def refuse_deepspeed(trainer: Trainer, heads: list[str]) -> None:
     """DeepSpeed has copied the parameters before any callback can change them, and would undo the start of a head."""
@@ -42,6 +44,7 @@ def training_stage(trainer: Trainer) -> Iterator[None]:
 def restore_extra_states(trainer: Trainer) -> None:
     """From a single file, `ModelParallelStrategy` loads parameters and buffers, but not the bins or `is_started`."""
     if _is_a(trainer.strategy, "ModelParallelStrategy") and (path := Path(trainer.ckpt_path or "")).is_file():
+        check_archive(path)
         stored = torch.load(path, map_location="cpu", mmap=True, weights_only=True)["state_dict"]
         extra_states = {key: value for key, value in stored.items() if key.endswith("._extra_state")}
         trainer.lightning_module.load_state_dict(extra_states, strict=False)
