@@ -80,7 +80,7 @@ def _fittings(rng: Generator, width: float, depth: float, height: float) -> Iter
         else box((-0.6, -0.1, -0.08), (0.6, 0.1, 0))
     )
     pendant = join(rod((0, 0, 0), (0, 0, drop), 0.008), shade)
-    columns, rows = rng.integers([0, 1], [2 + width // 3, 2 + depth // 4])
+    columns, rows = rng.integers([0, 1], [2 + int(width / 3), 2 + int(depth / 4)])
     for i, j in np.ndindex(columns, rows):
         yield place(pendant, (i + 0.5) * width / columns, (j + 0.5) * depth / rows, height - drop)
     if rng.random() < 0.2:
