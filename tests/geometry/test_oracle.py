@@ -6,10 +6,13 @@ import pytest
 import torch
 import trimesh
 from geometry import brute_force, scenes
+from scipy.spatial import KDTree
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_coral.geometry import RriOracle
 from lightning_coral.geometry.crop import Crop
+from lightning_coral.geometry.sampling import sample_surface
+from lightning_coral.geometry.surface import Surface
 from lightning_coral.metrics import RriConfig
 
 
@@ -91,7 +94,10 @@ def test_with_fusion_seeing_the_same_again_is_worth_nothing():
     assert abs(score(vertices, faces, base, again, voxel_size=1e-6).rri) < 1e-12
 
 
-@pytest.mark.parametrize("options", [{}, {"weighting": "area"}, {"voxel_size": 0.1}, {"crop": ([-9] * 3, [0.3, 9, 9])}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"weighting": "area"}, {"surface_samples": 9}, {"voxel_size": 0.1}, {"crop": ([-9] * 3, [0.3, 9, 9])}],
+)
 def test_an_empty_candidate_scores_exactly_zero(options):
     vertices, faces, base, views = case()
     result = score(vertices, faces, base, [views[0], np.empty((0, 3))], **options)
@@ -123,7 +129,9 @@ def test_epsilon():
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"weighting": "area", "voxel_size": 0.1, "fscore_thresholds": [0.1]}])
+@pytest.mark.parametrize(
+    "options", [{}, {"weighting": "area", "voxel_size": 0.1, "fscore_thresholds": [0.1]}, {"surface_samples": 500}]
+)
 def test_a_crop_scores_one_object_as_if_it_were_alone(options):
     vertices, faces, base, views = case()
     other_vertices, other_faces, other_base, other_views = case(seed=1)
@@ -165,10 +173,11 @@ def test_results_follow_the_dtype_of_the_points_and_carry_no_gradient():
     torch.testing.assert_close(result.rri, score(vertices, faces, base, views).rri.float())
 
 
-def test_an_oracle_survives_pickling_and_changes_to_its_inputs():
+@pytest.mark.parametrize("surface_samples", [None, 500])
+def test_an_oracle_survives_pickling_and_changes_to_its_inputs(surface_samples):
     vertices, faces, base, views = case()
-    expected = score(vertices, faces, base, views)
-    oracle = RriOracle(torch.from_numpy(vertices), torch.from_numpy(faces))
+    expected = score(vertices, faces, base, views, surface_samples=surface_samples)
+    oracle = RriOracle(torch.from_numpy(vertices), torch.from_numpy(faces), surface_samples=surface_samples)
     vertices[:], faces[:] = 0, 0
     assert_same(pickle.loads(pickle.dumps(oracle)).score(base, views), expected, rtol=0, atol=0)
 
@@ -196,6 +205,8 @@ def test_cuda_in_and_out():
         ({"crop": 1.0}, "two xyz corners"),
         ({"faces": torch.tensor([[0, 1, 3]])}, "out of range"),
         ({"faces": torch.tensor([[0, 1, 1]]), "weighting": "area"}, "no area"),
+        ({"faces": torch.tensor([[0, 1, 1]]), "surface_samples": 10}, "no area"),
+        *(({"surface_samples": count}, "an integer from 1 to 10,000,000") for count in (0, 10**7 + 1, 1e5, True, "9")),
     ],
 )
 def test_bad_settings(options, message):
@@ -233,3 +244,43 @@ def test_area_weighting_undoes_uneven_cutting():
     by_face, by_area = (score(vertices, faces, base, views, weighting=weighting).rri for weighting in ("face", "area"))
     assert by_face[0] / by_face[1] == pytest.approx(4, rel=0.1)
     assert by_area[0] / by_area[1] == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize("voxel_size", [None, 0.2])
+@pytest.mark.parametrize("weighting", ["face", "area"])
+def test_surface_samples_are_measured_as_a_kd_tree_measures_them(weighting, voxel_size):
+    vertices, faces, base, views = case()
+    options = {"weighting": weighting, "voxel_size": voxel_size, "fscore_thresholds": [0.2]}
+    result = score(vertices, faces, base, views, surface_samples=np.int64(1001), **options)
+    samples = sample_surface(vertices, faces, 1001)
+    for index, view in enumerate(views):
+        cloud = np.concatenate([base, view])
+        cloud = brute_force.fuse(cloud, voxel_size) if voxel_size else cloud
+        to_cloud, to_mesh = KDTree(cloud).query(samples)[0], np.sqrt(Surface(vertices, faces).point_distances(cloud))
+        recall, precision = (to_cloud < 0.2).mean(), (to_mesh < 0.2).mean()
+        assert result.pm_comp_after[index] == pytest.approx((to_cloud**2).mean(), rel=1e-10)
+        assert result.pm_acc_after[index] == pytest.approx((to_mesh**2).mean(), rel=1e-10)
+        assert result.fscore_tau[index, 0] == pytest.approx(2 * precision * recall / (precision + recall))
+
+
+def test_surface_samples_find_the_gaps_in_large_faces_however_they_are_cut():
+    box = trimesh.creation.box([4, 3, 2])
+    vertices, faces = np.array(box.vertices), np.array(box.faces)
+    points = trimesh.sample.sample_surface(box, 3000, seed=0)[0]
+    base, views = points[points[:, 0] < -1], [points[points[:, 1] > 0], points[points[:, 2] > 0.5]]
+    options = {"surface_samples": 20_000, "fscore_thresholds": [0.2]}
+    result = score(vertices, faces, base, views, **options)
+
+    independent = trimesh.sample.sample_surface(box, 50_000, seed=1)[0]
+    recall = np.array([(KDTree(np.concatenate([base, view])).query(independent)[0] < 0.2).mean() for view in views])
+    np.testing.assert_allclose(result.fscore_tau[:, 0], 2 * recall / (1 + recall), atol=0.01)
+
+    for _ in range(3):
+        vertices, faces = trimesh.remesh.subdivide(vertices, faces, np.flatnonzero(vertices[faces, 1].mean(1) < 0))
+    np.testing.assert_allclose(score(vertices, faces, base, views, **options).rri, result.rri, atol=0.002)
+
+
+def test_all_surface_samples_lie_inside_the_crop():
+    floor = scenes.soup(np.array([[[-100.0, -100, 0], [100, -100, 0], [0, 100, 0]]]))
+    result = score(*floor, np.zeros((1, 3)), [np.empty((0, 3))], crop=([-1] * 3, [1] * 3), surface_samples=2000)
+    assert result.pm_comp_before.item() == pytest.approx(2 / 3, rel=0.01)  # the mean of x^2 + y^2 over the square

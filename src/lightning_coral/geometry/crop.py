@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lightning_coral.geometry.input_checks import Array, to_numpy
+from lightning_coral.geometry.surface import triangle_areas
 
 Corners: TypeAlias = Array | Sequence[Array | Sequence[float]]
 
@@ -30,6 +31,17 @@ class Crop:
 
         Testing their vertices would lose a floor of two large triangles under the object.
         """
+        pieces, owners = self._pieces(vertices, faces)
+        kept, piece_to_kept = np.unique(owners, return_inverse=True)
+        return faces[kept], np.bincount(piece_to_kept, triangle_areas(pieces))
+
+    def mesh(self, vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The vertices and faces of the mesh, cut off at the box's walls."""
+        corners = self._pieces(vertices, faces)[0].reshape(-1, 3)
+        return corners, np.arange(len(corners)).reshape(-1, 3)
+
+    def _pieces(self, vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The part of the mesh that is inside, as triangles `[T, 3, 3]`, and the face that each was cut from."""
         pieces, owners = vertices[faces], np.arange(len(faces))
         for axis in range(3):
             pieces, owners = _clip(pieces, owners, pieces[..., axis] - self.lower[axis])
@@ -39,9 +51,7 @@ class Crop:
                 f"No face reaches into the crop from {self.lower.tolist()} to {self.upper.tolist()}. The mesh spans "
                 f"{vertices.min(0).tolist()} to {vertices.max(0).tolist()}: give the crop in the same frame and units."
             )
-        areas = np.linalg.norm(np.cross(pieces[:, 1] - pieces[:, 0], pieces[:, 2] - pieces[:, 0]), axis=1) / 2
-        kept, piece_to_kept = np.unique(owners, return_inverse=True)
-        return faces[kept], np.bincount(piece_to_kept, areas)
+        return pieces, owners
 
 
 def _clip(triangles: np.ndarray, owners: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

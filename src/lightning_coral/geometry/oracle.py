@@ -1,6 +1,7 @@
 """The RRI oracle: how much each candidate view would improve a cloud, measured against the true mesh."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,9 +11,12 @@ import torch
 from lightning_coral.geometry.crop import Corners, Crop
 from lightning_coral.geometry.input_checks import Array, as_coordinates, as_mesh, result_type, to_numpy
 from lightning_coral.geometry.kernels.voxels import fuse
+from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.geometry.threads import thread_map
 from lightning_coral.metrics import DistanceBreakdown, RriConfig, RriResult, compute_rri
+
+_MAX_SURFACE_SAMPLES = 10_000_000
 
 
 class RriOracle:
@@ -28,7 +32,10 @@ class RriOracle:
         vertices: The mesh's vertex positions, as a tensor or array of shape `[V, 3]`.
         faces: The mesh's triangles, as integer indices into `vertices`, of shape `[F, 3]`.
         weighting: How triangles count in completeness and recall. `"face"` counts each once, and `"area"` weights each
-            by its area.
+            by its area. With `surface_samples` no triangle is counted, so both give the same result.
+        surface_samples: If it is given, completeness and recall are measured from this many fixed points, spread evenly
+            by area, instead of from the triangles. They then depend neither on how the mesh is cut, nor in their cost
+            on the number of faces. With a crop, all the points lie inside it. At most 10 million are allowed.
         voxel_size: The edge length of a voxel. If it is given, the clouds before and after are replaced by the mean of
             their points in each voxel.
         crop: The `(lower, upper)` corners of an axis-aligned box, which may be infinite. Only the points inside it, and
@@ -53,6 +60,7 @@ class RriOracle:
         faces: Array,
         *,
         weighting: Literal["face", "area"] = "face",
+        surface_samples: int | None = None,
         voxel_size: float | None = None,
         crop: Corners | None = None,
         fscore_thresholds: Sequence[float] = (),
@@ -60,6 +68,11 @@ class RriOracle:
     ) -> None:
         if weighting not in ("face", "area"):
             raise ValueError(f"`weighting` must be 'face' or 'area', got {weighting!r}.")
+        if surface_samples is not None and not _is_sample_count(surface_samples):
+            raise ValueError(
+                f"`surface_samples` must be an integer from 1 to {_MAX_SURFACE_SAMPLES:,}, such as 100_000, or None to "
+                f"measure by faces, got {surface_samples!r}."
+            )
         if voxel_size is not None and not 0 < voxel_size < math.inf:
             raise ValueError(f"`voxel_size` must be a positive length or None, got {voxel_size!r}.")
         thresholds = to_numpy(fscore_thresholds).astype(np.float64)
@@ -75,7 +88,14 @@ class RriOracle:
         else:
             faces, areas = self._crop.faces(vertices, faces)
             self._surface = Surface(vertices, faces)
-        self._weights = self._surface.pack(areas if weighting == "area" else 1.0)
+        # Completeness and recall are measured from the targets, which are the faces or the samples.
+        if surface_samples is None:
+            self._targets = self._surface
+            self._weights = self._targets.pack(areas if weighting == "area" else 1.0)
+        else:
+            inside = (vertices, faces) if self._crop is None else self._crop.mesh(vertices, faces)
+            self._targets = SurfaceSamples(sample_surface(*inside, int(surface_samples)))
+            self._weights = self._targets.pack(1.0)
         self._total_weight = self._weights.sum()
         if not self._total_weight:
             raise ValueError("The faces to be scored have no area. Use `weighting='face'`, or check mesh and crop.")
@@ -109,7 +129,7 @@ class RriOracle:
         views = _unpad(candidates, lengths)
 
         fused = base if self._voxel_size is None else fuse(base, self._voxel_size)
-        point_totals, to_cloud = self._point_totals(fused), self._face_distances(fused)
+        point_totals, to_cloud = self._point_totals(fused), self._target_distances(fused)
         before = self._scores(point_totals, to_cloud)
 
         def after(index: int) -> np.ndarray:
@@ -117,10 +137,10 @@ class RriOracle:
             if not len(view):
                 return before
             if self._voxel_size is None:
-                lowered = self._surface.update_min_distances(to_cloud.copy(), view)
+                lowered = self._targets.update_min_distances(to_cloud.copy(), view)
                 return self._scores(point_totals + self._point_totals(view), lowered)
             union = fuse(np.concatenate([base, view]), self._voxel_size)
-            return self._scores(self._point_totals(union), self._face_distances(union))
+            return self._scores(self._point_totals(union), self._target_distances(union))
 
         scores = torch.from_numpy(np.stack([before, *thread_map(after, range(len(views)))]))
         breakdowns = DistanceBreakdown(scores[0, 0], scores[0, 1]), DistanceBreakdown(scores[1:, 0], scores[1:, 1])
@@ -134,9 +154,9 @@ class RriOracle:
         points = as_coordinates(points, name)
         return points if self._crop is None else self._crop.points(points)
 
-    def _face_distances(self, points: np.ndarray) -> np.ndarray:
-        """Each face's squared distance to the cloud, packed as the weights are."""
-        return self._surface.update_min_distances(self._surface.pack(np.inf), points)
+    def _target_distances(self, points: np.ndarray) -> np.ndarray:
+        """Each target's squared distance to the cloud, packed as the weights are."""
+        return self._targets.update_min_distances(self._targets.pack(np.inf), points)
 
     def _point_totals(self, points: np.ndarray) -> np.ndarray:
         """What adds up over clouds: the points, their squared distances, and those within each threshold."""
@@ -150,6 +170,12 @@ class RriOracle:
         fscores = 2 * precision * recall / np.where(precision > 0, precision + recall, 1)
         completeness = np.einsum("lw,lw", to_cloud, self._weights) / self._total_weight  # `@` would start BLAS threads.
         return np.array([accuracy, completeness, *fscores])
+
+
+def _is_sample_count(value: object) -> bool:
+    return (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool) and 0 < int(value) <= _MAX_SURFACE_SAMPLES
+    )
 
 
 def _unpad(candidates: Array | Sequence[Array], lengths: Array | Sequence[int] | None) -> list[Array]:

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from lightning_coral.geometry.surface import Surface
+from lightning_coral.geometry.surface import Surface, triangle_areas
+from lightning_coral.geometry.threads import chunks, thread_map
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+_FACES_PER_JOB = 8192
 
 
 def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.ndarray:
@@ -24,15 +26,16 @@ def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.nd
     Raises:
         ValueError: If the mesh has no area.
     """
-    corners = np.asarray(vertices, np.float64)[faces]
-    areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1) / 2
+    vertices, faces = np.ascontiguousarray(vertices, np.float64), np.asarray(faces)
+    jobs = chunks(len(faces), _FACES_PER_JOB)
+    areas = np.concatenate(thread_map(lambda s: triangle_areas(vertices.take(faces[s], axis=0)), jobs))
     ends = np.cumsum(areas)
     if not areas.any():
         raise ValueError("The faces to be sampled have no area. Measure by faces instead, or check mesh and crop.")
     # Even steps could fall in with a pattern in the faces, and always hit the tops of a row of shelves.
     places = (np.arange(count) + 1 - np.random.default_rng(0).random(count)) / count * ends[-1]
     owners = np.searchsorted(ends, places)
-    corners, share = corners[owners], np.minimum((ends[owners] - places) / areas[owners], 1)
+    corners, share = vertices[faces[owners]], np.minimum((ends[owners] - places) / areas[owners], 1)
 
     # Strips run parallel to the shortest edge, which keeps the points of a sliver apart.
     opposite_edges = np.linalg.norm(np.roll(corners, 1, axis=1) - np.roll(corners, 2, axis=1), axis=2)
@@ -41,16 +44,16 @@ def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.nd
     return tip + np.sqrt(share)[:, None] * (left - tip + along[:, None] * (right - left))
 
 
-class SurfaceSamples:
-    """Fixed points with a search index, to be measured against many clouds.
+class SurfaceSamples(Surface):
+    """Fixed points with a search index, to be measured against many clouds. Each is held as a face of no size.
 
     Args:
         points: At least one finite point, of shape `[count, 3]`.
     """
 
     def __init__(self, points: np.ndarray) -> None:
-        self._surface = Surface(points, np.arange(len(points)).repeat(3).reshape(-1, 3))
+        super().__init__(points, np.arange(len(points)).repeat(3).reshape(-1, 3))
 
     def distances(self, cloud: np.ndarray) -> np.ndarray:
         """Return the squared distance from each sample to the nearest point of `cloud`, or inf if that is empty."""
-        return self._surface.face_distances(cloud)
+        return self.face_distances(cloud)

@@ -23,6 +23,11 @@ class Nearest(NamedTuple):
     indices: np.ndarray
 
 
+def triangle_areas(corners: np.ndarray) -> np.ndarray:
+    """The areas of triangles `[T, 3, 3]`."""
+    return np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1) / 2
+
+
 class Surface:
     """Exact squared distances and ray casts on one mesh.
 
