@@ -14,6 +14,7 @@ CANDIDATES = 24
 # Early in a capture the error is mostly missing surface. Late, it is as much the sensor's noise.
 STATES = (("power drill", 2), ("power drill", 12), ("living room", 4))
 VOXEL_SHARES = (0.005, 0.02)
+CROPS = {"one half": ((-4, -4, -1), (4, 0, 4)), "the sofa": ((-1.5, -2.9, 0.02), (1.5, -1.8, 1.3))}
 
 
 def change(before: torch.Tensor, after: torch.Tensor) -> str:
@@ -60,7 +61,20 @@ def density_table(data: Path) -> None:
             print_row([f"{name}, {base_views}{'' if noise else ', no noise'}", case, *cells])
 
 
+def crop_table(data: Path) -> None:
+    """Our crop, beside one that keeps every point and the faces with a vertex in the box, as ARIA-NBV's does."""
+    work = Workload.render(data, "living room", views=(4, CANDIDATES))
+    print_header("the living room, cropped to", "largest RRI", "with the mesh alone cropped", "change")
+    for name, corners in CROPS.items():
+        lower, upper = torch.tensor(corners)
+        is_inside = ((lower <= work.vertices) & (work.vertices <= upper)).all(1)
+        ours = work.score(crop=(lower, upper)).rri
+        theirs = replace(work, faces=work.faces[is_inside[work.faces].any(1)]).score().rri
+        print_row([name, f"{ours.max():.2f}", f"{theirs.max():.2f}", change(ours, theirs)])
+
+
 if __name__ == "__main__":
     folder = data_folder(__doc__)
     tessellation_table(folder)
     density_table(folder)
+    crop_table(folder)

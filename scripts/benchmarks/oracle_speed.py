@@ -8,13 +8,15 @@ import math
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import open3d
 import torch
-from oracle_views import WORKLOADS, Workload, data_folder, print_header, print_row
+from oracle_views import SURFACE_SAMPLES, WORKLOADS, Workload, data_folder, print_header, print_row
 
+from lightning_coral.geometry import RriOracle
 from lightning_coral.geometry.surface import Surface
 
 LARGE_MESH_FACES = 1_500_000
@@ -40,13 +42,13 @@ def our_half(work: Workload) -> Callable[[], np.ndarray]:
     return lambda: Surface(work.vertices.numpy(), work.faces.numpy()).point_distances(points)
 
 
-def best_times(calls: list[Call], repeats: int) -> np.ndarray:
+def best_times(calls: list[Call], repeats: int, clock: Callable[[], float] = time.perf_counter) -> np.ndarray:
     """The calls take turns, so that a busy spell hits all of them. Taking the best leaves compilation out."""
     times = np.empty((repeats, len(calls)))
     for repeat, index in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = clock()
         calls[index]()
-        times[repeat, index] = time.perf_counter() - start
+        times[repeat, index] = clock() - start
     return times.min(0)
 
 
@@ -78,11 +80,15 @@ def speed_table(data: Path) -> None:
         print_row([name, *sizes, *times, f"{fused:.3f} s"])
 
 
+def cut_finer(work: Workload) -> Workload:
+    fine = work.subdivided()
+    areas = Surface(fine.vertices.numpy(), fine.faces.numpy()).areas
+    return fine.subdivided(np.argsort(-areas)[: (LARGE_MESH_FACES - len(areas)) // 3])
+
+
 def scaling_table(data: Path) -> None:
     plain, dense = (Workload.render(data, "staircase", size) for size in ((128, 96), TENFOLD_PIXELS))
-    fine = plain.subdivided()
-    areas = Surface(fine.vertices.numpy(), fine.faces.numpy()).areas
-    fine = fine.subdivided(np.argsort(-areas)[: (LARGE_MESH_FACES - len(areas)) // 3])
+    fine = cut_finer(plain)
     print_header(
         "staircase", "faces", "points", "Open3D's half", "our oracle", "ratio", "Open3D's memory", "our memory"
     )
@@ -102,8 +108,22 @@ def scaling_table(data: Path) -> None:
         print_row([name, *(f"{factor:.1f}x" for factor in (growth[column], allowed, *growth[2:]))])
 
 
+def sampling_table(data: Path) -> None:
+    """In CPU time, which other work on the machine disturbs less."""
+    plain = Workload.render(data, "staircase")
+    print_header("faces", "Open3D's half", "by faces", "ratio", "by samples", "ratio", "of which scoring")
+    for work in (plain, cut_finer(plain)):
+        oracle = RriOracle(work.vertices, work.faces, surface_samples=SURFACE_SAMPLES)
+        calls = [open3d_half(work), work.score, partial(work.score, surface_samples=SURFACE_SAMPLES)]
+        calls.append(partial(oracle.score, work.base, work.candidates))
+        peer, *ours, scoring = best_times(calls, repeats=5, clock=time.process_time)
+        cells = [cell for seconds in ours for cell in (f"{seconds:.2f} s", f"{seconds / peer:.2f}")]
+        print_row([f"{len(work.faces):,}", f"{peer:.2f} s", *cells, f"{scoring:.2f} s"])
+
+
 if __name__ == "__main__":
     folder = data_folder(__doc__)
     print(f"{torch.get_num_threads()} threads, Open3D {open3d.__version__}")
     speed_table(folder)
     scaling_table(folder)
+    sampling_table(folder)

@@ -17,6 +17,7 @@ from lightning_coral.geometry.surface import Surface
 
 DEPTH_NOISE = 0.005  # Standard deviation, as a share of the depth.
 FIELD_OF_VIEW = np.radians(60)  # Horizontal.
+SURFACE_SAMPLES = 100_000
 
 # Name: the file, the up axis of a room, and the numbers of base views and of candidates.
 WORKLOADS = {
