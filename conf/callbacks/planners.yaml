@@ -26,5 +26,6 @@ rri_best: &baseline
     epsilon: ${oc.select:callbacks.rri.metric.epsilon,1e-12}
   inputs: &inputs { before: outputs.before, after: outputs.after, mask: batch.valid, scores: batch.rri }
 rri_random: { <<: *baseline, name: rri_random, inputs: { <<: *inputs, scores: outputs.constant } }
-rri_farthest: { <<: *baseline, name: rri_farthest, inputs: { <<: *inputs, scores: batch.features.farthest } }
-rri_coverage: { <<: *baseline, name: rri_coverage, inputs: { <<: *inputs, scores: batch.features.coverage } }
+rri_farthest: { <<: *baseline, name: rri_farthest, inputs: { <<: *inputs, scores: batch.baselines.farthest } }
+rri_coverage: { <<: *baseline, name: rri_coverage, inputs: { <<: *inputs, scores: batch.baselines.coverage } }
+rri_heuristic: { <<: *baseline, name: rri_heuristic, inputs: { <<: *inputs, scores: batch.baselines.heuristic } }

@@ -1,11 +1,14 @@
 _target_: lightning_coral.nbv.SceneData
-meshes: null # a folder, searched at any depth; null for generated scenes
+meshes: null # a folder of meshes and recordings, searched at any depth; null for generated scenes
 test_meshes: null # a folder or a file; null for a sixth of the scenes
 generated: 60 # the number of scenes, where there are no meshes
+varied: false # train for any robot: furnished rooms, sensors of many kinds, loose and guessed volumes
+drop_duplicates: true # meshes that seem to be copies count as one scene; with false, only identical files do
 split: 0 # which sixth is tested
 cache_dir: .label-cache
 
-rig: # the labels depend on these and on the mesh alone
+surface_samples: null # measure completeness on this many points spread evenly by area, instead of on the faces
+rig: # the labels depend on these, on surface_samples and on the mesh alone; lengths are in the meshes' units
   layout: object # cameras all round that look in, or "room": cameras inside
   up: z # the meshes' up axis: x, y, z, -x, -y or -z
   views: 128 # poses drawn for each scene
@@ -14,6 +17,11 @@ rig: # the labels depend on these and on the mesh alone
   fov: 60 # horizontal, in degrees
   noise: 0.002 # a depth's standard deviation, as a share of it
   seed: 0
+  intrinsics: null # [fx, fy, cx, cy] in pixels, in place of fov
+  near: 0 # the sensor measures nothing nearer,
+  far: null # and nothing farther
+  poses: null # your own: a .npy or text file of 4x4 matrices, or a folder with one such file for each mesh
+  depth_scale: 0.001 # the length of one step in a recording's 16-bit images
 
 weighting: face # or "area", which weights completeness by triangle area
 train_states: null # of each scene; null for 48 of a generated one, and 9,600 over all meshes (16 to 400 each)
@@ -21,7 +29,10 @@ val_states: 8
 test_states: 32
 train_candidates: 24 # of each state
 candidates: 64 # of each state in validation and test
+train_captures: null # the numbers of views that a training state may hold; null for 1 to 7
+captures: null # those of validation and test states; null for [1, 2, 3, 4]
 seed: 0 # of the states
+inputs: null # raw, features or cells; null for what the model asks for
 
 batch_size: 8
 num_workers: 0 # 0 computes features in threads

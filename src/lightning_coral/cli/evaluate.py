@@ -1,52 +1,87 @@
-"""`coral-eval`: test a view scorer's checkpoint, and run it as a planner against its baselines."""
+"""`coral-eval`: run planners against each other and, given a checkpoint, test its scorer too."""
 
+import inspect
 import warnings
 
 from omegaconf import DictConfig
 
 from lightning_coral.cli.command import command
-from lightning_coral.cli.instantiate import build, build_trainer
+from lightning_coral.cli.instantiate import build, build_trainer, target_of
 from lightning_coral.cli.results import report, run_folder, save_config
+from lightning_coral.cli.rollout_files import write_rollouts
 from lightning_coral.cli.stored_settings import adopt_data_settings
-from lightning_coral.nbv.planning.planners import built_in_planners
-from lightning_coral.nbv.planning.plots import plot_error_curves, plot_scene
-from lightning_coral.nbv.planning.rollout import roll_out
+from lightning_coral.nbv import SceneData, ViewPlanner, roll_out
+from lightning_coral.nbv.data.loaders import stage_states
+from lightning_coral.nbv.planning.picks import picked_rris
+from lightning_coral.nbv.planning.planners import Planner, baselines
+from lightning_coral.nbv.planning.plots import plot_scene
+from lightning_coral.nbv.planning.rollout import check_names, check_settings
 from lightning_coral.nbv.scorer.checkpoints import existing_checkpoint, read_checkpoint, restore_scorer, trained_layout
 
 
 @command("eval")
 def main(config: DictConfig) -> None:
-    if config.ckpt_path is None:
-        raise ValueError("Give the checkpoint to test: ckpt_path=outputs/.../checkpoints/last.ckpt.")
-    if not all(isinstance(n, int) and n >= 1 for n in config.rollout.values()):
-        raise ValueError(f"The `rollout` settings must be integers of at least 1, got {config.rollout}.")
-    path = existing_checkpoint(str(config.ckpt_path))
+    check_settings(**config.rollout)
     if (run_folder() / "checkpoints").exists():
         raise ValueError(f"{run_folder()} holds a training run's results. Give hydra.run.dir={run_folder() / 'eval'}.")
-    checkpoint = read_checkpoint(path)
-    adopt_data_settings(config, checkpoint)
-    scorer, layout, data = restore_scorer(checkpoint), trained_layout(checkpoint), build(config, "data")
-    if provenance := checkpoint.get(type(data).__qualname__):
-        data.load_state_dict(provenance)
-    if (rig := data.cache.rig).layout != layout:
-        warnings.warn(f"The scorer was trained on the {layout} layout, not on {rig.layout}.", stacklevel=1)
-    if scorer.loss is None:
-        config.callbacks.monitor = None
+    planners = {str(name): _build_planner(config, name) for name, node in config.planners.items() if node is not None}
+    check_names(planners)
+    scorer, data = (None, build(config, "data")) if config.ckpt_path is None else _restore(config)
+    if scorer and "scorer" in planners:
+        raise ValueError("The name 'scorer' belongs to the network in ckpt_path. Give your planner another.")
     save_config(config)
-    trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto", enable_checkpointing=False)
-    trainer.test(scorer, datamodule=data, verbose=False)
 
-    scenes, weighting, folder = data.unseen_scenes, config.data.weighting, run_folder()
-    scorer = scorer.float().cpu().eval()
-    rollouts = roll_out(built_in_planners(scorer), scenes, **config.rollout, weighting=weighting, seed=config.data.seed)
-    rollouts.write_csv(folder / "rollout.csv", folder / "rollout_scenes.csv")
-    plot_error_curves(rollouts).savefig(folder / "rollout.png", dpi=130)
-    plot_scene(scorer, scenes[0], rig, weighting).savefig(folder / "scene.png", dpi=130)
+    trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto", enable_checkpointing=False)
+    if scorer:
+        trainer.test(scorer.scorer, datamodule=data, verbose=False)
+        scorer.scorer.float().cpu().eval()
+    data.prepare_test_data()
+    scenes, rig = data.unseen_scenes, data.cache.rig
+    untested = {
+        name: planner
+        for name, planner in (planners | baselines(rig.layout)).items()
+        if f"test/rri_{name}" not in trainer.callback_metrics or name in planners
+    }
+    picks = picked_rris(untested, stage_states("test", scenes, data.settings))
+    rollouts = roll_out(({"scorer": scorer} if scorer else {}) | planners, data, scenes=scenes, **config.rollout)
+
+    write_rollouts(rollouts, run_folder())
+    if scorer:
+        plot_scene(scorer, scenes[0], rig, data.settings.weighting).savefig(run_folder() / "scene.png", dpi=130)
+    metrics = {f"test/rri_{name}": rri for name, rri in picks.items()} | rollouts.metrics()
     for logger in trainer.loggers:
-        logger.log_metrics(rollouts.metrics(), step=0)
+        logger.log_metrics({name: x for name, x in metrics.items() if name not in trainer.callback_metrics}, step=0)
         logger.finalize("success")
     print(f"\nScenes tested: {len(scenes)}, with data.rig.layout={rig.layout} and data.rig.up={rig.up}")
-    report(trainer.callback_metrics | rollouts.metrics())
+    report(metrics | trainer.callback_metrics)
+
+
+def _build_planner(config: DictConfig, name: object) -> Planner:
+    """A class or a factory is called to make the planner. A function that still lacks an argument is the planner."""
+    key = f"planners.{name}"
+    if not isinstance(node := config.planners[name], DictConfig):
+        raise ValueError(f"Write +{key}._target_={node}, with the import path of your planner.")
+    if inspect.isfunction(target := target_of(config, key)):
+        first = next(iter(inspect.signature(target).parameters.values()), None)
+        if first and first.default is first.empty and first.name not in node:
+            return build(config, key, _partial_=True)
+    return build(config, key)
+
+
+def _restore(config: DictConfig) -> tuple[ViewPlanner, SceneData]:
+    """The checkpoint's scorer, and its data with the scenes that it has seen."""
+    checkpoint = read_checkpoint(existing_checkpoint(str(config.ckpt_path)))
+    if config.model._target_ is not None:
+        target_of(config, "model")  # which imports it
+    adopt_data_settings(config, checkpoint)
+    scorer, data = ViewPlanner(restore_scorer(checkpoint), trained_layout(checkpoint)), build(config, "data")
+    if provenance := checkpoint.get(type(data).__qualname__):
+        data.load_state_dict(provenance)
+    if (layout := data.cache.rig.layout) != scorer.layout:
+        warnings.warn(f"The scorer was trained on the {scorer.layout} layout, not on {layout}.", stacklevel=1)
+    if scorer.scorer.loss is None:
+        config.callbacks.monitor = None
+    return scorer, data
 
 
 if __name__ == "__main__":

@@ -1,8 +1,27 @@
-"""Next-best-view planning: scenes, oracle labels, the view scorer and the planner."""
+"""Next-best-view planning: scenes with oracle labels, networks that score views, planners and their roll-outs."""
 
-from lightning_coral.nbv.data import SceneData
+from lightning_coral.nbv.data.datamodule import SceneData
+from lightning_coral.nbv.planning.heuristic import Heuristic
+from lightning_coral.nbv.planning.results import Rollouts
+from lightning_coral.nbv.planning.rollout import roll_out
 from lightning_coral.nbv.planning.view_planner import RankedView, ViewPlanner
 from lightning_coral.nbv.scenes.cameras import Capture, look_at
-from lightning_coral.nbv.scorer import ViewScorer
+from lightning_coral.nbv.scenes.observation import Observation
+from lightning_coral.nbv.scorer import CellScorer, ViewNetwork, ViewScorer
+from lightning_coral.nbv.scorer.raw_state import RawState
 
-__all__ = ["Capture", "RankedView", "SceneData", "ViewPlanner", "ViewScorer", "look_at"]
+__all__ = [
+    "Capture",
+    "CellScorer",
+    "Heuristic",
+    "Observation",
+    "RankedView",
+    "RawState",
+    "Rollouts",
+    "SceneData",
+    "ViewNetwork",
+    "ViewPlanner",
+    "ViewScorer",
+    "look_at",
+    "roll_out",
+]

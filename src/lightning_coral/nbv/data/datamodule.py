@@ -1,9 +1,9 @@
 """The view scorer's datamodule."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -14,30 +14,29 @@ from lightning_coral.files import StrPath
 from lightning_coral.nbv.data.label_cache import LabelCache, Scene
 from lightning_coral.nbv.data.loaders import stage_states, state_loader
 from lightning_coral.nbv.data.provenance import Provenance
+from lightning_coral.nbv.data.settings import absolute, check_settings, plain_rig
 from lightning_coral.nbv.data.splits import split_scenes
 from lightning_coral.nbv.data.states import States, StateTargets
 from lightning_coral.nbv.scenes.duplicates import SignatureSet, drop_duplicates
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.sources import Source, generated_sources, mesh_sources
 
-_MINIMUMS = {"generated": 2, "split": 0, "seed": 0, "train_candidates": 2, "candidates": 2}
-_MINIMUMS |= dict.fromkeys(["train_states", "val_states", "test_states", "batch_size"], 1)
-
 
 class SceneData(LightningDataModule):
-    """The datamodule of `ViewScorer`: it labels scenes, splits them, and serves their states.
+    """The datamodule of every `ViewNetwork`: it labels scenes, splits them, and serves their states.
 
     A state is a few captured views of a scene with C candidates for the next view. A batch of B states is a dict with
-    the scorer's `features`, the true `rri` and the mask `valid` (both `[B, C]`), the accuracy and completeness
+    the network's `features`, the true `rri` and the mask `valid` (both `[B, C]`), the accuracy and completeness
     `before` and `after` each candidate (`[B, C, 2]`), and each state's `scene` and `phase` (its number of views).
+    In validation and test, `baselines` holds the scores `[B, C]` of the untrained planners by name.
 
     Args:
-        meshes: A folder of meshes, searched at any depth. Without it, scenes are generated.
+        meshes: A folder of meshes and recordings, searched at any depth. Without it, scenes are generated.
         test_meshes: A folder or a file to test on. Without it, a sixth of the scenes is held out for the test.
         generated: How many scenes to generate if there are no `meshes`.
         split: Which sixth is tested. Splits 0 to 4 test different scenes and validate on the same ones.
-        rig: The simulated robot's `layout`, `up`, `views`, `width`, `height`, `fov`, `noise` and `seed`.
-            `conf/data/scenes.yaml` explains them. The labels depend on these and on the mesh alone.
+        rig: The robot's `layout`, `up`, `views`, `width`, `height`, `fov`, `noise`, `seed`, `intrinsics`, `near`,
+            `far`, `poses` and `depth_scale`. `conf/data/scenes.yaml` explains them.
         weighting: Whether completeness counts each "face" once, or by its "area".
         train_states: How many training states to draw from each scene. By default that is 48 for generated scenes,
             and 9,600 over all meshes (16 to 400 each).
@@ -50,6 +49,16 @@ class SceneData(LightningDataModule):
         batch_size: The number of states in a batch.
         num_workers: The number of loader processes. With 0, the features are computed in threads.
         memory_gb: How many gigabytes of features to keep between epochs. The rest is computed again.
+        surface_samples: Measure completeness on this many points spread evenly by area, instead of on the faces.
+        varied: Train for any robot. Generated rooms are furnished, generated scenes get sensors of many kinds, and
+            some training states get a loose or a guessed volume.
+        train_captures: The numbers of captured views from which each training state draws its own. The default is 1
+            to 7.
+        captures: The numbers of captured views that validation and test states have in turn. The default is 1 to 4.
+        inputs: What a batch's `features` are: "raw" for a `RawState`, "features" for `ViewScorer` or "cells" for
+            `CellScorer`. The default is the `inputs` of the Trainer's module, or else "features".
+        drop_duplicates: Whether meshes that seem to be copies of each other count as one scene. Without it, only
+            identical files do.
     """
 
     def __init__(
@@ -71,27 +80,30 @@ class SceneData(LightningDataModule):
         batch_size: int = 8,
         num_workers: int = 0,
         memory_gb: float = 2.0,
+        surface_samples: int | None = None,
+        varied: bool = False,
+        train_captures: Sequence[int] | None = None,
+        captures: Sequence[int] | None = None,
+        inputs: str | None = None,
+        drop_duplicates: bool = True,
     ) -> None:
         super().__init__()
         # Saved with checkpoints, so only plain values, and paths that hold from any working directory.
-        meshes, test_meshes, cache_dir, rig = *map(_absolute, (meshes, test_meshes, cache_dir)), dict(rig or {})
+        meshes, test_meshes, cache_dir, rig = *map(absolute, (meshes, test_meshes, cache_dir)), plain_rig(rig)
+        train_captures, captures = (list(x) if isinstance(x, Sequence) else x for x in (train_captures, captures))
         self.save_hyperparameters(logger=False)
         self.settings: Any = self.hparams
-        for name, least in _MINIMUMS.items():
-            value = self.settings[name]
-            if not ((isinstance(value, int) and value >= least) or (name, value) == ("train_states", None)):
-                raise ValueError(f"`{name}` must be an integer of at least {least}, got {value!r}.")
-        if weighting not in ("face", "area"):
-            raise ValueError(f"`weighting` must be 'face' or 'area', got {weighting!r}.")
-        self.cache = LabelCache(cache_dir, Rig(**rig))
-        self._is_labelled = False
+        check_settings(self.settings)
+        self.cache = LabelCache(cache_dir, Rig(**rig), surface_samples)
+        self._labelled: set[str] = set()
         self._provenance = Provenance()
 
     @cached_property
     def pool(self) -> list[Source]:
         """What is split into training, validation and, without `test_meshes`, test scenes."""
-        meshes = self.settings.meshes
-        return generated_sources(self.settings.generated, self.cache.rig) if meshes is None else mesh_sources(meshes)
+        if self.settings.meshes is None:
+            return generated_sources(self.settings.generated, self.cache.rig, self.settings.varied)
+        return mesh_sources(self.settings.meshes)
 
     @cached_property
     def test_sources(self) -> list[Source]:
@@ -99,16 +111,20 @@ class SceneData(LightningDataModule):
         return [] if self.settings.test_meshes is None else mesh_sources(self.settings.test_meshes)
 
     def prepare_data(self) -> None:
-        if not self._is_labelled:
-            only_testing = self.test_sources and self.trainer is not None and self.trainer.testing
-            self.cache.fill(self.test_sources if only_testing else self.pool + self.test_sources)
-            self._is_labelled = not only_testing
+        if self.trainer is not None and self.trainer.testing:
+            self.prepare_test_data()
+        else:
+            self._label("pool", "test_sources")
+
+    def prepare_test_data(self) -> None:
+        """Label what `unseen_scenes` needs: the `test_meshes` alone, if there are any."""
+        self._label("test_sources" if self.test_sources else "pool")
 
     @cached_property
     def scenes(self) -> dict[str, list[Scene]]:
         """The "train", "val" and "test" scenes. No mesh is in two of them."""
         tested = SignatureSet(scene.signature for scene in self._given_test_scenes)
-        pool = [scene for scene in drop_duplicates(self.cache.scenes(self.pool)) if scene.signature not in tested]
+        pool = [scene for scene in self._distinct_scenes(self.pool) if scene.signature not in tested]
         train, val, test = split_scenes(pool, self.settings.split, with_test=not self._given_test_scenes)
         return {"train": train, "val": val, "test": test or self._given_test_scenes}
 
@@ -126,13 +142,13 @@ class SceneData(LightningDataModule):
         return StateTargets(self._training_states)
 
     def train_dataloader(self) -> DataLoader:
-        return state_loader(self._training_states, self.settings, shuffle=True)
+        return self._loader("train", self._training_states)
 
     def val_dataloader(self) -> DataLoader:
-        return state_loader(stage_states("val", self.scenes["val"], self.settings), self.settings)
+        return self._loader("val", stage_states("val", self.scenes["val"], self.settings))
 
     def test_dataloader(self) -> DataLoader:
-        return state_loader(stage_states("test", self.unseen_scenes, self.settings), self.settings)
+        return self._loader("test", stage_states("test", self.unseen_scenes, self.settings))
 
     def state_dict(self) -> dict[str, Any]:
         train, val, test = ([scene.signature for scene in scenes] for scenes in self.scenes.values())
@@ -143,7 +159,7 @@ class SceneData(LightningDataModule):
 
     @cached_property
     def _given_test_scenes(self) -> list[Scene]:
-        scenes = drop_duplicates(self.cache.scenes(self.test_sources))
+        scenes = self._distinct_scenes(self.test_sources)
         if self.test_sources and not scenes:
             raise ValueError(f"No mesh in test_meshes={self.settings.test_meshes} is usable; the reasons are above.")
         return scenes
@@ -152,7 +168,21 @@ class SceneData(LightningDataModule):
     def _training_states(self) -> States:
         return stage_states("train", self.scenes["train"], self.settings)
 
+    def _label(self, *groups: str) -> None:
+        if sources := [source for group in groups if group not in self._labelled for source in getattr(self, group)]:
+            self.cache.fill(sources)
+        self._labelled.update(groups)
 
-def _absolute(path: object) -> Any:
-    """A path as text, which Hydra does not always make of it: the folder `2026` arrives as a number."""
-    return None if path is None else str(Path(str(path)).expanduser().absolute())
+    def _distinct_scenes(self, sources: list[Source]) -> list[Scene]:
+        """Without `drop_duplicates`, a signature stands for a file's bytes, here and in what a checkpoint remembers."""
+        scenes = self.cache.scenes(sources)
+        if not self.settings.drop_duplicates:
+            scenes = [replace(scene, signature=(-1.0, *scene.rng().random(4).tolist())) for scene in scenes]
+        return drop_duplicates(scenes)
+
+    def _loader(self, stage: str, states: States) -> DataLoader:
+        needed = getattr(self.trainer and self.trainer.lightning_module, "inputs", None)
+        needed, given = needed if isinstance(needed, str) else None, self.settings.inputs
+        if needed and given and needed != given:
+            raise ValueError(f"The module takes the inputs {needed!r}, not {given!r}. Set data.inputs=null.")
+        return state_loader(stage, states, given or needed or "features", self.settings)

@@ -5,97 +5,145 @@ import json
 import pickle
 import sys
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from lightning_coral.archives import check_archive
 from lightning_coral.files import StrPath, atomic_write
 from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.scenes.duplicates import Signature, signature
+from lightning_coral.nbv.scenes.poses import given_poses
 from lightning_coral.nbv.scenes.rig import Rig
-from lightning_coral.nbv.scenes.sources import Source
+from lightning_coral.nbv.scenes.sources import Recording, Source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # raise it when the same mesh and rig get other labels
 
 
-class Scene(NamedTuple):
+@dataclass(frozen=True)
+class Scene:
     """A labelled scene."""
 
     name: str
     digest: str
     path: Path
     signature: Signature
+    views: int
+    source: Source = field(compare=False, repr=False)
 
     def labels(self) -> SceneLabels:
         """Map the file into memory. Only the rows that are used get read."""
         return SceneLabels.from_tensors(_read(self.path))
+
+    def mesh(self, labels: SceneLabels) -> tuple[np.ndarray, np.ndarray]:
+        """Load the vertices, in the coordinates of the scene's labels, and the faces."""
+        vertices, faces = self.source.load()
+        return (vertices - labels.origin) / labels.scale, faces
 
     def rng(self, *keys: int) -> np.random.Generator:
         """Random numbers that depend on the scene's content and on `keys` alone."""
         return np.random.default_rng([int(_hash(self.digest), 16), *keys])
 
 
+class NewerFormatError(ValueError):
+    """A later release wrote this entry, so it can be neither read nor replaced."""
+
+
 class LabelCache:
     """The labels of any number of scenes and rigs, in one folder that processes may share."""
 
-    def __init__(self, folder: StrPath, rig: Rig) -> None:
-        self.folder, self.rig = Path(folder).resolve(), rig
+    def __init__(self, folder: StrPath, rig: Rig, surface_samples: int | None = None) -> None:
+        self.folder, self.rig, self.surface_samples = Path(folder).resolve(), rig, surface_samples
 
     def fill(self, sources: list[Source], *, progress: bool = True) -> dict[str, str]:
-        """Label the sources that are not cached yet. Returns why each bad one was skipped, by name."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OSError(f"The label cache cannot be made: {error}. Give another `cache_dir`.") from None
+        """Label the sources whose entry is missing, damaged or stale. Returns why each bad one was skipped, by name."""
         skipped = {}
         for source in tqdm(sources, desc="Labelling", unit="scene", disable=not progress):
+            path = None
             try:
-                digest = source.digest
-                if _is_readable(self._path(digest)):
-                    continue
-                mesh = source.load()
-                labels = SceneLabels.measure(*mesh, self.rig, seed=int(_hash([digest, self.rig.seed]), 16))
-                header = {"digest": digest, "shape": signature(*mesh), "rig": asdict(self.rig)}
+                path = self._path(source)
+                entry = None if _is_current(path, source) else self._label(source)
+            except NewerFormatError:
+                raise
             except (ValueError, OSError, MemoryError) as error:
                 skipped[source.name] = str(error)
                 tqdm.write(f"Skipped {source.name}: {error}", file=sys.stderr)
-                continue
-            with atomic_write(self._path(digest)) as file:
-                torch.save({"format_version": FORMAT_VERSION} | header | labels.to_tensors(), file)
+                entry = None
+            try:
+                if entry:
+                    with atomic_write(self._path(source)) as file:
+                        torch.save(entry, file)
+                elif path and source.name in skipped and path.exists():  # it is wrong, and `scenes` would serve it
+                    path.replace(path.with_suffix(".stale"))
+            except (OSError, RuntimeError) as error:  # torch turns a full disk into the latter
+                raise OSError(
+                    f"The label cache {self.folder} cannot be written: {error.__context__ or error}. Make room "
+                    "there, or give another data.cache_dir."
+                ) from None
         return skipped
 
     def scenes(self, sources: list[Source]) -> list[Scene]:
         """The sources that have labels."""
         scenes = []
         for source in sources:
-            with suppress(OSError):  # `fill` has reported it
-                path = self._path(source.digest)
-                scenes.append(Scene(source.name, source.digest, path, _read(path)["shape"]))
+            with suppress(OSError, ValueError):  # `fill` has reported it
+                stored = _read(path := self._path(source))
+                scenes.append(Scene(source.name, source.digest, path, stored["shape"], len(stored["poses"]), source))
         return scenes
 
-    def _path(self, digest: str) -> Path:
-        return self.folder / f"{_hash([digest, asdict(self.rig)])}.pt"
+    def _label(self, source: Source) -> dict[str, Any]:
+        mesh, rng = source.load(), np.random.default_rng(int(_hash([source.digest, self.rig.seed]), 16))
+        labels = SceneLabels.measure(source.scan(mesh, self.rig, rng), self.surface_samples)
+        header = {"digest": source.digest, "shape": signature(*mesh), "rig": self._settings(source)}
+        return {"format_version": FORMAT_VERSION, "code": _code_digest()} | header | labels.to_tensors()
+
+    def _settings(self, source: Source) -> dict[str, Any]:
+        settings = self.rig.key
+        if not isinstance(source, Recording) and (poses := given_poses(self.rig, source.name)) is not None:
+            settings["poses"] = _hash(poses.tolist())
+        return settings | ({} if self.surface_samples is None else {"surface_samples": self.surface_samples})
+
+    def _path(self, source: Source) -> Path:
+        return self.folder / f"{_hash([source.digest, self._settings(source)])}.pt"
+
+
+def _is_current(path: Path, source: Source) -> bool:
+    """Whether an entry is whole, in today's format, and of the mesh that today's code reads or generates."""
+    if not path.exists():
+        return False
+    try:
+        check_archive(path)
+        stored = _read(path)
+    except (RuntimeError, ValueError, pickle.UnpicklingError):
+        tqdm.write(f"The labels of {source.name} in {path} are damaged, and are made again.", file=sys.stderr)
+        return False
+    version = stored.get("format_version", 0)
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(f"{path} has format {version}. Upgrade lightning-coral, or give another data.cache_dir.")
+    if version < FORMAT_VERSION:
+        return False
+    if stored.get("code") == _code_digest():
+        return True
+    shape = signature(*source.load())
+    return shape[0] == stored["shape"][0] and np.allclose(shape[1:], stored["shape"][1:], rtol=1e-6, atol=1e-9)
+
+
+@cache
+def _code_digest() -> str:
+    """Stands for the code that reads and generates meshes. While it stays the same, no mesh needs to be compared."""
+    package = Path(__file__).parents[2]
+    files = sorted([*package.glob("geometry/**/*.py"), *package.glob("nbv/scenes/*.py")])
+    return _hash([file.read_text("utf-8") for file in files])
 
 
 def _read(path: Path) -> dict[str, Any]:
-    stored = torch.load(path, mmap=True, weights_only=True)
-    if stored["format_version"] != FORMAT_VERSION:
-        raise ValueError(f"{path} has format {stored['format_version']}. Upgrade lightning-coral to read it.")
-    return stored
+    return torch.load(path, mmap=True, weights_only=True)
 
 
 def _hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _is_readable(path: Path) -> bool:
-    """Our writes are atomic, but a copy of the cache may have been cut short."""
-    try:
-        torch.load(path, mmap=True, weights_only=True)
-    except (OSError, RuntimeError, ValueError, pickle.UnpicklingError):
-        return False
-    return True

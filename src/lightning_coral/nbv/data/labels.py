@@ -13,13 +13,12 @@ import numpy as np
 import torch
 
 from lightning_coral import DistanceBreakdown, RriResult, compute_rri
-from lightning_coral.geometry.surface import Surface
+from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 from lightning_coral.geometry.threads import thread_map
 from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.poses import reachable, sample_poses
-from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.observation import Observation, inside
+from lightning_coral.nbv.scenes.scans import Scan, check_size
 from lightning_coral.nbv.scenes.sensor import Sensor
-from lightning_coral.nbv.scenes.volumes import object_volume, room_volume
 
 MIN_USABLE_VIEWS = 4
 _MIN_POINTS = 8
@@ -27,10 +26,7 @@ _MIN_POINTS = 8
 
 @dataclass(eq=False)
 class SceneLabels:
-    """V views of a mesh with F faces, in coordinates that centre the working volume and make it 2 long.
-
-    That spares float32 the mesh's units and its distance from the origin, and RRI's epsilon any dependence on them.
-    """
+    """V views of a mesh with F faces, in the coordinates of its `Stage`. Surface samples may stand for the faces."""
 
     origin: np.ndarray  # [3] and
     scale: np.ndarray  # []: the mesh's coordinates are `origin + scale * ours`
@@ -43,38 +39,43 @@ class SceneLabels:
     point_distance_sums: np.ndarray  # [V]: squared, from the view's points to the mesh
     face_distances: np.ndarray  # [V, F]: squared, from each face to the view's nearest point
     areas: np.ndarray  # [F]
+    positions: np.ndarray | None = None  # [F, 3]: the faces' centres, which a stored entry may lack
 
     @classmethod
-    def measure(cls, vertices: np.ndarray, faces: np.ndarray, rig: Rig, seed: int) -> Self:
-        """Draw the rig's views of a mesh, and measure each of them."""
-        rng = np.random.default_rng(seed)
-        used = vertices[np.unique(faces)]
-        volume = room_volume(used) if rig.layout == "room" else object_volume(used, rng)
-        origin, scale = volume.mean(0), np.ptp(volume, axis=0).max() / 2
-        if not scale > 0:
-            raise ValueError("All of its vertices are the same point.")
-        surface, volume = Surface((vertices - origin) / scale, faces), (volume - origin) / scale
-        poses = sample_poses(rig, volume, rng)
-        valid, noises = reachable(rig, surface, poses, volume), rng.spawn(rig.views)
-        depths = np.zeros((rig.views, rig.height, rig.width), np.float32)
-        n_points, sums = np.zeros(rig.views, np.int64), np.zeros(rig.views)
-        face_distances = np.full((rig.views, len(faces)), np.inf, np.float32)
+    def measure(cls, scan: Scan, surface_samples: int | None = None) -> Self:
+        """Measure each view of a scan against the mesh's faces, or against that many points on it."""
+        stage, views = scan.stage, len(scan.poses)
+        if surface_samples is None:
+            positions, areas = stage.vertices[stage.faces].mean(1), stage.surface.areas
+            check_size(views, len(areas), "faces", "Set data.surface_samples=100000, or take fewer views.")
+            distances_to = stage.surface.face_distances
+        else:
+            check_size(views, surface_samples, "samples", "Lower data.surface_samples, or take fewer views.")
+            positions = sample_surface(stage.vertices, stage.faces, surface_samples)
+            areas = np.full(surface_samples, stage.surface.areas.sum() / surface_samples)
+            distances_to = SurfaceSamples(positions).distances
+        n_points, sums = np.zeros(views, np.int64), np.zeros(views)
+        distances = np.full((views, len(areas)), np.inf, np.float32)
 
         def measure_view(view: int) -> None:
-            capture = rig.sensor.render(surface, poses[view], rig.noise, noises[view])
-            points = capture.points()
-            depths[view], n_points[view], sums[view] = capture.depth, len(points), surface.point_distances(points).sum()
-            face_distances[view] = surface.face_distances(points)
+            points = Capture(scan.depths[view], scan.intrinsics, scan.poses[view]).points()
+            points = inside(stage.volume, points) if scan.has_background else points
+            n_points[view], sums[view] = len(points), stage.surface.point_distances(points).sum()
+            distances[view] = distances_to(points)
 
-        thread_map(measure_view, np.flatnonzero(valid).tolist())
-        views = (poses, valid, depths, n_points, sums, face_distances)
-        labels = cls(origin, np.array(scale), volume, rig.sensor.intrinsics, *views, surface.areas.astype(np.float32))
-        if len(labels.starts) < MIN_USABLE_VIEWS:
+        thread_map(measure_view, np.flatnonzero(scan.valid).tolist())
+        if (usable := (n_points >= _MIN_POINTS).sum()) < MIN_USABLE_VIEWS:
             raise ValueError(
-                f"Only {len(labels.starts)} of {rig.views} poses are reachable and see it. Check `layout` (now "
-                f"{rig.layout!r}), and look for stray triangles far from the rest."
+                f"Only {usable} of {views} poses are reachable and see it. Check data.rig.layout and the sensor's "
+                "range, and look for stray triangles far from the rest. Your own poses and depths must be in the "
+                "mesh's units, and poses go from camera to world."
             )
-        return labels
+        if scan.fused_within is not None:
+            kept = np.flatnonzero(distances.min(0) < scan.fused_within**2)
+            distances, areas, positions = distances.take(kept, axis=1), areas[kept], positions[kept]
+        frame = (stage.origin, np.array(stage.scale), stage.volume)
+        cameras = (scan.intrinsics, scan.poses, scan.valid, scan.depths)
+        return cls(*frame, *cameras, n_points, sums, distances, areas.astype(np.float32), positions.astype(np.float32))
 
     @property
     def starts(self) -> np.ndarray:
@@ -94,11 +95,24 @@ class SceneLabels:
         """The depth images of `views`, as a robot would have them."""
         return [Capture(self.depths[view], self.intrinsics, self.poses[view]) for view in views]
 
+    def observe(
+        self, captured: Sequence[int], candidates: np.ndarray, rng: np.random.Generator | None = None
+    ) -> Observation:
+        """What a robot would know after the views `captured`, in the mesh's own coordinates."""
+        poses = self.poses.copy()
+        poses[:, :3, 3] = self.origin + self.scale * poses[:, :3, 3]
+        captures = [Capture(self.depths[view] * self.scale, self.intrinsics, poses[view]) for view in captured]
+        return Observation(captures, poses[candidates], self.origin + self.scale * self.volume, rng=rng)
+
+    def weights(self, weighting: str) -> np.ndarray:
+        """How much each face counts in completeness, up to a factor."""
+        return self.areas if weighting == "area" else np.ones_like(self.areas)
+
     def score(self, captured: Sequence[int], candidates: np.ndarray, weighting: str = "face") -> RriResult:
         """What `RriOracle.score` gives for the candidate views, starting from the captured ones."""
         views = list(captured)
         nearest = self.face_distances[views].min(0)
-        weights = self.areas if weighting == "area" else np.ones_like(self.areas)
+        weights = self.weights(weighting)
         n_points, distance_sum = self.n_points[views].sum(), self.point_distance_sums[views].sum()
         completeness = np.einsum("f,f->", nearest, weights, dtype=np.float64) / weights.sum(dtype=np.float64)
         # Summing the gains, not what remains, keeps small RRIs accurate and that of an empty view exactly 0.
@@ -117,4 +131,4 @@ class SceneLabels:
     @classmethod
     def from_tensors(cls, tensors: dict[str, Any]) -> Self:
         """The reverse of `to_tensors`, without a copy."""
-        return cls(**{field.name: tensors[field.name].numpy() for field in fields(cls)})
+        return cls(**{field.name: tensors[field.name].numpy() for field in fields(cls) if field.name in tensors})

@@ -1,15 +1,53 @@
-"""Signs that a robot's captures or poses follow another convention than ours. Any of them would spoil the ranking."""
+"""Signs that a robot's input follows another convention than ours, or is unlike all that a scorer was trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import permutations
 
 import numpy as np
 
 from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scorer.features import Features
+from lightning_coral.nbv.scenes.observation import Observation, inside
+
+_UNITS = (
+    "The depths seem to be in millimetres, and the poses in metres. They need the same units: divide the depths by "
+    "1000, or read them with `Capture.from_image`."
+)
+_INVERTED = "The poses seem to go from world to camera. Give `np.linalg.inv(pose)`, from camera to world."
+_OPENGL = (
+    "The {} seem to follow OpenGL's convention. Ours has z forward and y down: give `pose @ np.diag([1, -1, -1, 1])`."
+)
+_FLIP = np.diag([1.0, -1, -1, 1])
+_REPAIRS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    _INVERTED: np.linalg.inv,
+    _OPENGL.format("poses"): lambda pose: pose @ _FLIP,
+}
 
 
-def convention_warnings(captures: Sequence[Capture], features: Features, layout: str) -> Iterator[str]:
+def input_warnings(observation: Observation, layout: str, max_captures: int, *, has_volume: bool) -> Iterator[str]:
     """Warnings, not errors: each of these inputs is odd but possible."""
+    captures = observation.captures
+    few = [capture.thinned(1200) for capture in captures[:: len(captures) // 8 + 1]]
+    cloud = np.concatenate([capture.points() for capture in few])
+    yield from _intrinsics_warnings(captures)
+    if len(captures) > 3 * max_captures:
+        yield (
+            f"There are {len(captures)} captures, and the scorer was trained on at most {max_captures}. Its RRIs and "
+            "intervals may be far off. Train with longer data.train_captures, or use `Heuristic`."
+        )
+    if not len(cloud):
+        return
+    if mistake := _mistaken_convention(observation, few, has_volume):
+        yield mistake
+        return
+    yield from (_object_warnings if layout == "object" else _room_warnings)(observation, few, cloud)
+    known = inside(observation.volume, cloud)
+    if layout == "room":
+        known = np.vstack([known, observation.candidates[:, :3, 3]])
+    if has_volume and len(known) and np.ptp(known, axis=0).max() < 0.15 * np.ptp(observation.volume, axis=0).max():
+        yield "The working volume is many times larger than all that has been seen. Give a `volume` that fits closely."
+
+
+def _intrinsics_warnings(captures: list[Capture]) -> Iterator[str]:
     for capture in captures:
         size = np.array(capture.depth.shape[::-1])
         if (np.abs(capture.intrinsics[:2, 2] / size - 0.5) > 0.3).any():
@@ -17,16 +55,82 @@ def convention_warnings(captures: Sequence[Capture], features: Features, layout:
                 f"The principal point {capture.intrinsics[:2, 2].tolist()} is far from the centre of the "
                 f"{size[0]}x{size[1]} depth image. Give the intrinsics in that image's pixels."
             )
-            break
-    if layout != "object":
-        return
-    sees_cloud = features.patches[..., 0].amax(1) > 0
-    if len(sees_cloud) >= 4 and sees_cloud.float().mean() < 0.4:
+            return
+
+
+def _mistaken_convention(observation: Observation, captures: list[Capture], has_volume: bool) -> str | None:
+    """The mistake whose repair makes far more sense of the input, if there is one."""
+    taken = np.array([capture.pose for capture in observation.captures])
+    poses = np.concatenate([taken, observation.candidates])
+    depths = np.concatenate([capture.depth[(capture.depth > 0) & (capture.depth < np.inf)] for capture in captures])
+    if 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < np.median(depths) and np.median(depths) > 100:
+        return _UNITS
+
+    given = _plausibility(captures, observation.volume if has_volume else None)
+    for message, repair in _REPAIRS.items():
+        repaired = [Capture(capture.depth, capture.intrinsics, repair(capture.pose)) for capture in captures]
+        agreement, contained = _plausibility(repaired, observation.volume if has_volume else None)
+        if given[0] < 0 < agreement - 0.02 or (contained > 0.98 and given[1] < 0.5 and agreement >= given[0]):
+            return message
+    if len(poses) >= 8 and _roll(poses[:, :3, :3]) > 0.05 + 2 * _roll(poses[:, :3, :3].mT):
+        return _INVERTED
+    down_before, down_next = taken[:, :3, 1].mean(0), observation.candidates[:, :3, 1].mean(0)
+    up = np.linalg.svd(poses[:, :3, 0], full_matrices=False).Vh[-1]
+    if len(poses) >= 8 and _roll(poses[:, :3, :3]) < 0.2 and (down_before @ up) * (down_next @ up) < -0.1:
+        return _OPENGL.format("candidates")
+    return None
+
+
+def _plausibility(captures: list[Capture], volume: np.ndarray | None) -> tuple[float, float]:
+    """The share of points that other captures confirm less those that they see through, and the share in `volume`."""
+    clouds = [capture.points() for capture in captures]
+    votes, count = 0, sum(map(len, clouds))
+    for (cloud, _), (_, other) in permutations(zip(clouds, captures, strict=True), 2):
+        ours, theirs = _depths_in(other, cloud)
+        votes += (np.abs(ours - theirs) < 0.04 * ours).sum() - (theirs > 1.2 * ours).sum()
+    return votes / count, 0 if volume is None else len(inside(volume, np.concatenate(clouds))) / count
+
+
+def _depths_in(capture: Capture, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the points in a capture's image, their depth and the one that it measured there."""
+    pixels, depths = _project(points, capture.intrinsics, capture.pose)
+    seen = (depths > 0) & ((pixels >= 0) & (pixels < capture.depth.shape[::-1])).all(-1)
+    columns, rows = pixels[seen].astype(int).T
+    return depths[seen], capture.depth[rows, columns]
+
+
+def _project(points: np.ndarray, intrinsics: np.ndarray, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Image coordinates `[..., N, 2]` from the top left corner, and depths `[..., N]`."""
+    rays = (points - poses[..., None, :3, 3]) @ poses[..., :3, :3] @ intrinsics.T
+    return rays[..., :2] / rays[..., 2:].clip(min=1e-30) + 0.5, rays[..., 2]
+
+
+def _roll(rotations: np.ndarray) -> float:
+    """How far the cameras' x axes are from lying in one plane, as those of upright cameras do."""
+    return np.linalg.svd(rotations[:, :, 0], compute_uv=False)[-1] / np.sqrt(len(rotations))
+
+
+def _object_warnings(observation: Observation, captures: list[Capture], cloud: np.ndarray) -> Iterator[str]:
+    sensor, known = observation.sensor, inside(observation.volume, cloud)
+    pixels, depths = _project(known[:: len(known) // 256 + 1], sensor.intrinsics, observation.candidates)
+    looks = ((depths > 0) & ((pixels >= 0) & (pixels < [sensor.width, sensor.height])).all(-1)).any(1)
+    filled = np.mean([len(inside(observation.volume, capture.points())) / capture.depth.size for capture in captures])
+    enclosed = len(inside(observation.volume, observation.candidates[:, :3, 3])) / len(looks)
+    if filled > 0.55 and (enclosed > 0.5 or looks.mean() < 0.9):
+        yield "The captures look like a room's, but the scorer is for objects. Use `ViewPlanner.pretrained('room')`."
+    elif len(looks) >= 4 and looks.mean() < 0.4:
         yield (
-            f"Only {int(sees_cloud.sum())} of {len(sees_cloud)} candidates look at the captured points. Check that "
-            "depths and poses have the same units, and that poses go from camera to world, with z forward and y down."
+            f"Only {looks.sum()} of {len(looks)} candidates look at the captured points. Check that depths and poses "
+            "have the same units, and that poses go from camera to world, with z forward and y down."
         )
-    if all(
-        (capture.depth > 0).mean() < 0.5 and np.isfinite(capture.depth[capture.depth > 0]).all() for capture in captures
-    ):
+    if all((view.depth > 0).mean() < 0.5 and np.isfinite(view.depth[view.depth > 0]).all() for view in captures):
         yield "Most depths are 0 or NaN, which leaves their space unknown. Where the background is empty, write inf."
+
+
+def _room_warnings(observation: Observation, captures: list[Capture], cloud: np.ndarray) -> Iterator[str]:
+    poses = observation.candidates
+    towards = cloud.mean(0) - poses[:, :3, 3]
+    aims = np.vecdot(poses[:, :3, 2], towards) / np.linalg.norm(towards, axis=1).clip(min=1e-30)
+    surround = np.linalg.norm(poses[:, :3, 2].mean(0)) < 0.6 and aims.mean() > 0.7
+    if len(poses) >= 8 and surround and np.mean([np.isinf(capture.depth).mean() for capture in captures]) > 0.3:
+        yield "The captures look like an object's, but the scorer is for rooms. Use `ViewPlanner.pretrained('object')`."

@@ -1,63 +1,58 @@
-"""The planners that roll-outs compare. Each gives every candidate a score, and the highest is taken."""
+"""The planners that need no training. A planner gives every candidate a score, and the highest is taken."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from lightning_coral.nbv.data.labels import SceneLabels
-from lightning_coral.nbv.scorer import ViewScorer
-from lightning_coral.nbv.scorer.features import Features, compute_features
+from lightning_coral.nbv.planning.heuristic import Heuristic
+from lightning_coral.nbv.scenes.cameras import as_array
+from lightning_coral.nbv.scenes.observation import Observation
+from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
+from lightning_coral.nbv.scorer.surface_priors import SurfacePriors, visible_unknown_volume
+
+Planner = Callable[[Observation], Any]
+BASELINES, ORACLE = ("heuristic", "farthest", "coverage", "random"), "oracle"
 
 
-class Step(NamedTuple):
-    """One choice in a roll-out, among the views `candidates` of a labelled scene."""
-
-    labels: SceneLabels
-    captured: list[int]
-    candidates: np.ndarray
-    weighting: str
-    rng: np.random.Generator
+def baselines(layout: str) -> dict[str, Planner]:
+    """The untrained planners by their logged names."""
+    return dict(zip(BASELINES, (Heuristic(layout), farthest, coverage, random), strict=True))
 
 
-Planner = Callable[[Step], np.ndarray]
-
-
-def built_in_planners(scorer: ViewScorer) -> dict[str, Planner]:
-    """The trained scorer, its baselines and the oracle, by their logged names."""
-    baselines = {"random": random, "farthest": farthest, "coverage": coverage}
-    return {"scorer": partial(learned, scorer), **baselines, "oracle": oracle}
-
-
-@torch.no_grad()
-def learned(scorer: ViewScorer, step: Step) -> np.ndarray:
-    """The RRI that `scorer` expects."""
-    return scorer.expected_rri(scorer(_features(step))).numpy()
-
-
-def random(step: Step) -> np.ndarray:
+def random(observation: Observation) -> np.ndarray:
     """True for one candidate, drawn evenly."""
-    return np.arange(len(step.candidates)) == step.rng.integers(len(step.candidates))
+    count = len(observation.candidates)
+    return np.arange(count) == observation.rng.integers(count)
 
 
-def farthest(step: Step) -> np.ndarray:
+def farthest(observation: Observation) -> np.ndarray:
     """The distance to the nearest earlier camera."""
-    eyes = step.labels.poses[:, :3, 3]
-    return np.linalg.norm(eyes[step.candidates, None] - eyes[step.captured], axis=-1).min(1)
+    earlier = np.array([capture.pose[:3, 3] for capture in observation.captures])
+    return np.linalg.norm(observation.candidates[:, None, :3, 3] - earlier, axis=-1).min(1)
 
 
-def coverage(step: Step) -> np.ndarray:
+def coverage(observation: Observation) -> np.ndarray:
     """The unknown volume in sight."""
-    return _features(step).coverage.numpy()
+    grid = OccupancyGrid(observation.captures, observation.volume)
+    return visible_unknown_volume(SurfacePriors(grid).render(grid.to_grid(observation.candidates), observation.sensor))
 
 
-def oracle(step: Step) -> np.ndarray:
-    """The true RRI, which takes the mesh to know."""
-    return step.labels.score(step.captured, step.candidates, step.weighting).rri.numpy()
-
-
-def _features(step: Step) -> Features:
-    labels = step.labels
-    return compute_features(labels.captures(step.captured), labels.volume, labels.poses[step.candidates], labels.sensor)
+def checked_scores(name: str, planner: Planner, observation: Observation) -> np.ndarray:
+    """A planner's scores `[C]`, or an error that says what is wrong with them."""
+    count = len(observation.candidates)
+    result = planner(observation)
+    try:
+        scores = as_array(result)
+    except (TypeError, ValueError):
+        scores = np.empty(())
+    if scores.shape != (count,):
+        shape = f" of shape {list(result.shape)}" if isinstance(result, np.ndarray | torch.Tensor) else ""
+        raise ValueError(
+            f"The planner {name!r} must return one score for each of the {count} candidates, but returned "
+            f"{type(result).__name__}{shape}."
+        )
+    if np.isnan(scores).any():
+        raise ValueError(f"The planner {name!r} returned NaN. Give -inf to a candidate that must not be picked.")
+    return scores

@@ -1,44 +1,57 @@
 """The pictures that `coral-eval` writes."""
 
+from itertools import cycle
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from lightning_coral.nbv.data.label_cache import Scene
-from lightning_coral.nbv.planning.planners import Step, learned, oracle
-from lightning_coral.nbv.planning.rollout import Rollouts
+from lightning_coral.nbv.planning.planners import Planner
+from lightning_coral.nbv.planning.results import Rollouts
 from lightning_coral.nbv.scenes.rig import Rig
-from lightning_coral.nbv.scorer.network import ViewScorer
 
-_COLOURS = {"random": "0.55", "coverage": "#009e73", "farthest": "#0072b2", "scorer": "#d55e00", "oracle": "black"}
+_COLOURS = {"random": "0.55", "coverage": "#009e73", "farthest": "#0072b2", "heuristic": "#cc79a7"}
+_COLOURS |= {"scorer": "#d55e00", "oracle": "black"}
+_OTHER_COLOURS = ("#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
 
 
 def plot_error_curves(rollouts: Rollouts) -> Figure:
     """Each planner's error against the number of views."""
     figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes = figure.subplots()
-    for position, (planner, errors) in enumerate(rollouts.errors.items()):
-        mean, colour = errors.mean(0), _COLOURS.get(planner, f"C{position}")
-        views = np.arange(len(mean)) + 1
-        axes.plot(views, mean, "--" if planner == "oracle" else "o-", color=colour, markersize=4, label=planner)
-        axes.fill_between(views, *rollouts.interval(planner), color=colour, alpha=0.13, linewidth=0)
-    axes.set(xlabel="views", ylabel="error, as a share of the first view's", yscale="log", xticks=views)
-    axes.set_title(f"{len(rollouts.scenes)} held-out scenes: mean and 95% interval", fontsize="medium")
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
-    axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+    count = len(rollouts.scenes)
+    title = f"{count} held-out scene{'s' * (count > 1)}: mean and 95% interval"
+    draw_error_curves(figure.subplots(), rollouts, title)
     return figure
 
 
-def plot_scene(scorer: ViewScorer, scene: Scene, rig: Rig, weighting: str) -> Figure:
+def draw_error_curves(axes: Axes, rollouts: Rollouts, title: str) -> None:
+    """Draw each planner's mean error, with its interval, against the number of views."""
+    colours, lines = cycle(_OTHER_COLOURS), []
+    for planner, errors in rollouts.values["error"].items():
+        mean, colour = errors.mean((0, 1)), _COLOURS.get(planner) or next(colours)
+        views = np.arange(len(mean)) + 1
+        lines += axes.plot(views, mean, "--" if planner == "oracle" else "o-", color=colour, markersize=4)
+        axes.fill_between(views, *rollouts.interval(planner), color=colour, alpha=0.1, linewidth=0)
+    axes.set(xlabel="views", ylabel="error, as a share of the first view's", yscale="log")
+    axes.set_title(title, fontsize="medium")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    axes.grid(alpha=0.25)
+    for text in axes.legend(lines, list(rollouts.picks), frameon=False).get_texts():
+        text.set_parse_math(False)
+
+
+def plot_scene(scorer: Planner, scene: Scene, rig: Rig, weighting: str) -> Figure:
     """The cloud of two views, and the other views coloured by predicted and by true RRI."""
     labels = scene.labels()
     captured = labels.starts[:2].tolist()
     candidates = labels.remaining(captured)
     cloud = np.concatenate([capture.points() for capture in labels.captures(captured)]) @ rig.upright
     eyes, aims = labels.poses[:, :3, 3] @ rig.upright, labels.poses[:, :3, 2] @ rig.upright
-    step = Step(labels, captured, candidates, weighting, scene.rng())
-    panels = {"predicted": learned(scorer, step), "true": oracle(step)}
+    true = labels.score(captured, candidates, weighting).rri.numpy()
+    panels = {"predicted": scorer(labels.observe(captured, candidates)), "true": true}
     figure = Figure(figsize=(11, 5.4), layout="constrained")
     figure.suptitle(scene.name.encode(errors="replace").decode(), parse_math=False)
     for position, (title, rri) in enumerate(panels.items(), start=1):

@@ -1,82 +1,137 @@
-"""Greedy captures by several planners, from the same starts and among the same candidates."""
+"""Greedy scans by several planners, from the same starts and among the same candidates."""
 
-import csv
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from numbers import Real
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from lightning_coral.geometry.threads import thread_map
+from lightning_coral.nbv.data.datamodule import SceneData
 from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.data.labels import SceneLabels
-from lightning_coral.nbv.planning.planners import Planner, Step
+from lightning_coral.nbv.planning.measures import ScanMeter
+from lightning_coral.nbv.planning.planners import BASELINES, ORACLE, Planner, baselines, checked_scores
+from lightning_coral.nbv.planning.results import Rollouts
 
-
-class Rollouts(NamedTuple):
-    """`errors[planner][scene, n - 1]`: the error after n views as a share of the first view's, averaged over starts."""
-
-    scenes: list[str]
-    errors: dict[str, np.ndarray]
-
-    def interval(self, planner: str) -> np.ndarray:
-        """The 95% bootstrap interval over scenes of the mean error, `[2, views]`."""
-        errors = self.errors[planner]
-        resampled = np.random.default_rng(0).integers(len(errors), size=(2000, len(errors)))
-        return np.quantile([errors[rows].mean(0) for rows in resampled], [0.025, 0.975], axis=0)
-
-    def metrics(self) -> dict[str, float]:
-        """The mean errors by their logged names."""
-        return {
-            f"rollout/error_at_{n}/{planner}": float(error)
-            for planner, errors in self.errors.items()
-            for n, error in enumerate(errors.mean(0)[1:], start=2)
-        }
-
-    def write_csv(self, summary: Path, per_scene: Path) -> None:
-        """Write the mean errors with their intervals to one file, and each scene's errors to the other."""
-        with summary.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(["planner", "views", "error", "lower", "upper"])
-            for planner, errors in self.errors.items():
-                rows = np.vstack([errors.mean(0), self.interval(planner)]).T
-                writer.writerows([planner, n, *row] for n, row in enumerate(rows, start=1))
-        with per_scene.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            writer = csv.writer(file)
-            writer.writerow(["planner", "scene", "views", "error"])
-            for planner, errors in self.errors.items():
-                writer.writerows([planner, self.scenes[i], n + 1, error] for (i, n), error in np.ndenumerate(errors))
+MAX_COUNT = 1000  # of views, and of starts
 
 
 def roll_out(
     planners: Mapping[str, Planner],
-    scenes: Sequence[Scene],
+    data: SceneData,
     *,
-    views: int,
-    starts: int,
-    weighting: str = "face",
-    seed: int = 0,
+    scenes: Sequence[Scene] | None = None,
+    views: int = 8,
+    starts: int = 8,
+    max_step: float | None = None,
+    cost_per_metre: float = 0.0,
+    threshold: float | None = None,
+    discount: float = 0.9,
 ) -> Rollouts:
-    """Capture `views` views of each scene with each planner, from `starts` first views. Any valid view may be next."""
+    """Scan each test scene with your planners, the baselines and the oracle, one view at a time.
 
-    def run(scene: Scene, labels: SceneLabels, start: int) -> list[list[float]]:
-        first = int(scene.rng(seed).permutation(labels.starts)[start % len(labels.starts)])
-        step = Step(labels, [first], labels.remaining([first]), weighting, scene.rng(seed, start, 2))
-        return [_greedy_errors(planner, step, views) for planner in planners.values()]
+    Lengths are in the meshes' units, for which a metre stands here.
 
-    progress = tqdm(scenes, desc="Planning", unit="scene")
-    errors = np.array([thread_map(partial(run, scene, scene.labels()), range(starts)) for scene in progress]).mean(1)
-    return Rollouts([scene.name for scene in scenes], dict(zip(planners, errors.swapaxes(0, 1), strict=True)))
+    Args:
+        planners: Your planners by name. Each is called with an `Observation`, from one thread and scan by scan, and
+            returns one score for each candidate. The view with the highest score is taken.
+        data: The scenes, and the layout, weighting and seed to use. What is not labelled yet gets labelled.
+        scenes: Other scenes of `data` than the test scenes, such as `data.scenes["val"]`.
+        views: The number of views in a scan, the first included.
+        starts: How many scans to make of each scene. Every planner gets the same first views.
+        max_step: The farthest that the camera may move between views. Only the poses within reach are candidates, and
+            a scan ends early if there are none.
+        cost_per_metre: What is subtracted from each score, and from the RRI in `discounted_rri`, for each metre moved.
+        threshold: The distance within which F-score and coverage count a point. The default is 1% of the working
+            volume's longest side.
+        discount: The factor by which each RRI in `discounted_rri` counts less than the one before it.
+
+    Returns:
+        The picks and the measures of every scan.
+    """
+    check_settings(views, starts, max_step, cost_per_metre, threshold, discount)
+    check_names(planners)
+    if scenes is None:
+        data.prepare_test_data()
+        scenes = data.unseen_scenes
+    ours = {**baselines(data.cache.rig.layout), ORACLE: None}
+    picks: dict[str, list[list[int]]] = defaultdict(list)
+    values: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    for scene in tqdm(scenes, desc="Planning", unit="scene"):
+        labels, weighting = scene.labels(), data.settings.weighting
+        robot = _Robot(scene, labels, weighting, data.settings.seed, views, max_step or math.inf, cost_per_metre)
+        meter = ScanMeter(scene, labels, weighting, threshold)
+        for name, planner in {**planners, **ours}.items():
+            scan = partial(robot.scan, name, planner)
+            for taken in thread_map(scan, range(starts)) if name in ours else map(scan, range(starts)):
+                picks[name].append(taken + [-1] * (views - len(taken)))
+                for measure, found in meter(taken).items():
+                    padding = np.full(views - len(taken), 0 if measure == "rri" else found[-1])
+                    values[measure][name].append(np.append(found, padding))
+
+    def arrays(rows: Mapping[str, list]) -> dict[str, np.ndarray]:
+        return {name: np.reshape(part, (len(scenes), starts, views)) for name, part in rows.items()}
+
+    measures = {measure: arrays(rows) for measure, rows in values.items()}
+    return Rollouts(list(scenes), arrays(picks), measures, discount, cost_per_metre)
 
 
-def _greedy_errors(planner: Planner, step: Step, views: int) -> list[float]:
-    """The error after each view, as a share of the first's. It stays the same once the candidates run out."""
-    errors = [1.0]
-    while len(errors) < views and len(step.candidates):
-        pick = int(step.candidates[planner(step).argmax()])
-        result = step.labels.score(step.captured, np.array([pick]), step.weighting)
-        errors.append(errors[-1] * float(result.pm_dist_after / result.pm_dist_before))
-        step = step._replace(captured=[*step.captured, pick], candidates=step.candidates[step.candidates != pick])
-    return errors + errors[-1:] * (views - len(errors))
+def check_names(planners: Mapping[str, Planner]) -> None:
+    """Refuse a user's planners that cannot be called, or would be mistaken for ours."""
+    for name, planner in planners.items():
+        if name in (*BASELINES, ORACLE, "best"):
+            raise ValueError(f"The name {name!r} belongs to a built-in planner, which always runs. Choose another.")
+        if not callable(planner):
+            raise ValueError(f"The planner {name!r} cannot be called. Give it `__call__(self, observation)`.")
+
+
+def check_settings(
+    views: int, starts: int, max_step: float | None, cost_per_metre: float, threshold: float | None, discount: float
+) -> None:
+    """Refuse settings of `roll_out` that are out of range."""
+    if not all(isinstance(n, int) and 1 <= n <= MAX_COUNT for n in (views, starts)):
+        raise ValueError(
+            f"The rollout's `views` and `starts` must be integers of at least 1 and at most {MAX_COUNT}, got {views!r} "
+            f"and {starts!r}."
+        )
+    for name, length in (("max_step", max_step), ("threshold", threshold)):
+        if not (length is None or (isinstance(length, Real) and length > 0)):
+            raise ValueError(f"The rollout's `{name}` must be a length above 0, or null, got {length!r}.")
+    if not (isinstance(cost_per_metre, Real) and 0 <= cost_per_metre < math.inf):
+        raise ValueError(f"The rollout's `cost_per_metre` must be a number of at least 0, got {cost_per_metre!r}.")
+    if not (isinstance(discount, Real) and 0 <= discount <= 1):
+        raise ValueError(f"The rollout's `discount` must be a number from 0 to 1, got {discount!r}.")
+
+
+@dataclass
+class _Robot:
+    """Takes the views of one scene that a planner asks for."""
+
+    scene: Scene
+    labels: SceneLabels
+    weighting: str
+    seed: int
+    views: int
+    max_step: float
+    cost_per_metre: float
+
+    def scan(self, name: str, planner: Planner | None, start: int) -> list[int]:
+        """The views that a planner takes from start number `start`. None is the oracle, which alone sees the labels."""
+        labels, rng = self.labels, self.scene.rng(self.seed, start, 2)
+        taken = [int(self.scene.rng(self.seed).permutation(labels.starts)[start % len(labels.starts)])]
+        while len(taken) < self.views:
+            steps = np.linalg.norm(labels.poses[:, :3, 3] - labels.poses[taken[-1], :3, 3], axis=1) * labels.scale
+            candidates = labels.remaining(taken)
+            if not len(candidates := candidates[steps[candidates] <= self.max_step]):
+                break
+            if planner is None:
+                scores = labels.score(taken, candidates, self.weighting).rri.numpy()
+            else:
+                scores = checked_scores(name, planner, labels.observe(taken, candidates, rng))
+            taken.append(int(candidates[(scores - self.cost_per_metre * steps[candidates]).argmax()]))
+        return taken

@@ -5,11 +5,17 @@ x points right, y down and z forward. Pixel (0, 0) is the centre of the top left
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from PIL import Image
+
+from lightning_coral.files import StrPath
+
+_SATURATED = 65535  # what 16-bit sensors write where they measured nothing
 
 
 @dataclass(init=False, eq=False)
@@ -18,8 +24,9 @@ class Capture:
 
     Args:
         depth: The z of each pixel, `[H, W]`, in the pose's units. `inf` says that the ray met nothing, so the space
-            along it is empty. 0 or NaN says that nothing was measured, so that space stays unknown.
-        intrinsics: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]`, in the pixels of this image.
+            along it is empty. 0, NaN, `-inf`, a mask, and a 16-bit sensor's 65535 or 65.535 say that nothing was
+            measured, so that space stays unknown.
+        intrinsics: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]` or `[fx, fy, cx, cy]`, in the pixels of this image.
         pose: The rigid 4x4 matrix from camera to world coordinates. The camera's x points right, y down and z forward.
 
     >>> Capture([[2.0, np.inf]], np.eye(3), np.eye(4)).points()
@@ -37,8 +44,32 @@ class Capture:
                 f"A capture takes one depth image [H, W] and one pose [4, 4], got {list(self.depth.shape)} and "
                 f"{list(self.pose.shape)}."
             )
+        saturated = (self.depth == _SATURATED) | (np.abs(self.depth - _SATURATED / 1000) < 1e-5)
+        self.depth[saturated | np.isneginf(self.depth)] = 0
         if (self.depth < 0).any():
             raise ValueError("Depth must not be negative: it is z, which points forward in OpenCV's convention.")
+
+    @classmethod
+    def from_image(
+        cls, path: StrPath, intrinsics: Any, pose: Any, *, scale: float = 0.001, missing: Sequence[int] = (_SATURATED,)
+    ) -> Self:
+        """Read a 16-bit depth image, such as a Kinect's or a RealSense's PNG file.
+
+        Args:
+            path: The image file.
+            intrinsics: The camera matrix, as for `Capture`.
+            pose: The camera-to-world matrix, as for `Capture`.
+            scale: The length of one step of a pixel's value, in the pose's units. The default reads millimetres as
+                metres. TUM's and ICL-NUIM's images need 1 / 5000.
+            missing: The values, beside 0, that say that nothing was measured.
+        """
+        if not 0 < scale < math.inf:
+            raise ValueError(f"`scale` must be a length above 0, such as 0.001 for millimetres, got {scale!r}.")
+        with Image.open(path) as image:
+            if not image.mode.startswith("I"):
+                raise ValueError(f"{path} is no 16-bit depth image: its mode is {image.mode}. Give the raw depth.")
+            steps = np.asarray(image)
+        return cls(np.where(np.isin(steps, missing), 0, steps * scale), intrinsics, pose)
 
     def points(self) -> np.ndarray:
         """The measured pixels in world coordinates, `[N, 3]`."""
@@ -97,13 +128,18 @@ def normalize(vectors: np.ndarray) -> np.ndarray:
 
 
 def as_array(values: Any) -> np.ndarray:
-    """A float64 copy of a tensor, an array or a list."""
+    """A float64 copy of a tensor, an array or a list. Masked values become NaN."""
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(np.float64).filled(np.nan)
     return np.array(values.detach().cpu().double().numpy() if torch.is_tensor(values) else values, dtype=np.float64)
 
 
 def as_intrinsics(values: Any) -> np.ndarray:
-    """A checked 3x3 camera matrix."""
+    """A checked 3x3 camera matrix, from one or from `[fx, fy, cx, cy]`."""
     matrix = as_array(values)
+    if matrix.shape == (4,):
+        fx, fy, cx, cy = matrix
+        matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
     is_valid = matrix.shape == (3, 3) and np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()
     if not (is_valid and np.array_equal(matrix[2], [0, 0, 1])):
         raise ValueError(f"Intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, got {matrix.tolist()}.")

@@ -1,15 +1,23 @@
-"""The settings of the simulated robot. `sensor.py`, `volumes.py` and `poses.py` do what they describe."""
+"""The settings of the robot. `sensor.py`, `volumes.py` and `poses.py` do what they describe."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, dataclass
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
+from lightning_coral.nbv.scenes.cameras import as_intrinsics
 from lightning_coral.nbv.scenes.sensor import Sensor
+
+LAYOUTS = ("object", "room")
+MAX_VIEWS, MAX_SIDE = 10_000, 4096
+_ALWAYS_IN_KEY = ("layout", "up", "views", "width", "height", "fov", "noise", "seed")
 
 
 @dataclass(frozen=True)
 class Rig:
-    """Everything, beside the mesh, that a scene's labels depend on. No length is absolute, so any units will do.
+    """How a scene's views are taken. Lengths are in the meshes' units.
 
     Args:
         layout: "object" for cameras all round that look in, "room" for cameras inside that look around.
@@ -20,6 +28,11 @@ class Rig:
         fov: Its horizontal field of view in degrees.
         noise: The standard deviation of a depth, as a share of it.
         seed: The seed of the poses and the noise.
+        intrinsics: `[fx, fy, cx, cy]` in pixels, or the 3x3 matrix, in place of `fov`.
+        near: The least depth that the sensor measures.
+        far: The greatest depth that it measures, if there is one.
+        poses: The poses to take instead of drawing them: `[V, 4, 4]`, a file of those, or a folder of such files.
+        depth_scale: The length of one step in a recording's 16-bit depth images.
     """
 
     layout: str = "object"
@@ -30,27 +43,34 @@ class Rig:
     fov: float = 60.0
     noise: float = 0.002
     seed: int = 0
+    intrinsics: Any = None
+    near: float = 0.0
+    far: float | None = None
+    poses: Any = None
+    depth_scale: float = 0.001
 
     def __post_init__(self) -> None:
-        for name, kind in (("fov", float), ("noise", float), ("up", lambda up: str(up).lower().removeprefix("+"))):
-            object.__setattr__(self, name, kind(getattr(self, name)))  # 60 and 60.0 must name the same cache entry
-        for name, is_valid, expected in (
-            ("layout", self.layout in ("object", "room"), "'object' or 'room'"),
-            ("up", self.up.removeprefix("-") in ("x", "y", "z"), "x, y, z, -x, -y or -z"),
-            ("views", _is_count(self.views, 16), "an integer of at least 16"),
-            ("width", _is_count(self.width, 8), "an integer of at least 8"),
-            ("height", _is_count(self.height, 8), "an integer of at least 8"),
-            ("fov", 0 < self.fov < 180, "between 0 and 180 degrees"),
-            ("noise", 0 <= self.noise <= 0.1, "between 0 and 0.1"),
-            ("seed", _is_count(self.seed, 0), "an integer of at least 0"),
-        ):
-            if not is_valid:
-                raise ValueError(f"The rig's `{name}` must be {expected}, got {getattr(self, name)!r}.")
+        object.__setattr__(self, "up", str(self.up).lower().removeprefix("+"))
+        self._require("layout", self.layout in LAYOUTS, "'object' or 'room'")
+        self._require("up", self.up.removeprefix("-") in ("x", "y", "z"), "x, y, z, -x, -y or -z")
+        for name, least, most in (("views", 16, MAX_VIEWS), ("width", 8, MAX_SIDE), ("height", 8, MAX_SIDE)):
+            count = getattr(self, name)
+            self._require(name, isinstance(count, int) and least <= count <= most, f"an integer from {least} to {most}")
+        self._require("seed", isinstance(self.seed, int) and self.seed >= 0, "an integer of at least 0")
+        self._require("fov", 0 < self._number("fov") < 180, "between 0 and 180 degrees")
+        self._require("noise", 0 <= self._number("noise") <= 0.1, "between 0 and 0.1")
+        self._require("near", 0 <= self._number("near") < math.inf, "a length of at least 0")
+        self._require("far", self.far is None or self._number("far") > self.near, "a length above `near`, or null")
+        self._require("depth_scale", 0 < self._number("depth_scale") < math.inf, "a length above 0")
+        if self.intrinsics is not None:
+            object.__setattr__(self, "intrinsics", as_intrinsics(self.intrinsics).tolist())
 
     @property
     def sensor(self) -> Sensor:
         """The depth camera."""
-        return Sensor.centred(self.width, self.height, self.fov)
+        if self.intrinsics is None:
+            return Sensor.centred(self.width, self.height, self.fov)
+        return Sensor(np.array(self.intrinsics), self.height, self.width)
 
     @property
     def upright(self) -> np.ndarray:
@@ -58,6 +78,27 @@ class Rig:
         sign = -1 if self.up.startswith("-") else 1
         return np.roll(np.eye(3), "xyz".index(self.up[-1]) - 2, axis=0) * [1, sign, sign]
 
+    @property
+    def key(self) -> dict[str, Any]:
+        """The settings that name a cache entry. Optional ones count only when set, so adding one renames no entry."""
+        return {name: x for name, x in asdict(self).items() if name in _ALWAYS_IN_KEY or x != getattr(Rig, name)}
 
-def _is_count(value: object, least: int) -> bool:
-    return isinstance(value, int) and value >= least
+    def _number(self, name: str) -> float:
+        """Make a setting a float, since 60 and 60.0 must name the same cache entry."""
+        value = getattr(self, name)
+        self._require(name, isinstance(value, Real), "a number")
+        object.__setattr__(self, name, float(value))
+        return float(value)
+
+    def _require(self, name: str, is_valid: bool, expected: str) -> None:
+        if not is_valid:
+            raise ValueError(
+                f"The rig's `{name}` must be {expected}, got {getattr(self, name)!r}. Set data.rig.{name}."
+            )
+
+
+def check_layout(layout: str) -> str:
+    """Return the name of a layout, or refuse it."""
+    if layout not in LAYOUTS:
+        raise ValueError(f"`layout` must be 'object' or 'room', got {layout!r}.")
+    return layout

@@ -6,11 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv.scenes.cameras import Capture, ray_directions
+from lightning_coral.nbv.scenes.cameras import Capture, normalize, ray_directions
 
 
 class Sensor(NamedTuple):
-    """A pinhole camera's 3x3 matrix and the size of its images."""
+    """A pinhole camera.
+
+    Args:
+        intrinsics: Its 3x3 matrix, in pixels.
+        height: The height of its images.
+        width: The width of its images.
+    """
 
     intrinsics: np.ndarray
     height: int
@@ -21,6 +27,11 @@ class Sensor(NamedTuple):
         """A camera with square pixels and a horizontal field of view of `fov` degrees."""
         focal = width / 2 / math.tan(math.radians(fov) / 2)
         return cls(np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]), height, width)
+
+    def rays(self, rows: int, columns: int) -> np.ndarray:
+        """Unit directions `[rows * columns, 3]` in the camera's coordinates, spread evenly over the image."""
+        u, v = (np.arange(columns) + 0.5) * self.width / columns, (np.arange(rows) + 0.5) * self.height / rows
+        return normalize(ray_directions(self.intrinsics, np.eye(4), *np.meshgrid(u - 0.5, v - 0.5))).reshape(-1, 3)
 
     def render(self, surface: Surface, pose: np.ndarray, noise: float, rng: np.random.Generator) -> Capture:
         """A depth view whose noise is a share of the depth, in the precision that the label cache keeps."""

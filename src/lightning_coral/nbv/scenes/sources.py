@@ -1,57 +1,54 @@
-"""Where scenes come from: mesh files and the generator. A source's `digest` stands for its content."""
+"""Where scenes come from: mesh files, recordings and the generators. A source's `digest` stands for its content."""
 
-import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+import os
+import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from lightning_coral.files import nearest_folder
-from lightning_coral.geometry import MESH_SUFFIXES, load_mesh
+from lightning_coral.geometry import MESH_SUFFIXES
 from lightning_coral.nbv.scenes.generated import Mesh, generate_object, generate_room
+from lightning_coral.nbv.scenes.interiors import generate_interior
+from lightning_coral.nbv.scenes.mesh_files import MeshFile
+from lightning_coral.nbv.scenes.poses import given_poses
+from lightning_coral.nbv.scenes.recordings import DEPTH_SUFFIX, POSE_SUFFIX, Recording
 from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.scans import Scan, simulate
+from lightning_coral.nbv.scenes.varied import varied_scan
 
-
-@dataclass
-class MeshFile:
-    """A mesh on disk that has not been read yet."""
-
-    name: str
-    path: Path
-
-    @cached_property
-    def digest(self) -> str:
-        """The file's SHA-256, which survives renaming and moving."""
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    def load(self) -> Mesh:
-        """The vertices and the faces."""
-        vertices, faces = load_mesh(self.path)
-        return vertices.numpy(), faces.numpy()
+_UNREAD_FORMATS = ".3ds .3mf .abc .blend .dae .fbx .iges .igs .step .stp .usd .usda .usdc .usdz .vtk .wrl .x3d"
 
 
 class GeneratedScene:
-    """Scene number `index` of the rig's layout. Its name is its digest, so a changed generator needs other names."""
+    """Scene number `index` of the rig's layout. A `varied` room is furnished, and any varied scene has its own robot."""
 
-    def __init__(self, index: int, rig: Rig) -> None:
-        self.index, self.rig = index, rig
-        self.name = self.digest = f"generated-{rig.layout}-{index:03d}"
+    def __init__(self, index: int, rig: Rig, varied: bool = False) -> None:
+        self.index, self.rig, self.varied = index, rig, varied
+        self.name = self.digest = f"{'varied' if varied else 'generated'}-{rig.layout}-{index:03d}"
 
     def load(self) -> Mesh:
         """The vertices and the faces, turned to the rig's up axis."""
-        generate = generate_room if self.rig.layout == "room" else generate_object
-        vertices, faces = generate(np.random.default_rng(self.index))
+        room = generate_interior if self.varied else generate_room
+        vertices, faces = (room if self.rig.layout == "room" else generate_object)(np.random.default_rng(self.index))
         return vertices @ self.rig.upright.T, faces
 
+    def scan(self, mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
+        """The views of the mesh."""
+        return varied_scan(mesh, rig, rng) if self.varied else simulate(mesh, rig, rng, given_poses(rig, self.name))
 
-Source = MeshFile | GeneratedScene
+
+Source = MeshFile | Recording | GeneratedScene
+
+
+def generated_sources(count: int, rig: Rig, varied: bool = False) -> list[Source]:
+    """The first `count` generated scenes of the rig's layout."""
+    return [GeneratedScene(index, rig, varied) for index in range(count)]
 
 
 def mesh_sources(root: str | Path) -> list[Source]:
-    """The mesh file `root`, or all that lie below the folder `root`. Hidden files and folders are left out."""
+    """The mesh file `root`, or all meshes and recordings in and below the folder `root` that are not hidden."""
     root = Path(root)
     if root.is_file():
         return [MeshFile(root.name, root)]
@@ -59,23 +56,42 @@ def mesh_sources(root: str | Path) -> list[Source]:
         parent = nearest_folder(root)
         found = sorted(path.name for path in parent.iterdir() if not path.name.startswith("."))
         raise FileNotFoundError(f"There is no mesh or folder at {root}. {parent} holds {found[:20]}.")
-    files = sorted(path.relative_to(root) for path in _files_below(root, visited=set()))
-    if not (meshes := [path for path in files if path.suffix.lower() in MESH_SUFFIXES]):
-        found = sorted({path.suffix or path.name for path in files})
-        raise FileNotFoundError(f"{root} holds no {', '.join(MESH_SUFFIXES)} file, only {found[:20]}.")
-    return [MeshFile(path.as_posix(), root / path) for path in meshes]
+    files, recordings, unreadable = _walk(root)
+    meshes = [path for path in files if path.suffix.lower() in MESH_SUFFIXES]
+    if not meshes and not recordings:
+        found = sorted({path.suffix or path.name for path in files} | {*unreadable})
+        raise FileNotFoundError(f"{root} holds no recording and no {', '.join(MESH_SUFFIXES)} file, only {found[:20]}.")
+    _warn_of_the_rest(root, files, unreadable)
+    return [
+        (Recording if path in recordings else MeshFile)(path.relative_to(root).as_posix().strip(".") or root.name, path)
+        for path in sorted(meshes + recordings)
+    ]
 
 
-def generated_sources(count: int, rig: Rig) -> list[Source]:
-    """The first `count` generated scenes of the rig's layout."""
-    return [GeneratedScene(index, rig) for index in range(count)]
+def _walk(root: Path) -> tuple[list[Path], list[Path], list[str]]:
+    """The files, the recordings, and the folders that cannot be read. Links to folders are followed, each once."""
+    files, recordings, visited = [], [], set()
+    errors: list[OSError] = []
+    for name, subfolders, names in os.walk(root, onerror=errors.append, followlinks=True):
+        folder, names = Path(name), [name for name in names if not name.startswith(".")]
+        is_new = folder.resolve() not in visited
+        visited.add(folder.resolve())
+        is_recording = all(any(name.endswith(suffix) for name in names) for suffix in (DEPTH_SUFFIX, POSE_SUFFIX))
+        subfolders[:] = sorted(name for name in subfolders if is_new and not is_recording and not name.startswith("."))
+        if is_new and is_recording:
+            recordings.append(folder)
+        elif is_new:
+            files += [folder / name for name in names]
+    return files, recordings, [error.filename for error in errors]
 
 
-def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Unlike `rglob`, it follows links to folders, each once."""
-    visited.add(folder.resolve())
-    for path in sorted(folder.glob("[!.]*")):
-        if not path.is_dir():
-            yield path
-        elif path.resolve() not in visited:
-            yield from _files_below(path, visited)
+def _warn_of_the_rest(root: Path, files: list[Path], unreadable: list[str]) -> None:
+    """Count, in one message, what may hold scenes and is not used."""
+    counts = Counter(suffix for file in files if (suffix := file.suffix.lower()) in _UNREAD_FORMATS.split())
+    parts = [f"{count} {suffix} file{'s' * (count > 1)}" for suffix, count in sorted(counts.items())]
+    remedy = f" Convert the files to one of {', '.join(MESH_SUFFIXES)}." if parts else ""
+    if unreadable:
+        parts.append(f"{len(unreadable)} unreadable folder{'s' * (len(unreadable) > 1)} {unreadable[:5]}")
+        remedy += " Check the folders' permissions."
+    if parts:
+        warnings.warn(f"Left out of {root}: {', '.join(parts)}.{remedy}", stacklevel=1)

@@ -1,6 +1,12 @@
 """The working volume: a box `[2, 3]`, given by its lower and upper corners, around what is to be scanned."""
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from lightning_coral.nbv.scenes.cameras import Capture
+
+_REACH = 0.5  # how far a candidate may look beyond what is known, as a share of its size
 
 
 def room_volume(points: np.ndarray) -> np.ndarray:
@@ -18,3 +24,31 @@ def object_volume(points: np.ndarray, rng: np.random.Generator | None = None) ->
     centre, longest = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0).max()
     size, shift = (1.3, 0) if rng is None else (rng.uniform(1.1, 1.25), rng.uniform(-0.05, 0.05, 3))
     return centre + shift * longest + np.array([[-1], [1]]) * (longest / 2 * size)
+
+
+def guess_volume(captures: Sequence[Capture], candidates: np.ndarray, layout: str) -> np.ndarray:
+    """A volume for a robot that knows none. A room holds the cloud and the cameras, and an object gets a loose cube."""
+    points = _sound_points(captures)
+    return room_volume(np.concatenate([points, candidates[:, :3, 3]])) if layout == "room" else object_volume(points)
+
+
+def volume_in_sight(captures: Sequence[Capture], candidates: np.ndarray, layout: str) -> np.ndarray:
+    """Like `guess_volume`, but a room also holds what the candidates would see at the usual depth of the captures."""
+    if layout == "object":
+        return guess_volume(captures, candidates, layout)
+    points, eyes = _sound_points(captures), candidates[:, :3, 3]
+    earlier = np.array([capture.pose[:3, 3] for capture in captures])
+    reach = np.median(np.linalg.norm(points[:: len(points) // 1000 + 1, None] - earlier, axis=-1).min(1))
+    ahead = eyes + candidates[:, :3, 2] * np.minimum(reach, _REACH * np.ptp(np.vstack([points, eyes]), axis=0))
+    return room_volume(np.concatenate([points, eyes, earlier, ahead]))
+
+
+def _sound_points(captures: Sequence[Capture]) -> np.ndarray:
+    """The captured points, less stray pixels and the sky: those beyond a wide gap in the depths."""
+    depths = np.concatenate([capture.depth[(capture.depth > 0) & (capture.depth < np.inf)] for capture in captures])
+    if len(depths) < 2:
+        raise ValueError("The captures hold no points: every depth is 0, NaN or inf. Aim a view at the scene.")
+    ordered = np.sort(depths)
+    jumps, beyond = ordered[1:] / ordered[:-1], 1 - np.arange(1, len(depths)) / len(depths)
+    gaps = ordered[:-1][((jumps > 2) & (beyond < 0.02)) | ((jumps > 20) & (beyond < 0.998))]
+    return np.concatenate([capture.points() for capture in captures])[depths <= gaps.min(initial=np.inf)]

@@ -31,7 +31,7 @@ def compute_features(
     """The features of the poses `candidates` `[C, 4, 4]` of `sensor`, given what `captures` show of `volume`."""
     grid = OccupancyGrid(captures, volume)
     priors, patches, poses = SurfacePriors(grid), Patches(grid), grid.to_grid(candidates)
-    rendered, placement = priors.render(poses, sensor), _placement(grid, poses)
+    rendered, placement = priors.render(poses, sensor), describe_placement(grid, poses)
     seen = rendered.reshape(len(poses), -1)
     state = np.concatenate([priors.summary, patches.summary, [np.log(len(captures))]])
     views = np.column_stack([*placement.values(), np.log(seen + 1e-3), np.sqrt(seen), np.tile(state, (len(poses), 1))])
@@ -43,7 +43,7 @@ def compute_features(
     )
 
 
-def _placement(grid: OccupancyGrid, poses: np.ndarray) -> dict[str, np.ndarray]:
+def describe_placement(grid: OccupancyGrid, poses: np.ndarray) -> dict[str, np.ndarray]:
     """Where candidates stand and look, beside the earlier cameras and as seen from the volume's centre."""
     eyes, earlier, cloud = (
         (points - grid.shape / 2) / (RESOLUTION / 2)

@@ -1,45 +1,44 @@
-"""The network that predicts each candidate view's RRI. It uses the plugin as any user's module would."""
+"""The base of every network that predicts each candidate view's RRI. It uses the plugin as any user's module would."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, DistanceBreakdown, MixtureHead, SelectionRegret
-from lightning_coral.nbv.scorer.features import N_VIEW_FEATURES, Features
-from lightning_coral.nbv.scorer.patches import N_PATCH_FEATURES
 
-FORMAT_VERSION = 1  # of the features and the network: a checkpoint's weights fit no others
+FORMAT_VERSION = 1  # of the inputs and the networks: a checkpoint's weights fit no others
 _LOSSES = {"coral": CoralLoss, "corn": CornLoss, "mixture": CrpsLoss, "mse": None}
 _HEADS = {"coral": CoralHead, "mixture": MixtureHead}  # the other objectives take a linear layer
 _RANKING_SCALE = 20  # of the ranking loss's softmax: a lead of 0.05 in RRI is one unit of log-odds
 
 
-class ViewScorer(LightningModule):
-    """A point network over the cloud's patches as a candidate sees them, and an MLP on that and the view's features.
+class ViewNetwork(LightningModule):
+    """The losses, steps and optimizer of a network that scores views. Subclass it to train and test your own.
 
-    It trains on the batches of `SceneData`. To rank views with a trained one, use `ViewPlanner`.
+    A subclass calls `save_hyperparameters`, builds its layers and ends them in `make_head(width)`. Its `forward` takes
+    a batch of `RawState`s with C candidates each, and returns the head's outputs `[B, C, ...]`. It then trains on
+    `SceneData`, and `ViewPlanner` makes a planner of it.
 
     Args:
         objective: The head and loss that fit the RRI: "coral", "corn", "mixture", or "mse" for plain regression.
         num_classes: The number of classes that the ordinal objectives cut the RRI into.
-        patch_width: The width of the network that reads each patch.
-        width: The width of the MLP.
         ranking_weight: The weight of a second loss, the cross-entropy between the softmaxes of the expected and the
             true RRIs of a candidate set. It buys better picks with slightly worse estimates.
         lr: AdamW's peak learning rate. The rate rises for a tenth of the steps, and falls along a cosine.
         weight_decay: AdamW's weight decay.
     """
 
+    inputs: ClassVar[str] = "raw"
+    """What `SceneData` and `ViewPlanner` give to `forward`."""
+
     def __init__(
         self,
         objective: str = "coral",
         num_classes: int = 15,
         *,
-        patch_width: int = 32,
-        width: int = 96,
         ranking_weight: float = 0.3,
         lr: float = 4e-3,
         weight_decay: float = 0.05,
@@ -47,42 +46,36 @@ class ViewScorer(LightningModule):
         super().__init__()
         if objective not in _LOSSES:
             raise ValueError(f"`objective` must be one of {list(_LOSSES)}, got {objective!r}.")
-        self.save_hyperparameters()
+        self.objective, self.num_classes = objective, num_classes
         self.ranking_weight, self.lr, self.weight_decay = ranking_weight, lr, weight_decay
-        self.patch_net = nn.Sequential(
-            nn.Linear(N_PATCH_FEATURES, patch_width), nn.ReLU(), nn.Linear(patch_width, patch_width), nn.ReLU()
-        )
-        inputs = N_VIEW_FEATURES + patch_width
-        self.net = nn.Sequential(
-            nn.BatchNorm1d(inputs), nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
-        )
         loss = _LOSSES[objective]
         self.loss = loss(num_classes) if loss else None
-        outputs = num_classes - 1 if loss else 1
-        self.head = _HEADS[objective](width, num_classes) if objective in _HEADS else nn.Linear(width, outputs)
 
-    def forward(self, features: Features) -> Tensor:
-        """Score the candidates.
+    def make_head(self, in_features: int) -> nn.Module:
+        """A new output layer that suits the objective.
 
         Args:
-            features: A batch's "features", with a row for each of the `[..., C]` candidates.
-
-        Returns:
-            Logits `[..., C, K-1]` or, for plain regression, values `[..., C, 1]`.
+            in_features: The number of features that it reads for each candidate.
         """
-        patches = features.patches.to(features.views.dtype)
-        in_image = patches[..., None, :, 0] / patches.shape[-2]
-        pooled = ((in_image @ self.patch_net(patches)).squeeze(-2) + 0.01).sqrt()
-        inputs = torch.cat([features.views, pooled], dim=-1)
-        return self.head(self.net(inputs.flatten(0, -2))).unflatten(0, inputs.shape[:-1])
+        if self.objective in _HEADS:
+            return _HEADS[self.objective](in_features, self.num_classes)
+        return nn.Linear(in_features, 1 if self.loss is None else self.num_classes - 1)
 
     def expected_rri(self, outputs: Tensor) -> Tensor:
         """Each candidate's expected RRI, `[..., C]`.
 
         Args:
-            outputs: What the scorer returned for the candidates.
+            outputs: What the network returned for the candidates.
         """
         return outputs.squeeze(-1) if self.loss is None else self.loss.decode(outputs).value
+
+    def plan(self, features: Any) -> Tensor:
+        """The scores `[B, C]` by which a roll-out picks: the expected RRIs, unless a subclass looks further ahead.
+
+        Args:
+            features: A batch's "features", for B states with C candidates each.
+        """
+        return self.expected_rri(self(features))
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         return self._step(batch, "train")[0]
@@ -107,9 +100,14 @@ class ViewScorer(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["view_scorer_format"] = FORMAT_VERSION
+        checkpoint["view_scorer_class"] = class_name(type(self))
+
+    def _outputs_and_penalty(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor | float]:
+        """The outputs for a batch, and any loss of the network's own."""
+        return self(batch["features"]), 0.0
 
     def _step(self, batch: dict[str, Any], stage: str) -> tuple[Tensor, Tensor]:
-        outputs, target, valid = self(batch["features"]), batch["rri"], batch["valid"]
+        (outputs, penalty), target, valid = self._outputs_and_penalty(batch), batch["rri"], batch["valid"]
         scores = self.expected_rri(outputs)
         # These scales put the objective near 0.5 for a scorer that has learned nothing.
         if self.loss is None:
@@ -118,9 +116,15 @@ class ViewScorer(LightningModule):
             scale = 3 if isinstance(self.loss, CrpsLoss) else 1
             fit = scale * self.loss(outputs, target, mask=valid) / outputs.shape[-1]
         predicted, true = ((_RANKING_SCALE * rri).masked_fill(~valid, -1e4) for rri in (scores, target))
-        loss = fit + self.ranking_weight * nn.functional.cross_entropy(predicted, true.softmax(-1))
+        loss = fit + penalty + self.ranking_weight * nn.functional.cross_entropy(predicted, true.softmax(-1))
         self.log(f"{stage}/loss", loss, prog_bar=True, batch_size=len(target), sync_dist=stage != "train")
         return loss, scores.detach()
+
+
+def class_name(network: type) -> str:
+    """The name that checkpoints give a class. Ours go by their public names, since their modules may move."""
+    module = "lightning_coral.nbv" if network.__module__.startswith("lightning_coral.") else network.__module__
+    return f"{module}.{network.__qualname__}"
 
 
 def _jedi_rows(scores: Tensor, batch: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What the captures so far say about the working volume. The scorer and the baselines are given nothing else."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -39,9 +40,14 @@ class OccupancyGrid:
     def to_grid(self, poses: np.ndarray) -> np.ndarray:
         """World poses `[C, 4, 4]` in the grid's coordinates."""
         poses = poses.copy()
-        poses[:, :3, 3] = (poses[:, :3, 3] - self._corner) / self._voxel
+        poses[:, :3, 3] = self.to_voxels(poses[:, :3, 3])
         return poses
 
+    def to_voxels(self, points: np.ndarray) -> np.ndarray:
+        """World points `[N, 3]` in the grid's coordinates."""
+        return (points - self._corner) / self._voxel
+
+    @cached_property
     def distances(self) -> np.ndarray:
         """Each voxel's distance to the nearest that holds a point."""
         squared = np.where(self.occupancy == SURFACE, np.float32(0), np.float32(3 * RESOLUTION**2))
@@ -53,6 +59,6 @@ class OccupancyGrid:
 
     def _cloud(self, capture: Capture, eye: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A capture's points in the grid, the lines from them to the camera, and their weights."""
-        points = (capture.points() - self._corner) / self._voxel
+        points = self.to_voxels(capture.points())
         points = points[((points >= 0) & (points < self.shape)).all(1)]
         return points, eye - points, np.full(len(points), FOCAL**2 / np.linalg.det(capture.intrinsics))

@@ -4,46 +4,51 @@ A triangle adds its squared distance from the cloud to the reconstruction error.
 an opacity, and rendering that squared distance through them estimates the error that a view would remove.
 """
 
+from typing import Literal
+
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import normalize, ray_directions
 from lightning_coral.nbv.scenes.sensor import Sensor
 from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, composite
 
 N_PRIORS = 8
 _ROWS, _COLUMNS = 27, 36
-_COVERAGE = 6
+_THIN, _COVERAGE = 1, 6
+_FAINT = 0.01  # the opacity of unknown space, where it is measured as a volume
 
 
 class SurfacePriors:
-    """Eight priors on the unseen surface, each as an opacity and an error for every voxel that is not empty."""
+    """Eight priors on the unseen surface, each as an opacity and an error for every voxel that is not empty.
 
-    def __init__(self, grid: OccupancyGrid) -> None:
+    One of them measures the unknown space instead, where a voxel counts by its distance to the power `unknown_power`.
+    """
+
+    def __init__(self, grid: OccupancyGrid, unknown_power: float = 0) -> None:
         kept = np.flatnonzero(grid.occupancy != EMPTY)
         self._rows = np.full(grid.shape, -1, np.int32)
         self._rows.ravel()[kept] = np.arange(len(kept))
-        occupancy, distances = grid.occupancy.ravel()[kept], grid.distances().ravel()
+        occupancy, distances = grid.occupancy.ravel()[kept], grid.distances.ravel()
         known, hidden, distance = occupancy == SURFACE, occupancy == HIDDEN, distances[kept]
         x, y, z = (np.linspace(-1, 1, n, dtype=np.float32) ** 2 for n in grid.shape)
         central = np.exp(-2 * (x[:, None, None] + y[:, None] + z).ravel()[kept] ** 2)
 
         opacity = np.empty((N_PRIORS, len(kept)), np.float32)
         opacity[0] = 1  # all that is unknown is solid
-        opacity[1] = np.exp(-distance / 1.2)  # the object is thin
+        opacity[_THIN] = np.exp(-distance / 1.2)  # the object is thin
         opacity[2] = hidden * central * np.exp(-distance / 8) / 2  # it is thick, and fills the volume's middle
         opacity[3] = np.exp(-distance / 3) / 2  # something between
         opacity[4] = np.exp(-distances[::-1][kept])  # it is symmetric about the volume's centre
         opacity[5] = hidden  # all that is hidden is solid
-        opacity[_COVERAGE] = 0.01  # nearly transparent, to measure the unknown space in sight
+        opacity[_COVERAGE] = _FAINT  # to measure the unknown space in sight
         opacity[7] = 0  # there is nothing more
         opacity[:, known] = 1
         error = distance**2
         error[known] = 0.3 / grid.density.ravel()[kept[known]].clip(min=0.5)  # the gaps between points
         value = np.tile(error, (N_PRIORS, 1))
-        value[_COVERAGE] = ~known
+        value[_COVERAGE] = ~known * distance**unknown_power
 
-        mass = opacity.sum(1)
+        self._mass = mass = opacity.sum(1)
         mean = (np.einsum("gn,gn->g", opacity, value) + 0.1) / mass
         self.summary = np.log(np.concatenate([mass / 1000, mean]))
         self._opacity = np.ascontiguousarray(opacity.T, np.float64)
@@ -51,13 +56,32 @@ class SurfacePriors:
 
     def render(self, poses: np.ndarray, sensor: Sensor) -> np.ndarray:
         """For grid poses and each prior, `[C, 3, 8]`: the share of the image filled, the area seen and its error."""
-        rows = (np.arange(_ROWS) + 0.5) * sensor.height / _ROWS - 0.5
-        columns = (np.arange(_COLUMNS) + 0.5) * sensor.width / _COLUMNS - 0.5
-        rays = normalize(ray_directions(sensor.intrinsics, np.eye(4), *np.meshgrid(columns, rows))).reshape(-1, 3)
-        sums = np.empty((len(poses), 3, N_PRIORS))
-        composite(self._rows, self._opacity, self._value, poses[:, :3, 3].copy(), rays @ poses[:, :3, :3].mT, sums)
-        sums[:, 1:] *= sensor.width * sensor.height / np.linalg.det(sensor.intrinsics) / RESOLUTION**2
-        return sums / len(rays)
+        return self._render(poses, sensor, np.empty(0, np.int64), 0)[0]
+
+    def share_seen(self, poses: np.ndarray, sensor: Sensor, prior: Literal["thin", "unknown"]) -> np.ndarray:
+        """For grid poses, the share that is in sight of a thin object's error, or of the unknown space."""
+        index = _THIN if prior == "thin" else _COVERAGE
+        return self.render(poses, sensor)[:, 2, index] * RESOLUTION**2 / self._mass[index].clip(min=1)
+
+    def render_groups(
+        self, poses: np.ndarray, sensor: Sensor, groups: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same, and the share that is seen of each group's error, `[C, G, 8]`. `groups` numbers the voxels."""
+        groups = groups[self._rows >= 0]
+        sums, seen = self._render(poses, sensor, groups, count)
+        totals = np.column_stack([np.bincount(groups, errors, count) for errors in (self._opacity * self._value).T])
+        return sums, seen / totals.clip(min=1e-12)
+
+    def _render(
+        self, poses: np.ndarray, sensor: Sensor, groups: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rays = sensor.rays(_ROWS, _COLUMNS)
+        sums, by_group = np.empty((len(poses), 3, N_PRIORS)), np.zeros((len(poses), count, N_PRIORS))
+        eyes, directions = poses[:, :3, 3].copy(), rays @ poses[:, :3, :3].mT
+        composite(self._rows, self._opacity, self._value, groups, eyes, directions, sums, by_group)
+        image = sensor.width * sensor.height / np.linalg.det(sensor.intrinsics)
+        sums[:, 1:] *= image / RESOLUTION**2
+        return sums / len(rays), by_group * (image / len(rays))
 
 
 def visible_unknown_volume(rendered: np.ndarray) -> np.ndarray:

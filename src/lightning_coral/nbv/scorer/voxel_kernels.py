@@ -42,12 +42,20 @@ def distance_transform_pass(squared: np.ndarray, result: np.ndarray) -> None:
 
 @kernel
 def composite(
-    rows: np.ndarray, opacity: np.ndarray, value: np.ndarray, eyes: np.ndarray, rays: np.ndarray, sums: np.ndarray
+    rows: np.ndarray,
+    opacity: np.ndarray,
+    value: np.ndarray,
+    groups: np.ndarray,
+    eyes: np.ndarray,
+    rays: np.ndarray,
+    sums: np.ndarray,
+    by_group: np.ndarray,
 ) -> None:
     """Render eight surface priors at once, front to back, along the unit `rays` `[C, R, 3]` of C cameras.
 
     `rows` gives each voxel's row in `opacity` and `value` `[N, 8]`, or -1. `sums` `[C, 3, 8]` receives the rays that
-    were stopped, the area that they cover there, and that area times its value.
+    were stopped, the area that they cover there, and that area times its value. Unless the rows' `groups` `[N]`
+    are empty, the last is also added to `by_group` `[C, G, 8]`.
     """
     for camera in range(len(eyes)):
         x, y, z = eyes[camera, 0], eyes[camera, 1], eyes[camera, 2]
@@ -65,7 +73,10 @@ def composite(
                 if row >= 0:
                     stopped = light * load(opacity, row)
                     light, count, area = light - stopped, count + stopped, area + stopped * (t * t)
-                    total = total + stopped * (t * t) * load(value, row)
+                    seen = stopped * (t * t) * load(value, row)
+                    total = total + seen
+                    if len(groups):
+                        store(by_group, (camera, groups[row]), load(by_group, (camera, groups[row])) + seen)
                 t += 1
         store(sums, (camera, 0), count)
         store(sums, (camera, 1), area)

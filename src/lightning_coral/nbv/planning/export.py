@@ -1,0 +1,28 @@
+"""A scan as a file for a 3D viewer."""
+
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from matplotlib import colormaps
+
+from lightning_coral.files import StrPath
+from lightning_coral.nbv.scenes.cameras import Capture, ray_directions
+from lightning_coral.nbv.scenes.observation import Observation, inside
+
+
+def export_scan(path: StrPath, scan: Observation) -> None:
+    """Write the captured points and an outline of each camera. Outlines are points too, which every viewer shows."""
+    size = 0.06 * np.ptp(scan.volume, axis=0).max()
+    clouds = [np.vstack([inside(scan.volume, view.points()), _outline(view, size)]) for view in scan.captures]
+    colours = colormaps["tab10"](np.arange(len(clouds)) % 10, bytes=True).repeat([*map(len, clouds)], axis=0)
+    Path(path).write_bytes(trimesh.PointCloud(np.vstack(clouds), colours).export(file_type="ply"))
+
+
+def _outline(capture: Capture, size: float) -> np.ndarray:
+    """Points along the edges of the pyramid that a camera sees, up to a depth of `size`."""
+    (height, width), eye = capture.depth.shape, capture.pose[:3, 3]
+    columns, rows = np.array([0, width, width, 0]) - 0.5, np.array([0, 0, height, height]) - 0.5
+    corners = eye + size * ray_directions(capture.intrinsics, capture.pose, columns, rows)
+    ends = np.vstack([np.tile(eye, (4, 1)), np.roll(corners, 1, axis=0)])
+    return np.linspace(np.tile(corners, (2, 1)), ends, 32).reshape(-1, 3)

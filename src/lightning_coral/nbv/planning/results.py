@@ -1,0 +1,141 @@
+"""What roll-outs found, with intervals and paired comparisons."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_coral.files import StrPath
+from lightning_coral.nbv.data.label_cache import Scene
+from lightning_coral.nbv.planning.export import export_scan
+from lightning_coral.nbv.planning.measures import HIGHER_IS_BETTER
+from lightning_coral.nbv.planning.planners import BASELINES
+
+_RESAMPLES = 2000
+
+
+class Comparison(NamedTuple):
+    """A planner against the best baseline on the same scans: the estimate, and its 95% interval."""
+
+    baseline: str
+    value: float
+    lower: float
+    upper: float
+
+
+@dataclass(eq=False)
+class Rollouts:
+    """The result of `roll_out`. Every array has the shape `[scene, start, view]`.
+
+    Intervals are 95% bootstrap intervals over the scenes or, if there is only one, over its starts. Those of a single
+    scan are NaN.
+
+    Args:
+        scenes: The scenes that were scanned, each with its `name`.
+        picks: For each planner, the numbers of the views that it took, and -1 after a scan has ended early.
+        values: For each measure and planner, the value after each view. The measures are "error", "chamfer", "fscore",
+            "coverage", "path" and "rri".
+        discount: The discount in `discounted_rri`.
+        cost_per_metre: The cost of moving in `discounted_rri`.
+    """
+
+    scenes: list[Scene]
+    picks: dict[str, np.ndarray]
+    values: dict[str, dict[str, np.ndarray]]
+    discount: float = 0.9
+    cost_per_metre: float = 0.0
+
+    @cached_property
+    def scalars(self) -> dict[str, dict[str, np.ndarray]]:
+        """For each logged measure, such as "error_at_5" or "coverage_auc", each planner's values `[scene, start]`."""
+        views, path = self.picks[BASELINES[0]].shape[-1], self.values["path"]
+        scalars = {
+            f"{measure}_at_{n}": {planner: values[..., n - 1] for planner, values in planners.items()}
+            for measure, planners in self.values.items()
+            for n in range(2, views + 1)
+        }
+        scalars["coverage_auc"] = {planner: values.mean(-1) for planner, values in self.values["coverage"].items()}
+        scalars["discounted_rri"] = {
+            planner: (rri[..., 1:] - self.cost_per_metre * np.diff(path[planner]))
+            @ self.discount ** np.arange(views - 1)
+            for planner, rri in self.values["rri"].items()
+        }
+        return scalars
+
+    def metrics(self) -> dict[str, float]:
+        """The mean of each scalar, and each lead, as `rollout/<measure>/<planner>`."""
+        metrics = {}
+        for measure, planners in self.scalars.items():
+            for planner, values in planners.items():
+                metrics[f"rollout/{measure}/{planner}"] = float(values.mean())
+                if (lead := measure.replace("error_", "lead_")) != measure:
+                    metrics[f"rollout/{lead}/{planner}"] = self.compare(planner, lead).value
+        return metrics
+
+    def interval(self, planner: str, measure: str = "error") -> np.ndarray:
+        """The interval of a mean after each number of views, `[2, views]`.
+
+        Args:
+            planner: The planner's name.
+            measure: A key of `values`.
+        """
+        return bootstrap_interval(_units(self.values[measure][planner]))
+
+    def compare(self, planner: str, measure: str = "lead_at_5") -> Comparison:
+        """Compare a planner, scan by scan, with the untrained planner that is best by a measure.
+
+        Args:
+            planner: The planner's name.
+            measure: A key of `scalars`, for the mean of the planner's value less the baseline's. Or "lead_at_<n>",
+                for the share by which its error after n views lies below the baseline's, as a geometric mean over
+                scenes.
+
+        Returns:
+            The `baseline`'s name, the `value`, and the `lower` and `upper` ends of its interval.
+        """
+        scalars, is_lead = self.scalars, measure.startswith("lead_")
+        if (scalar := measure.replace("lead_", "error_")) not in scalars or planner not in self.picks:
+            raise ValueError(f"Give one of the planners {list(self.picks)}, and one of the measures {list(scalars)}.")
+        values = {name: np.log(part.mean(1)) if is_lead else part for name, part in scalars[scalar].items()}
+        sign = 1 if HIGHER_IS_BETTER.get(scalar.partition("_at_")[0], True) else -1
+        best = max(BASELINES, key=lambda name: sign * values[name].mean())
+        pairs = _units(np.stack([scalars[scalar][planner], scalars[scalar][best]], axis=-1))
+        resampled = pairs[_resamples(len(pairs))]
+        if not is_lead:
+            estimate, spread = np.subtract(*pairs.mean(0)), np.subtract(*resampled.mean(1).T)
+        elif len(self.scenes) == 1:
+            estimate, spread = 1 - np.divide(*pairs.mean(0)), 1 - np.divide(*resampled.mean(1).T)
+        else:
+            estimate = 1 - np.exp(np.subtract(*np.log(pairs).mean(0)))
+            spread = 1 - np.exp(np.subtract(*np.log(resampled).mean(1).T))
+        lower, upper = np.quantile(spread, [0.025, 0.975]) if len(pairs) > 1 else (np.nan, np.nan)
+        return Comparison(best, float(estimate), float(lower), float(upper))
+
+    def export(self, path: StrPath, planner: str, scene: int = 0, start: int = 0) -> None:
+        """Write one scan's cloud and cameras as a PLY file in the mesh's coordinates, with a colour for each view.
+
+        Args:
+            path: The file to write. MeshLab, CloudCompare and Blender open it.
+            planner: The planner's name.
+            scene: The scene's place in `scenes`.
+            start: The start's number.
+        """
+        views = self.picks[planner][scene, start]
+        export_scan(path, self.scenes[scene].labels().observe(views[views >= 0].tolist(), views[:0]))
+
+
+def bootstrap_interval(values: np.ndarray) -> np.ndarray:
+    """The 95% interval `[2, ...]` of the mean of `values` `[N, ...]`."""
+    if len(values) < 2:
+        return np.full((2, *values.shape[1:]), np.nan)
+    return np.quantile([values[rows].mean(0) for rows in _resamples(len(values))], [0.025, 0.975], axis=0)
+
+
+def _units(values: np.ndarray) -> np.ndarray:
+    """What is resampled of `[scene, start, ...]`: the scenes' means, or the starts of the only scene."""
+    return values[0] if len(values) == 1 else values.mean(1)
+
+
+def _resamples(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
