@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-_PICKS = {"oracle": "_best", "scorer": "", "farthest": "_farthest", "coverage": "_coverage", "random": "_random"}
+from lightning_coral.cli.picks_table import picks_table
 
 
 def run_folder() -> Path:
@@ -27,21 +27,9 @@ def report(metrics: Mapping[str, Any]) -> None:
     """Write `metrics.json`, print the headline figures, and say where the rest is."""
     numbers = {name: float(value) for name, value in sorted(metrics.items()) if math.isfinite(value)}  # JSON has no NaN
     (run_folder() / "metrics.json").write_text(json.dumps(numbers, indent=2) + "\n")
-    is_view_scorer = all(f"test/rri{suffix}" in numbers for suffix in _PICKS.values())
-    print("", *(_picks_table(numbers) if is_view_scorer else _plain_table(numbers)), "", sep="\n")
+    print("", *(picks_table(numbers) or _plain_table(numbers)), "", sep="\n")
     print(f"Results:      {run_folder()}")
     print(f"TensorBoard:  tensorboard --logdir {shlex.quote(str(run_folder()))}")
-
-
-def _picks_table(numbers: dict[str, float]) -> list[str]:
-    has_rollouts = "rollout/error_at_5/scorer" in numbers
-    lines = ["picks on held-out scenes   mean RRI   of the oracle's" + "   error after 5 views" * has_rollouts]
-    rolled_out = [name.rpartition("/")[2] for name in numbers if name.startswith("rollout/error_at_5/")]
-    for planner in dict.fromkeys([*_PICKS, *rolled_out]):
-        rri = numbers.get("test/rri" + _PICKS.get(planner, f"_{planner}"), math.nan)
-        error = f"{numbers[f'rollout/error_at_5/{planner}']:22.2%}" if has_rollouts else ""
-        lines.append(f"{planner:24}{rri:11.3f}{rri / (numbers['test/rri_best'] or math.nan):18.3f}{error}")
-    return lines
 
 
 def _plain_table(numbers: dict[str, float]) -> list[str]:
