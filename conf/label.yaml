@@ -6,7 +6,7 @@ defaults:
 hydra:
   help:
     app_name: coral-label
-    header: Fill the label cache. Under torchrun, each rank takes its share.
+    header: Fill the label cache. Under torchrun or srun, each rank takes its share.
   # The cache is all that this command writes.
   run:
     dir: .

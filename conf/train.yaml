@@ -1,4 +1,5 @@
 defaults:
+  - folders
   - _self_
   - model: view_scorer
   - data: scenes
@@ -9,6 +10,7 @@ defaults:
 
 seed: 0
 ckpt_path: null # resume from this checkpoint
+objective: null # the logged name whose final value goes to Hydra's sweeper, such as val/jedi
 lightning_package: lightning.pytorch # or pytorch_lightning, if your module imports that
 
 hydra:

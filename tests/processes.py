@@ -43,9 +43,9 @@ def running(script, *arguments, cwd=".", fresh=False, **environment):
         _kill_group(process)
 
 
-def run(command, *arguments, cwd=".", fails=False, fresh=False):
+def run(command, *arguments, cwd=".", fails=False, fresh=False, **environment):
     """The output of an installed command or of a script, once no process is left that could add to it."""
-    with running(BIN / command, *arguments, cwd=cwd, fresh=fresh) as process:
+    with running(BIN / command, *arguments, cwd=cwd, fresh=fresh, **environment) as process:
         output = process.stdout.read()
         process.join()
     assert process.exitcode >= 0 and (process.exitcode > 0) == fails, output

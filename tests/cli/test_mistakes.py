@@ -7,7 +7,7 @@ import pytest
 from hydra import compose, initialize_config_module
 from hydra.core.hydra_config import HydraConfig
 
-from lightning_coral.cli import evaluate, label, train
+from lightning_coral.cli import compare, evaluate, label, train
 from lightning_coral.cli.instantiate import build, build_trainer
 
 ROOT = Path(__file__).parents[2]
@@ -44,6 +44,15 @@ def isolated(tmp_path, monkeypatch):
         (train, ["data.mehses=x"], ["mehses", "'meshes'"]),
         (train, ["data.rig.up=w"], ["`up`"]),
         (train, ["ordinal.num_classes=1"], ["num_classes"]),
+        (train, ["ordinal.num_classes=100000"], ["ordinal.num_classes", "10,000"]),
+        (train, ["ordinal=mixture", "ordinal.loss.threshold_weights=null"], ["ordinal.loss.threshold_weights"]),
+        (train, ["+ordinal.loss.class_weights=balanced"], ["would ignore", "ordinal.loss.class_weights"]),
+        (train, [*DIABETES, "+model.lr=1e9"], ["diverged", "model.lr"]),
+        (train, ["hydra.run.dir=/dev/null/run"], ["/dev/null", "another hydra.run.dir"]),
+        (train, ["objective=[a,b]"], ["objective=val/jedi"]),
+        (compare, [], ["runs="]),
+        (compare, ["runs=nowhere"], ["no run under", "nowhere"]),
+        (compare, ["runs=.", "confidence=95"], ["between 0 and 1"]),
         (train, ["callbacks.jedi.metric.epsilon=2"], ["epsilon"]),
         (train, ["ckpt_path=nowhere.ckpt"], ["nowhere.ckpt"]),
         (label, ["data.meshes=nowhere"], ["no mesh or folder"]),
@@ -60,6 +69,16 @@ def test_a_mistake_ends_with_a_short_message(command, arguments, words, monkeypa
     assert all(word in message for word in words), message
     assert "Traceback" not in message
     assert not list(tmp_path.rglob("*.ckpt")) and not (tmp_path / ".label-cache").exists()
+
+
+@pytest.mark.parametrize("header", ["", "---\n# @package _global_\n", "# Mine.\n# @package _global_\n"])
+@pytest.mark.parametrize("body", ["seed: 1", "defaults:\n  - override /model: custom"])
+def test_an_experiment_needs_its_header_first(header, body, monkeypatch, tmp_path):
+    (tmp_path / "conf/experiment").mkdir(parents=True)
+    (tmp_path / "conf/experiment/mine.yaml").write_text(header + body)
+    monkeypatch.setattr(sys, "argv", ["coral", "--config-dir", "conf", "experiment=mine", "hydra/job_logging=none"])
+    with pytest.raises(SystemExit, match="`# @package _global_` as its first line"):
+        train.main()
 
 
 @pytest.mark.parametrize("command", [train, label, evaluate])

@@ -79,5 +79,7 @@ def averaged_copies(trainer: Trainer) -> list[torch.nn.Module]:
 
 
 def reruns_script(trainer: Trainer) -> bool:
-    """Whether the strategy starts its other ranks by running the whole command again."""
-    return type(trainer.strategy.launcher).__name__ == "_SubprocessScriptLauncher"
+    """Whether the strategy starts its other ranks by running the whole command again. Under SLURM it starts none."""
+    strategy: Any = trainer.strategy
+    is_script_launcher = type(strategy.launcher).__name__ == "_SubprocessScriptLauncher"
+    return is_script_launcher and not strategy.cluster_environment.creates_processes_externally

@@ -1,18 +1,25 @@
-"""What `coral-train` refuses before it trains."""
+"""What the commands refuse, or warn of, before they start their work."""
 
 import io
 import pickle
+import re
+import warnings
 from typing import Any
 
 import torch
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from lightning_coral.callbacks.lightning_internals import reruns_script
+from lightning_coral.cli.errors import MISSING_HEADER
 from lightning_coral.cli.instantiate import target_of
+from lightning_coral.cli.settings import changed_keys, experiment_file, leaves, overridden_keys
+from lightning_coral.cli.sweeps import is_sweep, sweep_direction
 
 _VIEW_SCORER = {"model": ("view_scorer", "ViewScorer"), "data": ("scenes", "SceneData")}
+_MAX_CLASSES = 10_000  # the confusion matrix alone then takes 0.8 GB
+_PACKAGE_HEADER = re.compile(r"(\s*#\s*@.*\n)*\s*#\s*@package ")  # Hydra reads no further than any other line
+_OPTIMIZER_KEY = re.compile(r"model\.(lr|learning_rate|weight_decay)")
 
 
 def uses_view_scorer(group: str) -> bool:
@@ -33,6 +40,43 @@ def check_class(config: DictConfig, group: str) -> None:
             raise ValueError(f"{target} is written with {package}. Set lightning_package={package}.")
 
 
+def check_experiment(config: DictConfig) -> None:
+    """Refuse an experiment file whose settings have all landed under the key `experiment`, where nothing reads them."""
+    if "experiment" in config and (path := experiment_file()) and not _PACKAGE_HEADER.match(path.read_text("utf-8")):
+        raise ValueError(f"The settings in {path} would be ignored. {MISSING_HEADER}")
+
+
+def check_ordinal(config: DictConfig) -> None:
+    """Refuse too many classes, and `ordinal` settings that the view scorer would ignore. Warn for other modules."""
+    for key in ("ordinal.num_classes", *["model.num_classes"] * uses_view_scorer("model")):
+        if isinstance(value := OmegaConf.select(config, key), int) and value > _MAX_CLASSES:
+            raise ValueError(f"{key}={value} is above the limit of {_MAX_CLASSES:,}. Between 10 and 100 is usual.")
+    elsewhere = str([value for key, value in leaves(config) if not key.startswith("ordinal.")])
+    used = set(re.findall(r"\bordinal(?:\.\w+)*(?=[,}])", elsewhere))
+    if any(key.startswith(("ordinal.loss", "ordinal.head")) for key in used):
+        used.add("ordinal.num_classes")
+    unused = sorted(
+        key
+        for key in changed_keys(config, "ordinal") | (overridden_keys() & {"ordinal"})
+        if not any(f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for other in used)
+    )
+    if uses_view_scorer("model") and any(key.startswith(("ordinal.loss.", "ordinal.head.")) for key in unused):
+        raise ValueError(f"The view scorer builds its own head and loss, and would ignore {unused}. Leave that out.")
+    if unused:
+        advice = "Point an argument of the model at it, as in `+model.loss=${ordinal.loss}`."
+        warnings.warn(f"Setting {unused} has no effect, because nothing in the config uses it. {advice}", stacklevel=1)
+
+
+def check_resumed_optimizer(config: DictConfig) -> None:
+    """Warn of optimizer settings that the checkpoint's own will replace."""
+    if keys := sorted(filter(_OPTIMIZER_KEY.fullmatch, overridden_keys())):
+        checkpoint = torch.load(config.ckpt_path, map_location="meta", weights_only=True)
+        stored = dict(leaves(dict(checkpoint.get("hyper_parameters", {})), "model"))
+        if ignored := [key for key in keys if key in stored and stored[key] != OmegaConf.select(config, key)]:
+            kept = " ".join(f"{key}={stored[key]}" for key in ignored)
+            warnings.warn(f"ckpt_path restores the optimizer, so training goes on with {kept}.", stacklevel=1)
+
+
 def check_hyperparameters(owner: Any) -> None:
     """They go into the checkpoint, which the test must be able to load."""
     for name, value in getattr(owner, "hparams", {}).items():
@@ -48,6 +92,12 @@ def check_hyperparameters(owner: Any) -> None:
 
 
 def check_launcher(trainer: Any) -> None:
-    """Refuse a sweep whose ranks would each start it again."""
-    if HydraConfig.get().mode == RunMode.MULTIRUN and reruns_script(trainer):
+    """Refuse a sweep whose ranks would each start it again, or each choose other settings."""
+    if is_sweep() and reruns_script(trainer):
         raise ValueError("With this strategy every rank would run the whole sweep. Add trainer.strategy=ddp_spawn.")
+    if (
+        sweep_direction()
+        and trainer.world_size > 1
+        and trainer.strategy.cluster_environment.creates_processes_externally
+    ):
+        raise ValueError("Each rank would search by itself. Start one process, with trainer.strategy=ddp_spawn.")

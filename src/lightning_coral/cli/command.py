@@ -1,4 +1,4 @@
-"""A job as a Hydra application whose user's mistakes end in a short message."""
+"""A job as a Hydra application that keeps its runs apart, and ends a user's mistake with a short message."""
 
 import logging
 import os
@@ -9,31 +9,74 @@ from collections.abc import Callable
 from functools import wraps
 
 import hydra
-from hydra.errors import InstantiationException
-from omegaconf import DictConfig
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import env_override
+from hydra.utils import get_original_cwd
+from omegaconf import DictConfig, OmegaConf
 
-Job = Callable[[DictConfig], None]
+from lightning_coral.cli.checks import check_experiment
+from lightning_coral.cli.errors import folder_message, short_message
+from lightning_coral.cli.folders import new_folder
+from lightning_coral.cli.paths import anchor_paths, quote_paths
+from lightning_coral.cli.results import held_by_job
+from lightning_coral.cli.settings import task_overrides
+from lightning_coral.cli.sweeps import is_sweep, sweep_direction, worst_objective
+
+Job = Callable[[DictConfig], float | None]
+
+OmegaConf.register_new_resolver("lightning_coral.new_folder", new_folder, use_cache=True, replace=True)
 
 
 def command(config_name: str) -> Callable[[Job], Callable[[], None]]:
-    """Like `hydra.main`, on one of our configs."""
+    """Like `hydra.main`, on one of our configs. The exit status is 0 only if every job finished."""
     _silence_lightning()  # on import, which is all that a spawned rank repeats
 
     def decorate(job: Job) -> Callable[[], None]:
-        application = hydra.main("pkg://lightning_coral.conf", config_name, version_base="1.3")(_with_short_errors(job))
-
-        def main() -> None:
-            try:
-                application()
-            except SystemExit as stop:  # Hydra names a key that does not exist, but not those that do.
-                section = getattr(getattr(stop.__context__, "__cause__", None), "parent_node", None)
-                if isinstance(section, DictConfig):
-                    print(f"The keys there are {list(section)}.", file=sys.stderr)
-                raise
-
-        return main
+        return lambda: _Application(job).run(config_name)
 
     return decorate
+
+
+class _Application:
+    """One call of a command, with its job or its sweep of jobs."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._full_error = job, os.environ.get("HYDRA_FULL_ERROR", "")
+        self._n_jobs = 0
+        self._failures: list[str] = []
+
+    def run(self, config_name: str) -> None:
+        sys.argv[1:] = quote_paths(sys.argv[1:])
+        task = wraps(self._job)(lambda config: self._run_job(config))  # Hydra names the job after its module
+        try:
+            with env_override({"HYDRA_FULL_ERROR": "1"}):  # so that Hydra leaves the errors to us
+                hydra.main("pkg://lightning_coral.conf", config_name, version_base="1.3")(task)()
+        except Exception as error:
+            message = short_message(error) or (None if self._n_jobs else folder_message(error))
+            if self._full_error or not message:
+                raise
+            sys.exit(message)
+        if self._failures:
+            sys.exit("\n".join([f"Error: {len(self._failures)} of {self._n_jobs} jobs failed.", *self._failures]))
+
+    def _run_job(self, config: DictConfig) -> float | None:
+        self._n_jobs += 1
+        if get_original_cwd() not in sys.path:
+            sys.path.append(get_original_cwd())  # so that `_target_` finds the user's modules
+        try:
+            with held_by_job, env_override({"HYDRA_FULL_ERROR": self._full_error}):
+                check_experiment(config)
+                anchor_paths(config)
+                return self._job(config)
+        except Exception as error:
+            settings = HydraConfig.get()
+            # A grid's jobs in other processes all run in any case, and only an error gets back from there.
+            if not is_sweep() or not (settings.launcher._target_.endswith(".BasicLauncher") or sweep_direction()):
+                raise
+            message = short_message(error)
+            print(message if message and not self._full_error else traceback.format_exc(), file=sys.stderr)
+            self._failures.append(f"  #{settings.job.num} {' '.join(task_overrides())}: {message or repr(error)}")
+            return worst_objective()
 
 
 def _silence_lightning() -> None:
@@ -43,20 +86,3 @@ def _silence_lightning() -> None:
     ):
         logger.addFilter(lambda record: "Tip:" not in record.getMessage())
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"(pytorch_)?lightning\.")
-
-
-def _with_short_errors(job: Job) -> Job:
-    """End with the message alone if this library refuses something. A fault in other code keeps its traceback."""
-
-    @wraps(job)
-    def run(config: DictConfig) -> None:
-        try:
-            job(config)
-        except (ValueError, OSError, RuntimeError, InstantiationException) as error:
-            cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
-            *_, (frame, _) = traceback.walk_tb(cause.__traceback__)
-            if os.environ.get("HYDRA_FULL_ERROR") or not frame.f_globals["__name__"].startswith("lightning_coral."):
-                raise
-            sys.exit(f"Error: {cause}")
-
-    return run

@@ -7,10 +7,15 @@ from typing import Any
 from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_coral.cli.results import run_folder
+from lightning_coral.cli.run_callbacks import FailOnDivergence, FailOnSigterm, ScoreWriter
+
 
 def build_trainer(config: DictConfig, **overrides: Any) -> Any:
-    """The Trainer, with the callbacks under `callbacks`. One that is set to null is left out."""
+    """The Trainer, with the callbacks under `callbacks` and the commands' own. One that is null is left out."""
     callbacks = [build(config, f"callbacks.{name}") for name, node in config.callbacks.items() if node is not None]
+    callbacks += instantiate(config.trainer.get("callbacks") or [], _convert_="all")
+    callbacks += [FailOnDivergence(), ScoreWriter(run_folder()), FailOnSigterm()]
     return build(config, "trainer", callbacks=callbacks, **overrides)
 
 

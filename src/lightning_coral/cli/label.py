@@ -1,4 +1,4 @@
-"""`coral-label`: fill the label cache. Under `torchrun`, each rank takes its share of the scenes."""
+"""`coral-label`: fill the label cache. Under `torchrun` or `srun`, each rank takes its share of the scenes."""
 
 import os
 
@@ -10,7 +10,7 @@ from lightning_coral.cli.instantiate import build
 
 @command("label")
 def main(config: DictConfig) -> None:
-    rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    rank, world_size = _rank_and_world_size()
     data = build(config, "data")
     # Whoever gives only test meshes has no use for the generated scenes yet.
     pool = [] if data.test_sources and config.data.meshes is None else data.pool
@@ -18,10 +18,19 @@ def main(config: DictConfig) -> None:
     skipped = data.cache.fill(share, progress=rank == 0)
     who = f"Rank {rank}: " if world_size > 1 else ""
     print(f"{who}{len(share) - len(skipped)} of {len(share)} scenes are labelled in {data.cache.folder}")
+    if world_size > 1 and rank == 0:
+        print(f"The other scenes are left to ranks 1 to {world_size - 1}.")
     if skipped:
         print(f"{who}Skipped: {list(skipped)}")
     if world_size == 1 and len(skipped) == len(share):
         raise ValueError("No mesh is usable; the reasons are above.")
+
+
+def _rank_and_world_size() -> tuple[int, int]:
+    for rank, world_size in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS")):  # torchrun may run under SLURM
+        if rank in os.environ and world_size in os.environ:
+            return int(os.environ[rank]), int(os.environ[world_size])
+    return 0, 1
 
 
 if __name__ == "__main__":

@@ -1,16 +1,25 @@
-"""The run folder and the closing table."""
+"""The run folder's files and the closing table."""
 
 import json
 import math
+import os
 import shlex
+import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_coral.cli.folders import earlier_folder, exclusive, keep_earlier_results
 from lightning_coral.cli.picks_table import picks_table
+from lightning_coral.cli.settings import leaves, run_settings, task_overrides
+from lightning_coral.cli.sweeps import is_sweep
+from lightning_coral.files import atomic_write
+
+held_by_job = ExitStack()  # `command` closes it after each job
 
 
 def run_folder() -> Path:
@@ -19,17 +28,59 @@ def run_folder() -> Path:
 
 
 def save_config(config: DictConfig) -> None:
-    """Write the resolved config to the run folder."""
-    OmegaConf.save(config, run_folder() / "config.yaml", resolve=True)
+    """Take over the run folder, setting earlier results aside, and write the resolved config and `run.json` to it.
+
+    Call it once the settings have been checked, so that a refused job leaves an earlier run as it was.
+    """
+    folder, hydra, resolved = run_folder(), HydraConfig.get(), OmegaConf.to_container(config, resolve=True)
+    held_by_job.enter_context(exclusive(folder))
+    # Unlike `Path`'s methods, these take any text, however long.
+    named = [os.path.realpath(str(value)) for _, value in leaves(resolved) if os.path.isfile(str(value))]  # noqa: PTH113
+    is_requeued = any(folder.glob("hpc_ckpt_*.ckpt"))  # Lightning resumes from these by itself
+    keep_earlier_results(folder, [*map(Path, named), *[folder.resolve() / "checkpoints"] * is_requeued])
+    if is_sweep() and hydra.job.num == 0:
+        for summary in Path(hydra.runtime.cwd, hydra.sweep.dir).glob("optimization_results.yaml"):
+            shutil.move(summary, earlier_folder(summary.parent))
+    OmegaConf.save(config, folder / "config.yaml", resolve=True)
+    record = {"overrides": task_overrides(), "settings": run_settings(config, hydra.runtime.choices)}
+    write_json(folder / "run.json", record)
+
+
+def record_checkpoint(checkpoint: str) -> None:
+    """Name the run's checkpoint in `run.json`, by a path that still holds when the folder is moved."""
+    folder, path = run_folder().resolve(), Path(checkpoint).resolve()
+    name = path.relative_to(folder) if path.is_relative_to(folder) else checkpoint if "://" in checkpoint else path
+    write_json(folder / "run.json", read_json(folder / "run.json") | {"checkpoint": str(name)})
 
 
 def report(metrics: Mapping[str, Any]) -> None:
-    """Write `metrics.json`, print the headline figures, and say where the rest is."""
-    numbers = {name: float(value) for name, value in sorted(metrics.items()) if math.isfinite(value)}  # JSON has no NaN
-    (run_folder() / "metrics.json").write_text(json.dumps(numbers, indent=2) + "\n")
+    """Write `metrics.json`, which marks the run as finished, print the headline figures, and say where the rest is."""
+    numbers = finite_numbers(metrics)
+    write_json(run_folder() / "metrics.json", numbers)
     print("", *(picks_table(numbers) or _plain_table(numbers)), "", sep="\n")
     print(f"Results:      {run_folder()}")
     print(f"TensorBoard:  tensorboard --logdir {shlex.quote(str(run_folder()))}")
+
+
+def final_values(folder: Path) -> dict[str, float]:
+    """A finished run's values. Where its checkpoint is from an earlier epoch than the last, they are that epoch's."""
+    return read_json(folder / "metrics.json") | read_json(folder / "checkpoint_metrics.json")
+
+
+def finite_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """The values that JSON can hold, in the order of their names."""
+    return {name: float(value) for name, value in sorted(metrics.items()) if math.isfinite(value)}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file, or an empty one if there is no file."""
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a JSON file that appears whole or not at all."""
+    with atomic_write(path) as file:
+        file.write(json.dumps(content, indent=2, default=str).encode() + b"\n")
 
 
 def _plain_table(numbers: dict[str, float]) -> list[str]:

@@ -1,17 +1,17 @@
 """The `data.*` settings that a view scorer's checkpoint carries."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
+
+from lightning_coral.cli.settings import as_literal, changed_keys, experiment_file, leaves, overridden_keys
 
 
 def adopt_data_settings(config: DictConfig, checkpoint: dict[str, Any]) -> None:
-    """Default to the data that the checkpoint was trained with, wherever the command line says nothing else."""
-    overrides = OverridesParser.create().parse_overrides(list(HydraConfig.get().overrides.task))
-    given = {key for override in overrides for key, _ in _leaves(override.key_or_group, override.value())}
+    """Default to the data that the checkpoint was trained with, wherever the user says nothing else."""
+    given = overridden_keys() | changed_keys(config, "data")
+    if experiment := experiment_file():  # it may also ask for what happens to be the default
+        given |= {key for key, _ in leaves(OmegaConf.load(experiment))}
     if "data" in given:  # a config of the user's own
         return
     if given & {"data.meshes", "data.test_meshes"}:
@@ -20,14 +20,6 @@ def adopt_data_settings(config: DictConfig, checkpoint: dict[str, Any]) -> None:
     stored = {
         name: value for name, value in checkpoint.get("datamodule_hyper_parameters", {}).items() if name in config.data
     }
-    for key, value in _leaves("data", stored):
+    for key, value in leaves(stored, "data"):
         if key not in given:
-            OmegaConf.update(config, key, value.replace("${", r"\${") if isinstance(value, str) else value)
-
-
-def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for name, part in value.items():
-            yield from _leaves(f"{key}.{name}", part)
-    else:
-        yield key, value
+            OmegaConf.update(config, key, as_literal(value))

@@ -1,37 +1,50 @@
 """`coral-train`: train and test the view scorer, or any module and datamodule that the config names."""
 
-import sys
+import shutil
 from pathlib import Path
 
 import torch.distributed
-from hydra.utils import get_original_cwd
 from lightning.pytorch import seed_everything
 from omegaconf import DictConfig
 
 from lightning_coral.callbacks.discovery import ordinal_losses
-from lightning_coral.cli.checks import check_class, check_hyperparameters, check_launcher, uses_view_scorer
+from lightning_coral.cli.checks import (
+    check_class,
+    check_hyperparameters,
+    check_launcher,
+    check_ordinal,
+    check_resumed_optimizer,
+    uses_view_scorer,
+)
 from lightning_coral.cli.command import command
+from lightning_coral.cli.folders import earlier_folder
+from lightning_coral.cli.hparams import log_hparams
 from lightning_coral.cli.instantiate import build, build_trainer
-from lightning_coral.cli.results import report, run_folder, save_config
+from lightning_coral.cli.results import final_values, record_checkpoint, report, run_folder, save_config
 from lightning_coral.cli.stored_settings import adopt_data_settings
+from lightning_coral.cli.sweeps import check_objective, is_sweep, objective_value
 from lightning_coral.nbv.scorer.checkpoints import existing_checkpoint, read_checkpoint
 
 
 @command("train")
-def main(config: DictConfig) -> None:
-    sys.path.append(get_original_cwd())  # so that `_target_` finds the user's modules
+def main(config: DictConfig) -> float | None:
+    check_objective(objective := config.get("objective"))
     has_datamodule = "_target_" in config.data or len(config.data) > 1
     for group in ("model", "data") if has_datamodule else ("model",):
         check_class(config, group)
+    check_ordinal(config)
     if config.ckpt_path is not None:
         config.ckpt_path = str(existing_checkpoint(str(config.ckpt_path)))
         if uses_view_scorer("model") and uses_view_scorer("data"):
             adopt_data_settings(config, read_checkpoint(Path(config.ckpt_path)))
+        check_resumed_optimizer(config)
     seed_everything(config.seed, workers=True, verbose=False)
     model = build(config, "model")
     data = build(config, "data") if has_datamodule else None
     if data is None and not _overrides(model, "train_dataloader"):
         raise ValueError(f"Give a value for data._target_: {type(model).__name__} has no train_dataloader of its own.")
+    if is_sweep() and _fixed_checkpoint(config):  # the jobs would all write this one file
+        config.callbacks.checkpoint.enable_version_counter = True
     trainer = build_trainer(config)
     check_launcher(trainer)
     if trainer.checkpoint_callback:
@@ -39,12 +52,16 @@ def main(config: DictConfig) -> None:
         check_hyperparameters(data)
     if trainer.is_global_zero:
         save_config(config)
-    trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path, weights_only=True)
-    metrics = dict(trainer.callback_metrics)
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+        if (fixed := _fixed_checkpoint(config)) and fixed.is_file():
+            print(f"The earlier {fixed} is kept as {shutil.copy2(fixed, earlier_folder(fixed.parent))}.")
+    try:
+        trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path, weights_only=True)
+        metrics = dict(trainer.callback_metrics)
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
     if not trainer.is_global_zero:
-        return
+        return None
 
     _save_binners(model)
     checkpoint = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
@@ -54,9 +71,23 @@ def main(config: DictConfig) -> None:
             trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto")
         trainer.test(model, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
         metrics |= trainer.callback_metrics
+    if checkpoint:
+        record_checkpoint(checkpoint)
     report(metrics)
     if checkpoint:
         print(f"Checkpoint:   {checkpoint}")
+    values = final_values(run_folder())
+    log_hparams(trainer, config, values)
+    return None if objective is None else objective_value(objective, values)
+
+
+def _fixed_checkpoint(config: DictConfig) -> Path | None:
+    """The file that `callbacks.checkpoint` overwrites, if it was sent elsewhere than the run's `checkpoints/`."""
+    callback = config.callbacks.get("checkpoint") or {}
+    if callback.get("enable_version_counter", True) or not callback.get("dirpath"):
+        return None
+    folder = Path(str(callback["dirpath"])).expanduser().resolve()
+    return None if folder == (run_folder() / "checkpoints").resolve() else folder / f"{callback.get('filename')}.ckpt"
 
 
 def _overrides(instance: object, hook: str) -> bool:

@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import reduce
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from lightning_coral.metrics.inputs import to_array
-from lightning_coral.metrics.specs import MetricError, Specs, find_spec, parse_specs
+from lightning_coral.metrics.specs import MetricError, Specs, find_spec, parse_specs, worst_values
 
 
 @dataclass
@@ -87,7 +88,7 @@ class Desirability:
     def rescale(self, name: str, values: np.ndarray) -> np.ndarray:
         """0 at the metric's worst and 1 at its best, not yet clipped."""
         spec = find_spec(name, self.specs)
-        return (values - spec.worst) / (spec.best - spec.worst)
+        return reduce(np.minimum, [(values - worst) / (spec.best - worst) for worst in worst_values(spec)])
 
     def clip(self, rescaled: np.ndarray) -> np.ndarray:
         """Clip rescaled values to [epsilon, 1], which makes them desirabilities."""

@@ -17,8 +17,9 @@ from lightning_coral.metrics.jedi import (
     encode_labels,
     summarise_cells,
 )
+from lightning_coral.metrics.jedi_cells import JEDICells, score_cells
 from lightning_coral.metrics.jedi_rows import Labels, Layout, Rows, first_layout, pack_rows, unpack_rows
-from lightning_coral.metrics.specs import MetricError, Specs
+from lightning_coral.metrics.specs import MetricError, Specs, find_spec
 
 
 class JEDI(RecordAccumulator):
@@ -27,8 +28,8 @@ class JEDI(RecordAccumulator):
         d_k = clip((x_k - worst_k) / (best_k - worst_k), epsilon, 1)
         J = exp(sum(w_k * log(d_k)) / sum(w_k))
 
-    A cell is one scene in one phase or, without scenes, one row. `compute` returns the mean of J over the cells, and
-    `summary` adds the means by phase. The metric keeps all its rows until `reset`.
+    A cell is one scene in one phase or, without scenes, one row. `compute` returns the mean of J over the cells,
+    `summary` adds the means by phase, and `cells` gives every cell. The metric keeps all its rows until `reset`.
 
     Args:
         specs: Scales by metric name, which take precedence over the registered ones. Each is a `MetricSpec` or a
@@ -96,10 +97,25 @@ class JEDI(RecordAccumulator):
         """
         return self._summarise(self._gathered_tally())
 
+    def cells(self) -> JEDICells:
+        """Return each cell's values, desirabilities and score. Under DDP, every rank must make the call.
+
+        Raises:
+            MetricError: If no row has been added.
+        """
+        cells, rescaled = self._average_cells(self._gathered_tally())
+        return score_cells(self._formula, cells, rescaled)
+
     def _value(self, tally: np.ndarray) -> float:
         return self._summarise(tally).jedi
 
     def _summarise(self, tally: np.ndarray) -> JEDIModelResult:
+        cells, rescaled = self._average_cells(tally)
+        n_outside = sum(map(count_outside, rescaled.values()))
+        return summarise_cells(self._formula.score(rescaled), *cells.phases, n_outside)
+
+    def _average_cells(self, tally: np.ndarray) -> tuple[Rows, dict[str, np.ndarray]]:
+        """One row for each cell, and its rescaled values."""
         batches = list(unpack_rows(tally))
         if not batches:
             raise MetricError("JEDI has no cells.", hint="Call `update` with at least one row first.")
@@ -109,16 +125,22 @@ class JEDI(RecordAccumulator):
             _check_consistent(layout, rows.layout())
         columns = {name: np.concatenate([rows.columns[name] for rows in batches]) for name in layout.metrics}
         self._formula.check(columns)
-        # Averaging after rescaling keeps a cell whose rows all lie on a bound exactly on it.
-        rescaled = {name: self._formula.rescale(name, column) for name, column in columns.items()}
-        phases, phase_codes = _concatenate_labels([rows.phases for rows in batches])
-        if scenes := [rows.scenes for rows in batches if rows.scenes is not None]:
-            keys = _concatenate_labels(scenes).codes * len(phases) + phase_codes
-            cells, cell_of_row, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-            rescaled = {name: np.bincount(cell_of_row, column) / sizes for name, column in rescaled.items()}
-            phase_codes = cells % len(phases)
-        n_outside = sum(map(count_outside, rescaled.values()))
-        return summarise_cells(self._formula.score(rescaled), phases, phase_codes, n_outside)
+        formula = self._formula
+        rescaled = {name: formula.rescale(name, column) for name, column in columns.items()}
+        phases = _concatenate_labels([rows.phases for rows in batches])
+        if not layout.has_scenes:
+            return Rows(columns, None, phases), rescaled
+        scenes = _concatenate_labels([rows.scenes for rows in batches if rows.scenes is not None])
+        keys = scenes.codes * len(phases.names) + phases.codes
+        cells, cell_of_row, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        means = {name: np.bincount(cell_of_row, column) / sizes for name, column in columns.items()}
+        for name, column in rescaled.items():
+            if find_spec(name, formula.specs).direction == "target":  # rows on either side of the target cancel
+                rescaled[name] = formula.rescale(name, means[name])
+            else:  # averaging after rescaling keeps a cell whose rows all lie on a bound exactly on it
+                rescaled[name] = np.bincount(cell_of_row, column) / sizes
+        scene_codes, phase_codes = np.divmod(cells, len(phases.names))
+        return Rows(means, Labels(scenes.names, scene_codes), Labels(phases.names, phase_codes)), rescaled
 
 
 def _check_consistent(first: Layout, later: Layout) -> None:

@@ -18,6 +18,10 @@ class Labels(NamedTuple):
     names: list[Any]
     codes: np.ndarray
 
+    def tolist(self) -> list[Any]:
+        """Return the label of each row."""
+        return list(map(self.names.__getitem__, self.codes.tolist()))
+
 
 class Layout(NamedTuple):
     """What all the updates of one metric must have in common."""

@@ -2,11 +2,14 @@
 
 import csv
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from importlib.resources import files
 from typing import Any
+
+_SIDES = {"higher": [1], "lower": [-1], "target": [1, -1]}  # the sign of best - worst, for each worst value
 
 
 class MetricError(ValueError):
@@ -29,9 +32,11 @@ class MetricSpec:
 
     Args:
         name: The key under which the metric's values are given.
-        direction: `"higher"` if higher values are better, and `"lower"` if lower ones are.
+        direction: `"higher"` if higher values are better, `"lower"` if lower ones are, and `"target"` if the best value
+            lies between two bad ones, as an interval's coverage does.
         best: The value at which the desirability reaches 1.
-        worst: The value at which the desirability falls to 0.
+        worst: The value at which the desirability falls to 0. For `"target"` it is a pair: one below `best`, and one
+            above.
         theoretical: Whether the bounds follow from the metric's definition rather than from experience. It does not
             affect the score.
         description: A note for readers, which does not affect the score.
@@ -44,28 +49,40 @@ class MetricSpec:
         >>> spec = MetricSpec("mae", "lower", best=0, worst=4)
         >>> compute_jedi({"mae": 1.0}, specs={"mae": spec}).individual
         {'mae': 0.75}
+        >>> spec = MetricSpec("bias", "target", best=0, worst=(-1, 4))
+        >>> [compute_jedi({"bias": value}, specs={"bias": spec}).score for value in (-0.5, 0.0, 2.0)]
+        [0.5, 1.0, 0.5]
     """
 
     name: str
     direction: str
     best: float
-    worst: float
+    worst: float | tuple[float, float]
     theoretical: bool = False
     description: str = ""
 
     def __post_init__(self) -> None:
-        if self.direction not in ("higher", "lower"):
-            raise MetricError(f"{self.name!r} has direction {self.direction!r}.", hint='Use "higher" or "lower".')
-        span = self.best - self.worst if self.direction == "higher" else self.worst - self.best
-        if not 0 < span < math.inf:
+        if self.direction not in _SIDES:
+            hint = 'Use "higher" or "lower", or "target" for a best value between two bad ones.'
+            raise MetricError(f"{self.name!r} has direction {self.direction!r}.", hint=hint)
+        if isinstance(self.worst, Sequence):  # a config gives a list
+            object.__setattr__(self, "worst", tuple(self.worst))
+        spans = [self.best - worst for worst in worst_values(self)]
+        if [math.copysign(1, span) if 0 < abs(span) < math.inf else 0 for span in spans] != _SIDES[self.direction]:
+            order = "between the two values of" if self.direction == "target" else f"{self.direction} than"
             raise MetricError(
                 f"{self.name!r} has direction {self.direction!r}, but best={self.best} and worst={self.worst}.",
-                hint=f"Give finite bounds, with `best` {self.direction} than `worst`.",
+                hint=f"Give finite bounds, with `best` {order} `worst`.",
             )
 
 
+def worst_values(spec: MetricSpec) -> tuple[float, ...]:
+    """The one or two values at which the desirability is 0."""
+    return spec.worst if isinstance(spec.worst, tuple) else (spec.worst,)
+
+
 # The plain mapping comes first, or LightningCLI would read it as a MetricSpec and demand its name.
-Specs = Mapping[str, Mapping[str, Any] | MetricSpec]
+Specs = Mapping[str, Mapping[str, Any] | MetricSpec | None]
 
 
 def _load_built_in_specs() -> dict[str, MetricSpec]:
@@ -81,6 +98,22 @@ def _load_built_in_specs() -> dict[str, MetricSpec]:
 
 _REGISTRY = _load_built_in_specs()
 
+# These stay outside the registry, so that a program may register its own scale under such a common name.
+_OWN_SPECS = {
+    name: MetricSpec(name, "higher", best=1.0, worst=0.0, theoretical=True)
+    for name in ("accuracy", "kappa", "rri", "skill", "spearman", "top3_hit")
+} | {"coverage_80": MetricSpec("coverage_80", "target", best=0.8, worst=(0.0, 1.0), theoretical=True)}
+
+
+def bare_name(logged_name: str) -> str:
+    """A logged name without its stage, loss and loader: "kappa" for "val/age/kappa/dataloader_idx_0"."""
+    return re.sub(r"^(train|val|test)/(.*/)?", "", re.sub(r"/dataloader_idx_\d+$", "", logged_name))
+
+
+def _known_spec(name: str) -> MetricSpec | None:
+    own = _OWN_SPECS.get(bare_name(str(name)))
+    return _REGISTRY.get(name) or (own and replace(own, name=name))
+
 
 def has_spec(name: str) -> bool:
     """Return whether a metric has a spec, either built in or added by `register_spec`.
@@ -88,11 +121,14 @@ def has_spec(name: str) -> bool:
     Args:
         name: The metric's name, such as `"absrel"`.
     """
-    return name in _REGISTRY
+    return _known_spec(name) is not None
 
 
 def get_spec(name: str) -> MetricSpec:
-    """Return the registered spec of a metric. Those of the RPX benchmark's metrics are built in.
+    """Return the registered spec of a metric.
+
+    Those of the RPX benchmark's metrics are built in. So are those of this package's values that have natural bounds,
+    under bare names such as `"spearman"` and logged ones such as `"val/spearman"`.
 
     Args:
         name: The metric's name.
@@ -112,7 +148,8 @@ def register_spec(spec: MetricSpec) -> MetricSpec:
     """Register a spec in this process, so that JEDI can score its metric without `specs=`.
 
     Args:
-        spec: The spec to register under `spec.name`. Registering an equal one again does nothing.
+        spec: The spec to register under `spec.name`. Registering an equal one again does nothing. It may replace
+            the built-in spec of one of this package's values, but not one of RPX's.
 
     Returns:
         The spec that was given.
@@ -130,9 +167,9 @@ def register_spec(spec: MetricSpec) -> MetricSpec:
 
 def find_spec(name: str, overrides: Mapping[str, MetricSpec]) -> MetricSpec:
     """The spec for `name`, from `overrides` or else from the registry."""
-    if spec := overrides.get(name) or _REGISTRY.get(name):
+    if spec := overrides.get(name) or _known_spec(name):
         return spec
-    known = dict.fromkeys([*overrides, *get_close_matches(str(name), _REGISTRY)])
+    known = dict.fromkeys([*overrides, *get_close_matches(str(name), _REGISTRY | _OWN_SPECS)])
     raise MetricError(
         f"No spec for the metric {name!r}" + (f"; there are specs for {list(known)}." if known else "."),
         hint="Give its direction, best and worst in `specs=`, or call `register_spec`.",
@@ -140,11 +177,12 @@ def find_spec(name: str, overrides: Mapping[str, MetricSpec]) -> MetricSpec:
 
 
 def parse_specs(specs: Specs | None) -> dict[str, MetricSpec]:
-    """Turn plain mappings, as Hydra gives them, into specs."""
+    """Turn plain mappings, as Hydra gives them, into specs. None stands for the name's registered spec."""
     if not isinstance(specs, Mapping | None):
         raise MetricError(f"`specs` is a {type(specs).__name__}.", hint="Give a mapping of metric name to spec.")
     parsed = {}
     for name, spec in (specs or {}).items():
+        spec = get_spec(name) if spec is None else spec
         try:
             parsed[name] = spec if isinstance(spec, MetricSpec) else MetricSpec(**{"name": name, **spec})
         except TypeError as error:

@@ -3,14 +3,14 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_coral.callbacks.lightning_internals import state_key
 from lightning_coral.callbacks.logging import log_scalars
 from lightning_coral.callbacks.ranks import fail_on_all_ranks
-from lightning_coral.metrics import MetricError, compute_jedi
+from lightning_coral.metrics import JEDI, JEDICells, MetricError
 from lightning_coral.metrics.jedi import Desirability
 from lightning_coral.metrics.specs import Specs
 
@@ -22,16 +22,29 @@ class JediMonitor(Callback):
 
     Args:
         specs: The scale of each logged name: `{"val/value_mae": {"direction": "lower", "best": 0, "worst": 3}}`.
+            None stands for a built-in scale, and so do the names in a list: `["val/spearman", "val/coverage_80"]`.
         epsilon: The floor of each desirability, from 0 to below 1. With 0, one value at its worst makes the score 0.
         name: The name to log the score under. It is logged after each validation or, if its first word is "train"
             or "test", as in "train/jedi" and "test_jedi", after each epoch of that stage.
         weights: The weight of each logged name in the geometric mean. A name without one has the weight 1.
+
+    Attributes:
+        cells: The values, desirabilities and score of the latest epoch, as a single cell under `name`.
     """
 
     def __init__(
-        self, specs: Specs, epsilon: float = 0.0, name: str = "val/jedi", *, weights: Mapping[str, float] | None = None
+        self,
+        specs: Specs | Sequence[str],
+        epsilon: float = 0.0,
+        name: str = "val/jedi",
+        *,
+        weights: Mapping[str, float] | None = None,
     ) -> None:
-        self.name, self._settings = name, Desirability(specs, epsilon, weights)
+        scales: Any = specs
+        if isinstance(specs, list | tuple) and all(isinstance(entry, str) for entry in specs):
+            scales = dict.fromkeys(specs)
+        self.cells: dict[str, JEDICells] = {}
+        self.name, self._settings = name, Desirability(scales, epsilon, weights)
         if not self._settings.specs:
             raise MetricError("JediMonitor got no metrics.", hint="Give a spec for at least one logged name.")
         self._hook = f"on_{_stage_of(name) or 'validation'}_epoch_end"
@@ -41,6 +54,7 @@ class JediMonitor(Callback):
         return state_key(self, name=self.name)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.cells = {}
         if sum(isinstance(other, JediMonitor) and other.name == self.name for other in trainer.callbacks) > 1:  # type: ignore[attr-defined]
             raise ValueError(f"Two JediMonitors log {self.name!r}, and Lightning would log their mean. Rename one.")
 
@@ -84,10 +98,13 @@ class JediMonitor(Callback):
             return
         values = {name: logged[name].item() for name in settings.specs}
         if all(map(math.isfinite, values.values())):
-            score = compute_jedi(values, epsilon=settings.epsilon, specs=settings.specs, weights=settings.weights).score
+            metric = JEDI(settings.specs, settings.epsilon, settings.weights, sync_on_compute=False)
+            metric.update(values)
+            self.cells = {self.name: metric.cells()}
+            score = self.cells[self.name].score.item()
         else:
             warnings.warn(f"{self.name} is NaN in this epoch, because not all of {values} are finite.", stacklevel=2)
-            score = math.nan
+            self.cells, score = {}, math.nan
         log_scalars(module, {self.name: score})
 
     def _skipped_validation(self, trainer: Trainer) -> bool:

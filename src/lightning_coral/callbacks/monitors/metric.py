@@ -14,7 +14,7 @@ from lightning_coral.callbacks.lightning_internals import count_loaders, state_k
 from lightning_coral.callbacks.logging import loader_suffix, log_scalars, warn_of_half_precision
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import select
-from lightning_coral.metrics import JEDIModelResult
+from lightning_coral.metrics import JEDI, JEDICells, JEDIModelResult
 from lightning_coral.metrics.accumulator import Accumulator
 
 
@@ -27,6 +27,9 @@ class MetricMonitor(Callback):
         inputs: For each argument of `metric.update`, a selector into `{"batch": ..., "outputs": ...}`, or a mapping of
             such selectors: `{"values": {"mae": "outputs.mae"}, "scene": "batch.scene"}`.
         stages: The stages in which the metric is computed: "val", "test" or both.
+
+    Attributes:
+        cells: For a `JEDI` metric, the cells of the latest validation or test, by logged name.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class MetricMonitor(Callback):
                 f"{self} has the inputs {list(inputs)}, but {type(metric).__name__}.update takes "
                 f"{list(signature.parameters)}: {error}."
             ) from None
+        self.cells: dict[str, JEDICells] = {}
         self._copies: list[Metric] = []
         self._updated: set[int] = set()  # torchmetrics' wrappers never set `update_called`
         self._failure: Exception | None = None
@@ -59,6 +63,7 @@ class MetricMonitor(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         warn_of_half_precision(trainer)
+        self.cells = {}
         for other in trainer.callbacks:  # type: ignore[attr-defined]
             has_same_name = isinstance(other, MetricMonitor) and other is not self and other.name == self.name
             if has_same_name and set(other.stages) & set(self.stages):
@@ -103,6 +108,8 @@ class MetricMonitor(Callback):
                     _leave_out_idle_ranks(trainer, metric, updated)
                 name, suffix = f"{_stage(trainer)}/{self.name}", loader_suffix(index, len(copies))
                 log_scalars(pl_module, {name + key + suffix: value for key, value in _scalars(metric).items()})
+                if isinstance(metric, JEDI) and not trainer.sanity_checking:
+                    self.cells[name + suffix] = metric.cells()
             elif reason := next(filter(None, reasons), None):
                 raise ValueError(
                     f"{self} got its inputs from no {_stage(trainer)} step, and the steps returned None. "

@@ -1,0 +1,56 @@
+"""Short messages for the errors that a user can mend. A fault in other code keeps its traceback."""
+
+import errno
+import os
+import traceback
+from collections.abc import Iterator
+
+from hydra.errors import CompactHydraException, InstantiationException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+MISSING_HEADER = (
+    "An experiment file must have `# @package _global_` as its first line, with no `---` or other comment above it."
+)
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+
+
+def short_message(error: BaseException) -> str | None:
+    """The cause and the remedy, or None if the error needs its traceback."""
+    # By its text, because torch wraps this error in another, and a spawned rank sends only the text.
+    if full := next((cause for cause in _causes(error) if any(text in str(cause) for text in _NO_ROOM)), None):
+        return (
+            f"Error: The disk is full: {str(full).strip().splitlines()[-1]}. Free some space, or move the results with "
+            "hydra.run.dir (hydra.sweep.dir in a sweep) and the view scorer's labels with data.cache_dir."
+        )
+    cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(cause.__traceback__)]
+    if isinstance(cause, ValueError | OSError | RuntimeError) and modules[-1].startswith("lightning_coral."):
+        return f"Error: {cause}"
+    if isinstance(error, CompactHydraException):
+        return "\n".join(_explain_hydras(error))
+    return None
+
+
+def folder_message(error: BaseException) -> str | None:
+    """The message for a run folder that Hydra could not make or write to before the job began."""
+    if cause := next((cause for cause in _causes(error) if getattr(cause, "filename", None)), None):
+        return f"Error: Cannot start the run: {cause}. Give another hydra.run.dir (hydra.sweep.dir in a sweep)."
+    return None
+
+
+def _explain_hydras(error: CompactHydraException) -> Iterator[str]:
+    yield str(error)
+    if isinstance(error.__cause__, OmegaConfBaseException):
+        yield str(error.__cause__)
+        if isinstance(section := error.__cause__.parent_node, DictConfig):
+            yield f"The keys there are {list(section)}."
+    if "@experiment" in str(error):  # where the groups that a file without the header overrides end up
+        yield MISSING_HEADER
+    yield "Set HYDRA_FULL_ERROR=1 for a traceback."
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,32 @@
+"""A run's row in TensorBoard's HParams tab."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from torch.utils.tensorboard import SummaryWriter
+
+from lightning_coral.cli.results import run_folder
+from lightning_coral.cli.settings import run_settings
+
+
+def log_hparams(trainer: Any, config: DictConfig, values: Mapping[str, float]) -> None:
+    """Write the settings to each TensorBoard log, and the objective, if `values` has it, as the scalar "objective".
+
+    Lightning's `log_hyperparams` would also fix the tab's columns to those of one run, and hide the settings that only
+    other runs have. Without that, TensorBoard shows every setting, and the last value of every scalar.
+    """
+    settings = run_settings(config, HydraConfig.get().runtime.choices)
+    row = {
+        key: value if isinstance(value, bool | int | float) else str(value)
+        for key, value in settings.items()
+        if "${" not in str(value)
+    }
+    for logger in trainer.loggers:
+        if any(kind.__name__ == "TensorBoardLogger" for kind in type(logger).__mro__):
+            with SummaryWriter(logger.log_dir) as writer:  # the logger has closed its own
+                writer.file_writer.add_summary(hparams_pb(row, trial_id=str(run_folder())))
+                if (objective := config.get("objective")) in values:
+                    writer.add_scalar("objective", values[objective], trainer.global_step)

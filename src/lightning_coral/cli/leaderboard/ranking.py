@@ -1,0 +1,102 @@
+"""Ranking pools of runs, in as many tables as it takes to keep apart those that cannot be compared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from zlib import crc32
+
+import numpy as np
+
+from lightning_coral.cli.leaderboard.names import varying_keys, with_folder
+from lightning_coral.cli.leaderboard.runs import Run
+from lightning_coral.metrics import JEDICells, JEDIStanding, compare_jedi
+from lightning_coral.metrics.jedi_comparison import cell_mismatch, scale_mismatch
+from lightning_coral.metrics.specs import bare_name
+
+_DEPEND_ON_CLASSES = {"ordinal_loss", "loss", "skill", "label_mae", "macro_mae", "accuracy", "kappa"}
+
+
+@dataclass
+class Table:
+    """Models that can be ranked together: their standings, their runs by name, and what a reader should know."""
+
+    standings: list[JEDIStanding]
+    pools: dict[str, list[Run]]
+    cells: JEDICells
+    notes: list[str]
+
+    def best_run(self, name: str) -> Run:
+        """The model's seed with the highest score."""
+        return max(self.pools[name], key=lambda run: run.score)
+
+
+def rank_pools(pools: dict[str, list[Run]], confidence: float, root: Path) -> list[Table]:
+    """One table for each set of pools with the same cells and the same JEDI, the largest first."""
+    members: list[dict[str, tuple[list[Run], list[JEDICells]]]] = []
+    references: list[JEDICells] = []
+    for name, runs, cells in _models(pools, root):
+        index = next((at for at, other in enumerate(references) if not _mismatch(cells[0], other)), len(references))
+        if index == len(references):
+            references.append(cells[0])
+            members.append({})
+        members[index][name] = runs, cells
+    tables: list[Table] = []
+    for models, reference in sorted(zip(members, references, strict=True), key=lambda pair: -len(pair[0])):
+        standings = compare_jedi({name: cells for name, (_, cells) in models.items()}, confidence=confidence)
+        table = Table(standings, {name: runs for name, (runs, _) in models.items()}, reference, [])
+        if tables:
+            table.notes.append(f"Not comparable with table 1: scored with {_mismatch(reference, tables[0].cells)}.")
+        table.notes += _caveats(table)
+        tables.append(table)
+    return tables
+
+
+def _models(pools: dict[str, list[Run]], root: Path) -> Iterator[tuple[str, list[Run], list[JEDICells]]]:
+    """Each pool that was scored, with its seeds' cells."""
+    for name, runs in pools.items():
+        if not (seeds := [run.cells for run in runs if run.cells is not None]):
+            continue
+        if any(scale_mismatch(cells, seeds[0]) for cells in seeds):  # the code has changed in between
+            yield from ((with_folder(name, run, root), [run], [cells]) for run, cells in zip(runs, seeds, strict=True))
+        elif any(cell_mismatch(cells, seeds[0]) for cells in seeds):  # the seed also splits the data
+            yield name, runs, _as_single_cells(seeds)
+        else:
+            yield name, runs, seeds
+
+
+def _as_single_cells(seeds: list[JEDICells]) -> list[JEDICells]:
+    """Each seed's means, under a label that only a pool which was scored on the same scenes will share."""
+    scenes = sorted({str(scene) for cells in seeds for scene in cells.scene or range(len(cells))})
+    label = f"{len(scenes)} scenes that vary with the seed, checksum {crc32(ascii(scenes).encode()):08x}"
+
+    def means(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: column.mean(keepdims=True) for name, column in columns.items()}
+
+    return [
+        replace(
+            cells,
+            scene=[label],
+            phase=["all"],
+            values=means(cells.values),
+            desirabilities=means(cells.desirabilities),
+            score=cells.score.mean(keepdims=True),
+        )
+        for cells in seeds
+    ]
+
+
+def _mismatch(cells: JEDICells, reference: JEDICells) -> str | None:
+    return scale_mismatch(cells, reference) or cell_mismatch(cells, reference)
+
+
+def _caveats(table: Table) -> Iterator[str]:
+    varying = varying_keys([run for runs in table.pools.values() for run in runs])
+    if len(set(table.cells.scene or range(len(table.cells)))) == 1:
+        yield "There are no scenes to resample, so the intervals come from the seeds alone."
+    if any(len(runs) == 1 for runs in table.pools.values()):
+        yield "With one seed, the luck of training is not measured. Add seed=0,1,2 to the sweep."
+    if data := [key for key in varying if key.partition(".")[0] == "data" and key != "data.batch_size"]:
+        yield f"The runs differ in {', '.join(data)}. The ranking holds only if that leaves the scored data the same."
+    unfair = [name for name in table.cells.values if bare_name(name) in _DEPEND_ON_CLASSES]
+    if unfair and any(key.startswith("ordinal") or key.endswith("num_classes") for key in varying):
+        yield f"The loss or the classes differ, so {', '.join(unfair)} cannot be compared. Take that out of the specs."

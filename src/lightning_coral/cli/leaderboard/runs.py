@@ -1,0 +1,91 @@
+"""Reading the runs under a folder."""
+
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig, OmegaConf
+from yaml import YAMLError
+
+from lightning_coral.cli.results import final_values, read_json
+from lightning_coral.cli.run_callbacks import cells_path
+from lightning_coral.cli.settings import overridden_keys, run_settings
+from lightning_coral.metrics import JEDICells, MetricSpec
+
+
+@dataclass
+class Run:
+    """One run folder. It has either `cells` or a `problem`, which says why it cannot be ranked."""
+
+    folder: Path
+    settings: dict[str, Any] = field(default_factory=dict)
+    typed_keys: set[str] = field(default_factory=set)
+    checkpoint: Path | None = None
+    cells: JEDICells | None = None
+    problem: str | None = None
+
+    @property
+    def score(self) -> float:
+        """The mean over the run's cells."""
+        assert self.cells is not None
+        return self.cells.score.mean().item()
+
+
+def read_runs(root: Path, score: str) -> list[Run]:
+    """The runs at any depth under `root`, in the order of their folders' names."""
+    runs = []
+    for folder in sorted({path.parent for name in ("run.json", "metrics.json", ".hydra") for path in root.rglob(name)}):
+        try:
+            run = _read_run(folder, score)
+        except (OSError, ValueError, KeyError, TypeError, YAMLError) as error:
+            warnings.warn(f"Cannot read the run in {folder}: {error}", stacklevel=1)
+            run = Run(folder, problem="unreadable")
+        is_evaluation = "rollout.starts" in run.settings
+        if run.cells is not None or not is_evaluation:  # `coral-eval` has no validation scores
+            runs.append(run)
+    return runs
+
+
+def scalar_cells(score: float, scale: str) -> JEDICells:
+    """One cell for a run that has only its final score. Those with the same `scale` can be ranked together."""
+    column, spec = np.array([score]), MetricSpec(scale, "higher", best=1, worst=0)
+    return JEDICells(None, ["all"], {}, {scale: column}, column, {scale: spec}, 0.0, {scale: 1.0})
+
+
+def _read_run(folder: Path, score: str) -> Run:
+    record = read_json(folder / "run.json") or _record_from_hydra(folder)
+    run = Run(folder, record["settings"], overridden_keys(record["overrides"]))
+    if not (folder / "metrics.json").exists():
+        run.problem = "unfinished"
+    elif (value := final_values(folder).get(score)) is None:
+        run.problem = f"no {score}"
+    elif (path := cells_path(folder, score)).exists():
+        run.cells = JEDICells.load(path)
+    elif not 0 <= value <= 1:
+        run.problem = f"{score} is not between 0 and 1"
+    else:
+        run.cells = scalar_cells(value, _configured_scale(run.settings) or score)
+    checkpoints = [folder / record["checkpoint"]] if "checkpoint" in record else list(folder.glob("checkpoints/*.ckpt"))
+    if len(checkpoints) == 1 and checkpoints[0].is_file():
+        run.checkpoint = checkpoints[0]
+    return run
+
+
+def _record_from_hydra(folder: Path) -> dict[str, Any]:
+    """What `run.json` would say, for a job that was refused before it wrote one, or is from an earlier release."""
+    hydra = _load_yaml(folder / ".hydra/hydra.yaml").get("hydra", {})
+    config = _load_yaml(folder / ".hydra/config.yaml") or _load_yaml(folder / "config.yaml")
+    overrides = OmegaConf.to_container(hydra.overrides.task) if hydra else []
+    return {"settings": run_settings(config, hydra.runtime.choices if hydra else {}), "overrides": overrides}
+
+
+def _load_yaml(path: Path) -> DictConfig:
+    return DictConfig(OmegaConf.load(path) if path.exists() else {})
+
+
+def _configured_scale(settings: dict[str, Any]) -> str:
+    """Whatever in the config looks like JEDI's settings."""
+    parts = {key: value for key, value in settings.items() if {"specs", "epsilon", "weights"} & set(key.split("."))}
+    return " ".join(f"{key}={value}" for key, value in sorted(parts.items()) if value is not None)

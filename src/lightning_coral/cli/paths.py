@@ -1,0 +1,44 @@
+"""Paths among the settings: they are typed as in any shell, and start from where the command was typed."""
+
+import re
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import OverrideParseException
+from hydra.utils import to_absolute_path
+from omegaconf import DictConfig, OmegaConf
+
+from lightning_coral.cli.settings import as_literal
+
+_PATH_OVERRIDE = re.compile(r"""(\+*(?:\w[\w.]*)?(?:path|dir|meshes|runs))=([^'"\[{].*)""")
+_SCENE_PATHS = ("data.meshes", "data.test_meshes", "data.cache_dir")
+
+
+def quote_paths(arguments: list[str]) -> list[str]:
+    """Quote the paths that Hydra's grammar refuses, such as `ckpt_path=epoch=4-step=45.ckpt`."""
+    is_sweep = bool({"-m", "--multirun"} & set(arguments))
+
+    def quote(argument: str) -> str:
+        if match := _PATH_OVERRIDE.fullmatch(argument):
+            try:
+                OverridesParser.create().parse_overrides([argument])
+            except OverrideParseException:
+                paths = match[2].split(",") if is_sweep else [match[2]]
+                return f"{match[1]}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+        return argument
+
+    return list(map(quote, arguments))
+
+
+def anchor_paths(config: DictConfig) -> None:
+    """With `hydra.job.chdir`, let our relative paths start from the original folder, unless they lead somewhere."""
+    hydra = HydraConfig.get()
+    if not hydra.job.chdir:
+        return
+    for key in ("ckpt_path", "runs", *(_SCENE_PATHS if hydra.runtime.choices.get("data") == "scenes" else ())):
+        if (value := OmegaConf.select(config, key)) is not None and not (
+            path := Path(str(value)).expanduser()
+        ).exists():
+            OmegaConf.update(config, key, as_literal(to_absolute_path(str(path))))

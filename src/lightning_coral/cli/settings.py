@@ -1,0 +1,65 @@
+"""What the user set, on the command line or in an experiment file."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted keys and the values in nested mappings. Interpolations stay as they are written."""
+    if isinstance(value, DictConfig):
+        value = OmegaConf.to_container(value)
+    if isinstance(value, dict):
+        for name, part in value.items():
+            yield from leaves(part, f"{key}.{name}" if key else str(name))
+    else:
+        yield key, value
+
+
+def task_overrides() -> list[str]:
+    """This job's overrides as they were typed, without those of `hydra.*`."""
+    return cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
+
+
+def overridden_keys(overrides: list[str] | None = None) -> set[str]:
+    """The keys and groups that overrides set, by default those of this job."""
+    parsed = OverridesParser.create().parse_overrides(task_overrides() if overrides is None else overrides)
+    return {key for override in parsed for key, _ in leaves(override.value(), override.key_or_group)}
+
+
+def changed_keys(config: DictConfig, group: str) -> set[str]:
+    """The keys under `group` that differ from the packaged option that was chosen, whichever file changed them."""
+    option = files("lightning_coral.conf") / group / f"{HydraConfig.get().runtime.choices.get(group)}.yaml"
+    if not option.is_file():
+        return set()
+    packaged = dict(leaves(OmegaConf.create(option.read_text("utf-8")), group))
+    return {key for key, value in leaves(config[group], group) if key not in packaged or packaged[key] != value}
+
+
+def experiment_file() -> Path | None:
+    """The file of the chosen experiment, if it lies in a config folder of the user's."""
+    runtime = HydraConfig.get().runtime
+    name = f"experiment/{str(runtime.choices.get('experiment')).removesuffix('.yaml')}.yaml"
+    paths = (Path(runtime.cwd, source.path, name) for source in runtime.config_sources if source.schema == "file")
+    return next(filter(Path.is_file, paths), None)
+
+
+def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
+    """What tells a run from others: the chosen options of the config groups, and the config by dotted keys.
+
+    A value that follows from another, or from the run's folder, stays an interpolation, and so is equal in all runs.
+    """
+    settings = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
+    for key, value in leaves(config):
+        settings[key] = OmegaConf.select(config, key) if str(value).startswith("${oc.env:") else value
+    return settings
+
+
+def as_literal(value: Any) -> Any:
+    """A value that a config takes as it is, even if it is a text that looks like an interpolation."""
+    return value.replace("${", r"\${") if isinstance(value, str) else value

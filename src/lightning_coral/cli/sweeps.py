@@ -1,0 +1,52 @@
+"""What Hydra's sweepers get from a job."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from lightning_coral.metrics import get_spec, has_spec
+
+
+def is_sweep() -> bool:
+    """Whether this job is part of a `--multirun`."""
+    return HydraConfig.get().mode == RunMode.MULTIRUN
+
+
+def sweep_direction() -> str | None:
+    """Whether the sweeper seeks "higher" or "lower" values, or None if it seeks nothing."""
+    sweeper = HydraConfig.get().sweeper
+    if not is_sweep():
+        return None
+    if (direction := OmegaConf.select(sweeper, "direction")) is not None:  # Optuna
+        return "higher" if "maximize" in str(direction) else "lower"
+    if (maximize := OmegaConf.select(sweeper, "optim.maximize")) is not None:  # Nevergrad
+        return "higher" if maximize else "lower"
+    return None
+
+
+def worst_objective() -> float | None:
+    """What a failed job returns. Optuna's sweeper would end at an error or a NaN, but steers away from this."""
+    return {"higher": -math.inf, "lower": math.inf, None: None}[sweep_direction()]
+
+
+def check_objective(name: object) -> None:
+    """Refuse a search without an objective, and warn of one that would look for the worst model."""
+    direction = sweep_direction()
+    if name is None and direction is None:
+        return
+    if not isinstance(name, str):
+        raise ValueError(f"`objective` must be one logged name, such as objective=val/jedi, got {name}.")
+    if direction == "lower" and ("jedi" in name or (has_spec(name) and get_spec(name).direction == "higher")):
+        advice = "Add hydra.sweeper.direction=maximize."
+        warnings.warn(f"Higher is better for {name}, but the sweeper minimises it. {advice}", stacklevel=1)
+
+
+def objective_value(name: str, values: Mapping[str, float]) -> float:
+    """The objective among a run's final values."""
+    if name not in values:
+        raise ValueError(f"objective={name} was not logged, or is not finite. The run has {sorted(values)}.")
+    return values[name]

@@ -1,0 +1,34 @@
+"""How far a mean score could move with other scenes and other seeds."""
+
+import numpy as np
+
+_MAX_UNITS = 2000
+
+
+def scene_errors(scores: np.ndarray, scenes: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw errors of the models' mean scores by resampling whole scenes, the same ones for every model.
+
+    A plain bootstrap is too narrow for few scenes, because it takes their spread as known. So each resample's error is
+    widened by a draw of how far that spread may be off, which for normal scores gives Student's interval.
+
+    Args:
+        scores: The `[models, cells]` scores.
+        scenes: The `[cells]` index of each cell's scene. There must be at least two scenes, numbered without gaps.
+        resamples: The number of draws.
+        rng: The source of randomness.
+
+    Returns:
+        The `[models, resamples]` errors.
+    """
+    n_scenes = scenes.max() + 1
+    if n_scenes > _MAX_UNITS:  # random bundles of scenes are independent too, and their mean has the same variance
+        scenes, n_scenes = (rng.permutation(n_scenes) % _MAX_UNITS)[scenes], _MAX_UNITS
+    sums, sizes = np.stack([np.bincount(scenes, row - row.mean()) for row in scores]), np.bincount(scenes)
+    drawn = rng.integers(n_scenes, size=(resamples, n_scenes))
+    counts = np.stack([np.bincount(row, minlength=n_scenes) for row in drawn], axis=1).astype(np.float64)
+    return (sums @ counts) / (sizes @ counts) * np.sqrt(n_scenes / rng.chisquare(n_scenes - 1, resamples))
+
+
+def seed_errors(means: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw `[resamples]` errors of the mean of two or more seeds' scores, from Student's distribution."""
+    return means.std(ddof=1) / np.sqrt(len(means)) * rng.standard_t(len(means) - 1, resamples)
