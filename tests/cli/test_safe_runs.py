@@ -18,7 +18,7 @@ from lightning_coral import JEDICells
 from lightning_coral.cli.folders import new_folder
 from lightning_coral.cli.paths import quote_paths
 
-FIXED_NAME = "+callbacks.checkpoint={_target_:lightning.pytorch.callbacks.ModelCheckpoint,filename:last}"
+CHECKPOINT = "+callbacks.checkpoint._target_=lightning.pytorch.callbacks.ModelCheckpoint"
 
 
 def train(*settings, **options):
@@ -86,7 +86,7 @@ def test_a_reused_folder_keeps_earlier_results_and_resumes_from_the_printed_path
 
 
 def test_a_checkpoint_with_a_fixed_path_is_not_lost(tmp_path):
-    settings = [FIXED_NAME, "+callbacks.checkpoint={dirpath:models,enable_version_counter:false}"]
+    settings = [CHECKPOINT, "+callbacks.checkpoint={filename:last,dirpath:models,enable_version_counter:false}"]
     train("-m", *settings, "+model.lr=0.1,0.2", cwd=tmp_path)
     train(*settings, "+model.lr=0.3", cwd=tmp_path)
     rates = {
@@ -144,7 +144,7 @@ def test_a_full_disk_is_named(file, tmp_path):
 def test_scores_are_those_of_the_checkpoint_that_is_kept(tmp_path):
     """With this learning rate, each epoch is worse than the one before."""
     best = "+callbacks.checkpoint={monitor:val/jedi,mode:max}"
-    output = train(FIXED_NAME, best, "+model.lr=0.95", "ordinal=corn", "hydra.run.dir=.", cwd=tmp_path)
+    output = train(CHECKPOINT, best, "+model.lr=0.95", "ordinal=corn", "hydra.run.dir=.", cwd=tmp_path)
     last, chosen = metrics(tmp_path), json.loads((tmp_path / "checkpoint_metrics.json").read_text())
     assert last["val/jedi"] < chosen["val/jedi"] == pytest.approx(last["test/jedi"])
     assert JEDICells.load(tmp_path / "cells/val_jedi.json").score.mean() == pytest.approx(chosen["val/jedi"])
@@ -155,6 +155,7 @@ def test_a_sweep_runs_on_ranks_that_slurm_started(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])
     slurm = {"SLURM_NTASKS": "2", "SLURM_JOB_NAME": "sweep", "SLURM_NODEID": "0", "SLURM_NODELIST": "127.0.0.1"}
+    slurm["SLURM_NTASKS_PER_NODE"] = "2"
     settings = ["-m", "seed=0,1", "trainer=ddp_cpu", "trainer.strategy=ddp", "hydra.sweep.dir=sweep"]
 
     def rank(number):

@@ -19,7 +19,6 @@ from lightning_coral.cli.errors import folder_message, short_message
 from lightning_coral.cli.folders import new_folder
 from lightning_coral.cli.paths import anchor_paths, quote_paths
 from lightning_coral.cli.results import held_by_job
-from lightning_coral.cli.settings import task_overrides
 from lightning_coral.cli.sweeps import is_sweep, sweep_direction, worst_objective
 
 Job = Callable[[DictConfig], float | None]
@@ -75,7 +74,7 @@ class _Application:
                 raise
             message = short_message(error)
             print(message if message and not self._full_error else traceback.format_exc(), file=sys.stderr)
-            self._failures.append(f"  #{settings.job.num} {' '.join(task_overrides())}: {message or repr(error)}")
+            self._failures.append(f"Job {settings.job.num}: {message or repr(error)}")
             return worst_objective()
 
 

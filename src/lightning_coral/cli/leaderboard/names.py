@@ -16,7 +16,7 @@ def pool_runs(runs: list[Run], root: Path) -> dict[str, list[Run]]:
     keys = _naming_keys([run for run in runs if run.settings])
     pools: dict[str, list[Run]] = defaultdict(list)
     for run in sorted(
-        reversed(runs), key=lambda run: any(part.startswith("earlier-") for part in run.folder.parts)
+        runs[::-1], key=lambda run: any(part.startswith("earlier-") for part in run.folder.parts)
     ):  # newest first
         name = (
             " ".join(f"{key}={_as_text(run.settings[key])}" for key in keys if key in run.settings) or "same settings"
