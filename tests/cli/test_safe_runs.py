@@ -119,6 +119,11 @@ def test_sigterm_ends_the_whole_sweep_with_its_status(stage, tmp_path):
     assert not (tmp_path / "sweep/0/metrics.json").exists() and not (tmp_path / "sweep/1").exists()
 
 
+def test_sigterm_to_a_forked_rank_fails_the_run(tmp_path):
+    settings = ["trainer=ddp_cpu", "trainer.strategy=ddp_fork", "+model.terminate=train"]
+    assert "SIGTERM" in train(*settings, cwd=tmp_path, fails=True) and not list(tmp_path.rglob("metrics.json"))
+
+
 def test_a_failed_job_does_not_end_a_sweep(tmp_path):
     output = train(
         "-m", "+model.lr=abc,0.1", "objective=3,val/typo,null", "hydra.sweep.dir=.", cwd=tmp_path, fails=True

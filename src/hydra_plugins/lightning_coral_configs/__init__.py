@@ -10,7 +10,7 @@ from pathlib import Path
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-_SHARED = ("callbacks/ordinal", "callbacks/calibration", "callbacks/rri", "callbacks/jedi", "ordinal/*", "trainer/*")
+_SHARED = ("callbacks/ordinal", "callbacks/calibration", "callbacks/rri", "callbacks/jedi*", "ordinal/*", "trainer/*")
 
 
 def _register() -> None:

@@ -1,5 +1,6 @@
 """The callbacks that the commands add to every Trainer. They work inside the ranks, which may be spawned processes."""
 
+import os
 import re
 import signal
 import sys
@@ -48,6 +49,16 @@ class ScoreWriter(Callback):
 
 class FailOnSigterm(Callback):
     """Give a terminated run an exit status that says so. Lightning's is 0, and in the last batch it carries on."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A spawned rank gets no `on_exception`. If it exited with 0, its parent would wait for its results for ever.
+        if os.getpid() != self._pid:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    on_sanity_check_start = on_train_start
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, SystemExit) and type(exception).__name__ == "SIGTERMException":  # of either package

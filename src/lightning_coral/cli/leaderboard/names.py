@@ -15,9 +15,7 @@ def pool_runs(runs: list[Run], root: Path) -> dict[str, list[Run]]:
     """The runs by name. A name has several only if they were scored and differ in nothing but their seed."""
     keys = _naming_keys([run for run in runs if run.settings])
     pools: dict[str, list[Run]] = defaultdict(list)
-    for run in sorted(
-        runs[::-1], key=lambda run: any(part.startswith("earlier-") for part in run.folder.parts)
-    ):  # newest first
+    for run in sorted(runs, key=_recency, reverse=True):
         name = (
             " ".join(f"{key}={_as_text(run.settings[key])}" for key in keys if key in run.settings) or "same settings"
         )
@@ -37,6 +35,10 @@ def varying_keys(runs: list[Run]) -> list[str]:
     """The settings that differ among the runs, apart from the seed and from those that change no result."""
     keys = sorted({key for run in runs for key in run.settings} - {*_SEEDS, *_WITHOUT_EFFECT})
     return [key for key in keys if len({_values(run, [key]) for run in runs}) > 1]
+
+
+def _recency(run: Run) -> tuple[bool, Path]:
+    return not any(part.startswith("earlier-") for part in run.folder.parts), run.folder
 
 
 def _naming_keys(runs: list[Run]) -> list[str]:
