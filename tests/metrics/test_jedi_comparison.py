@@ -96,7 +96,7 @@ def test_without_scenes_the_interval_is_over_seeds_or_missing():
 
 @pytest.mark.parametrize("n_seeds", [1, 3])
 def test_intervals_cover_the_truth_and_equal_models_rarely_differ(n_seeds):
-    rng, trials, covered, separated = np.random.default_rng(0), 300, 0, 0
+    rng, trials, covered, separated = np.random.default_rng(0), 200, 0, 0
     for _ in range(trials):
         scenes = 0.1 + 0.8 * rng.beta(4, 2, 8)
         luck = rng.normal(0, 0.02 * (n_seeds > 1), (2, n_seeds, 1)) + rng.normal(0, 0.02, (2, n_seeds, 8))

@@ -8,7 +8,6 @@ from omegaconf import DictConfig
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
-from lightning_coral.cli.results import run_folder
 from lightning_coral.cli.settings import run_settings
 
 
@@ -22,11 +21,11 @@ def log_hparams(trainer: Any, config: DictConfig, values: Mapping[str, float]) -
     row = {
         key: value if isinstance(value, bool | int | float) else str(value)
         for key, value in settings.items()
-        if "${" not in str(value)
+        if "${" not in str(value) and not str(value).startswith("lightning_coral.")  # these follow from other settings
     }
     for logger in trainer.loggers:
         if any(kind.__name__ == "TensorBoardLogger" for kind in type(logger).__mro__):
             with SummaryWriter(logger.log_dir) as writer:  # the logger has closed its own
-                writer.file_writer.add_summary(hparams_pb(row, trial_id=str(run_folder())))
+                writer.file_writer.add_summary(hparams_pb(row, trial_id=""))  # the tab then shows the folder
                 if (objective := config.get("objective")) in values:
                     writer.add_scalar("objective", values[objective], trainer.global_step)

@@ -56,7 +56,7 @@ def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
     """
     settings = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
     for key, value in leaves(config):
-        settings[key] = OmegaConf.select(config, key) if str(value).startswith("${oc.env:") else value
+        settings[key] = OmegaConf.select(config, key) if "${oc.env:" in str(value) else value
     return settings
 
 

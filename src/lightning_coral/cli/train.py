@@ -1,6 +1,5 @@
 """`coral-train`: train and test the view scorer, or any module and datamodule that the config names."""
 
-import shutil
 from pathlib import Path
 
 import torch.distributed
@@ -17,12 +16,12 @@ from lightning_coral.cli.checks import (
     uses_view_scorer,
 )
 from lightning_coral.cli.command import command
-from lightning_coral.cli.folders import earlier_folder
 from lightning_coral.cli.hparams import log_hparams
 from lightning_coral.cli.instantiate import build, build_trainer
 from lightning_coral.cli.results import final_values, record_checkpoint, report, run_folder, save_config
+from lightning_coral.cli.shared_checkpoints import keep_shared_checkpoint, number_shared_checkpoints
 from lightning_coral.cli.stored_settings import adopt_data_settings
-from lightning_coral.cli.sweeps import check_objective, is_sweep, objective_value
+from lightning_coral.cli.sweeps import check_objective, objective_value
 from lightning_coral.nbv.scorer.checkpoints import existing_checkpoint, read_checkpoint
 
 
@@ -43,8 +42,7 @@ def main(config: DictConfig) -> float | None:
     data = build(config, "data") if has_datamodule else None
     if data is None and not _overrides(model, "train_dataloader"):
         raise ValueError(f"Give a value for data._target_: {type(model).__name__} has no train_dataloader of its own.")
-    if is_sweep() and _fixed_checkpoint(config):  # the jobs would all write this one file
-        config.callbacks.checkpoint.enable_version_counter = True
+    number_shared_checkpoints(config)
     trainer = build_trainer(config)
     check_launcher(trainer)
     if trainer.checkpoint_callback:
@@ -52,8 +50,7 @@ def main(config: DictConfig) -> float | None:
         check_hyperparameters(data)
     if trainer.is_global_zero:
         save_config(config)
-        if (fixed := _fixed_checkpoint(config)) and fixed.is_file():
-            print(f"The earlier {fixed} is kept as {shutil.copy2(fixed, earlier_folder(fixed.parent))}.")
+        keep_shared_checkpoint(config)
     try:
         trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path, weights_only=True)
         metrics = dict(trainer.callback_metrics)
@@ -79,15 +76,6 @@ def main(config: DictConfig) -> float | None:
     values = final_values(run_folder())
     log_hparams(trainer, config, values)
     return None if objective is None else objective_value(objective, values)
-
-
-def _fixed_checkpoint(config: DictConfig) -> Path | None:
-    """The file that `callbacks.checkpoint` overwrites, if it was sent elsewhere than the run's `checkpoints/`."""
-    callback = config.callbacks.get("checkpoint") or {}
-    if callback.get("enable_version_counter", True) or not callback.get("dirpath"):
-        return None
-    folder = Path(str(callback["dirpath"])).expanduser().resolve()
-    return None if folder == (run_folder() / "checkpoints").resolve() else folder / f"{callback.get('filename')}.ckpt"
 
 
 def _overrides(instance: object, hook: str) -> bool:
