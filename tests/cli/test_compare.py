@@ -48,7 +48,7 @@ def sweep(tmp_path_factory):
 def write_run(folder, settings, accuracy, scenes="abc", epsilon=0.0):
     metric = JEDI(epsilon=epsilon)
     metric.update({"accuracy": [accuracy] * len(scenes)}, list(scenes), "=phase")
-    metric.cells().save(folder / "cells/val_jedi.json")
+    metric.cells().save(folder / "jedi_cells/val_jedi.json")
     (folder / "run.json").write_text(json.dumps({"settings": settings, "overrides": []}))
     (folder / "metrics.json").write_text(json.dumps({"val/jedi": accuracy}))
 
@@ -92,7 +92,7 @@ def test_the_hparams_tab_gets_the_settings_and_the_objective(sweep):
 
 def test_runs_with_only_a_final_score_are_ranked_over_their_seeds(sweep, ranked, tmp_path):
     """As an earlier release left them."""
-    shutil.copytree(sweep, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("cells", "run.json"))
+    shutil.copytree(sweep, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("jedi_cells", "run.json"))
     rows, output = ranked(tmp_path)
     best = rows["model.lr=0.3"]
     assert (best["rank"], best["seeds"], best["bottleneck"]) == ("1", "2", "") and best["checkpoint"]

@@ -152,7 +152,7 @@ def test_scores_are_those_of_the_checkpoint_that_is_kept(tmp_path):
     output = train(CHECKPOINT, best, "+model.lr=0.95", "ordinal=corn", "hydra.run.dir=.", cwd=tmp_path)
     last, chosen = metrics(tmp_path), json.loads((tmp_path / "checkpoint_metrics.json").read_text())
     assert last["val/jedi"] < chosen["val/jedi"] == pytest.approx(last["test/jedi"])
-    assert JEDICells.load(tmp_path / "cells/val_jedi.json").score.mean() == pytest.approx(chosen["val/jedi"])
+    assert JEDICells.load(tmp_path / "jedi_cells/val_jedi.json").score.mean() == pytest.approx(chosen["val/jedi"])
     assert "Setting ['ordinal'] has no effect" in output
 
 

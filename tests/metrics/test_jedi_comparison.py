@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 import pytest
+from lightning import LightningModule, Trainer
 from rpx_benchmark import jedi as rpx
 from scipy import stats
+from torch.utils.data import DataLoader
 
 from lightning_coral import (
     JEDI,
     JEDICells,
+    JediMonitor,
     MetricError,
     MetricSpec,
     compare_jedi,
@@ -61,6 +64,16 @@ def test_bounds_must_fit_their_direction(direction, worst):
         MetricSpec("x", direction, 0.8, worst)
 
 
+def test_a_jedi_monitor_takes_names_with_built_in_specs():
+    class Logs(LightningModule):
+        def validation_step(self, batch):
+            self.log_dict({"val/spearman": 0.5, "val/coverage_80": 0.9}, batch_size=1)
+
+    monitor = JediMonitor(["val/spearman", "val/coverage_80"])
+    [logged] = Trainer(callbacks=[monitor], logger=False, devices=1).validate(Logs(), DataLoader([0]), verbose=False)
+    assert logged["val/jedi"] == pytest.approx(0.5) == monitor.cells["val/jedi"].score.item()
+
+
 def test_our_own_values_have_specs_that_a_program_may_replace(monkeypatch):
     values = {"val/spearman": 0.9, "test/age/kappa/dataloader_idx_1": 0.8, "coverage_80": 0.9}
     assert list(compute_jedi(values).individual.values()) == pytest.approx([0.9, 0.8, 0.5])
@@ -96,7 +109,7 @@ def test_without_scenes_the_interval_is_over_seeds_or_missing():
 
 @pytest.mark.parametrize("n_seeds", [1, 3])
 def test_intervals_cover_the_truth_and_equal_models_rarely_differ(n_seeds):
-    rng, trials, covered, separated = np.random.default_rng(0), 200, 0, 0
+    rng, trials, covered, separated = np.random.default_rng(0), 300, 0, 0
     for _ in range(trials):
         scenes = 0.1 + 0.8 * rng.beta(4, 2, 8)
         luck = rng.normal(0, 0.02 * (n_seeds > 1), (2, n_seeds, 1)) + rng.normal(0, 0.02, (2, n_seeds, 8))

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 # Only what the commands write is ever moved: the folder may be the user's whole project.
-_RESULTS = ["run.json", "config.yaml", "metrics.json", "checkpoint_metrics.json", "cells", "checkpoints"]
+_RESULTS = ["run.json", "config.yaml", "metrics.json", "checkpoint_metrics.json", "jedi_cells", "checkpoints"]
 _RESULTS += ["binner.json", "binner-*.json", "events.out.tfevents.*", "hparams.yaml", "metrics.csv"]
 _RESULTS += ["rollout*.csv", "rollout*.png", "scene.png"]
 

@@ -20,7 +20,7 @@ _TERMINATED = 128 + signal.SIGTERM  # as a shell reports it
 
 def cells_path(folder: Path, logged_name: str) -> Path:
     """The file of a JEDI score's cells in a run folder."""
-    return folder / "cells" / (re.sub(r"[^\w.-]", "_", logged_name) + ".json")
+    return folder / "jedi_cells" / (re.sub(r"[^\w.-]", "_", logged_name) + ".json")
 
 
 class ScoreWriter(Callback):

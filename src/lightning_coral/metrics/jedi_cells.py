@@ -58,7 +58,7 @@ class JEDICells:
 
     @classmethod
     def load(cls, path: StrPath) -> "JEDICells":
-        """Read cells that `save` wrote, such as those in a run folder's `cells/`.
+        """Read cells that `save` wrote, such as those in a run folder's `jedi_cells/`.
 
         Args:
             path: A local path or an fsspec URL.
