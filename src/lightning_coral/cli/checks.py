@@ -16,15 +16,19 @@ from lightning_coral.cli.instantiate import target_of
 from lightning_coral.cli.settings import changed_keys, experiment_file, leaves, overridden_keys
 from lightning_coral.cli.sweeps import is_sweep, sweep_direction
 
-_VIEW_SCORER = {"model": ("view_scorer", "ViewScorer"), "data": ("scenes", "SceneData")}
+# The options of the config groups that are the planner's, and the class that each is for.
+_OUR_CLASSES = {
+    "model": {"view_scorer": "ViewScorer", "cell_scorer": "CellScorer", "network": "ViewNetwork"},
+    "data": {"scenes": "SceneData"},
+}
 _MAX_CLASSES = 10_000  # the confusion matrix alone then takes 0.8 GB
 _PACKAGE_HEADER = re.compile(r"(\s*#\s*@.*\n)*\s*#\s*@package ")  # Hydra reads no further than any other line
 _OPTIMIZER_KEY = re.compile(r"model\.(lr|learning_rate|weight_decay)")
 
 
 def uses_view_scorer(group: str) -> bool:
-    """Whether the config group "model" or "data" holds the view scorer's settings."""
-    return HydraConfig.get().runtime.choices.get(group) == _VIEW_SCORER[group][0]
+    """Whether the config group "model" or "data" holds a view scorer's settings."""
+    return _our_class(group) is not None
 
 
 def check_class(config: DictConfig, group: str) -> None:
@@ -32,9 +36,11 @@ def check_class(config: DictConfig, group: str) -> None:
     bases = {
         (base.__module__.partition(".")[0], base.__name__) for base in getattr(target_of(config, group), "__mro__", ())
     }
-    target, our_class, packages = config[group]._target_, _VIEW_SCORER[group][1], {package for package, _ in bases}
+    target, our_class, packages = config[group]._target_, _our_class(group), {package for package, _ in bases}
     if uses_view_scorer(group) and ("lightning_coral", our_class) not in bases:
-        raise ValueError(f"{group}._target_={target} would get {our_class}'s settings. Add experiment=custom.")
+        option = "model=network" if our_class != "ViewNetwork" and ("lightning_coral", "ViewNetwork") in bases else None
+        remedy = option or "experiment=custom"
+        raise ValueError(f"{group}._target_={target} would get {our_class}'s settings. Add {remedy}.")
     for package in ("lightning.pytorch", "pytorch_lightning"):
         if package.partition(".")[0] in packages and config.lightning_package != package:
             raise ValueError(f"{target} is written with {package}. Set lightning_package={package}.")
@@ -101,3 +107,7 @@ def check_launcher(trainer: Any) -> None:
         and trainer.strategy.cluster_environment.creates_processes_externally
     ):
         raise ValueError("Each rank would search by itself. Start one process, with trainer.strategy=ddp_spawn.")
+
+
+def _our_class(group: str) -> str | None:
+    return _OUR_CLASSES[group].get(HydraConfig.get().runtime.choices.get(group))

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 # Only what the commands write is ever moved: the folder may be the user's whole project.
 _RESULTS = ["run.json", "config.yaml", "metrics.json", "checkpoint_metrics.json", "jedi_cells", "checkpoints"]
 _RESULTS += ["binner.json", "binner-*.json", "events.out.tfevents.*", "hparams.yaml", "metrics.csv"]
-_RESULTS += ["rollout*.csv", "rollout*.png", "scene.png"]
+_RESULTS += ["rollout*.csv", "rollout*.png", "rollout_*.ply", "scene.png"]
 
 
 def new_folder(name: str) -> str:

@@ -12,8 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from lightning_coral.cli.settings import as_literal
 
-_PATH_OVERRIDE = re.compile(r"""(\+*(?:\w[\w.]*)?(?:path|dir|meshes|runs))=([^'"\[{].*)""")
-_SCENE_PATHS = ("data.meshes", "data.test_meshes", "data.cache_dir")
+_PATH_OVERRIDE = re.compile(r"""(\+*(?:\w[\w.]*)?(?:path|dir|meshes|poses|runs))=([^'"\[{].*)""")
+_SCENE_PATHS = ("data.meshes", "data.test_meshes", "data.cache_dir", "data.rig.poses")
 
 
 def quote_paths(arguments: list[str]) -> list[str]:
@@ -38,7 +38,6 @@ def anchor_paths(config: DictConfig) -> None:
     if not hydra.job.chdir:
         return
     for key in ("ckpt_path", "runs", *(_SCENE_PATHS if hydra.runtime.choices.get("data") == "scenes" else ())):
-        if (value := OmegaConf.select(config, key)) is not None and not (
-            path := Path(str(value)).expanduser()
-        ).exists():
+        value = OmegaConf.select(config, key)
+        if isinstance(value, str | int | float) and not (path := Path(str(value)).expanduser()).exists():
             OmegaConf.update(config, key, as_literal(to_absolute_path(str(path))))

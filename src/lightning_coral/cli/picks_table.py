@@ -1,19 +1,23 @@
-"""The view scorer's closing table."""
+"""The planners' closing table."""
 
 import math
 
-_PICKS = {"oracle": "_best", "scorer": "", "farthest": "_farthest", "coverage": "_coverage", "random": "_random"}
+_BUILT_IN = ("heuristic", "farthest", "coverage", "random")
 
 
 def picks_table(numbers: dict[str, float]) -> list[str]:
-    """The lines that compare the planners' picks, or none if the numbers are not a view scorer's."""
-    if not all(f"test/rri{suffix}" in numbers for suffix in _PICKS.values()):
+    """The lines that compare the planners, or none if the numbers are not theirs."""
+    if not {"test/rri_best", "test/rri_random"} <= numbers.keys():
         return []
-    has_rollouts = "rollout/error_at_5/scorer" in numbers
-    lines = ["picks on held-out scenes   mean RRI   of the oracle's" + "   error after 5 views" * has_rollouts]
-    rolled_out = [name.rpartition("/")[2] for name in numbers if name.startswith("rollout/error_at_5/")]
-    for planner in dict.fromkeys([*_PICKS, *rolled_out]):
-        rri = numbers.get("test/rri" + _PICKS.get(planner, f"_{planner}"), math.nan)
-        error = f"{numbers[f'rollout/error_at_5/{planner}']:22.2%}" if has_rollouts else ""
-        lines.append(f"{planner:24}{rri:11.3f}{rri / (numbers['test/rri_best'] or math.nan):18.3f}{error}")
-    return lines
+    rolled_out = [name.split("/", 2)[2] for name in numbers if name.startswith("rollout/coverage_auc/")]
+    planners = ["oracle", "scorer", *(name for name in rolled_out if name not in _BUILT_IN), *_BUILT_IN]
+    picks = {name: numbers.get(f"test/rri_{name}") for name in planners}
+    picks |= {"oracle": numbers["test/rri_best"], "scorer": numbers.get("test/rri", picks["scorer"])}
+    at_five = "rollout/error_at_5/oracle" in numbers
+    lines = ["picks on held-out scenes   mean RRI   of the oracle's" + "   error after 5 views    lead" * at_five]
+    for planner, rri in picks.items():
+        if rri is not None:
+            error, lead = (numbers.get(f"rollout/{name}_at_5/{planner}", math.nan) for name in ("error", "lead"))
+            share = rri / (numbers["test/rri_best"] or math.nan)
+            lines.append(f"{planner:24}{rri:11.3f}{share:18.3f}" + f"{error:22.2%}{lead:8.0%}" * at_five)
+    return lines + ["", "The lead is how far the error lies below the best untrained planner's."] * at_five

@@ -24,7 +24,7 @@ def write_rollouts(rollouts: Rollouts, folder: Path) -> None:
         means += [[planner, n + 1, row[0], *bounds[n], *row[1:]] for n, row in enumerate(overall)]
         scenes += [[planner, names[i], n + 1, *by_scene[i, n]] for i, n in np.ndindex(by_scene.shape[:2])]
         scans += [[planner, names[i], j, n + 1, pick, *values[i, j, n]] for (i, j, n), pick in np.ndenumerate(picks)]
-        rollouts.export(folder / f"scan_{quote(planner, safe='')}.ply", planner)
+        rollouts.export(folder / f"rollout_{quote(planner, safe='')}.ply", planner)
     measures = [*(name.replace("error", "lead") for name in rollouts.scalars if "error" in name), *rollouts.scalars]
     paired = (
         [planner, measure, *rollouts.compare(planner, measure)]

@@ -62,7 +62,7 @@ def spreadsheet(tables: list[Table], unranked: dict[str, Run]) -> str:
     rows += [{"run": name, "verdict": run.problem, "folders": run.folder} for name, run in unranked.items()]
     writer = csv.DictWriter(text := io.StringIO(), _COLUMNS)
     writer.writeheader()
-    writer.writerows({column: _as_field(value) for column, value in row.items()} for row in rows)
+    writer.writerows({column: as_field(value) for column, value in row.items()} for row in rows)
     return text.getvalue()
 
 
@@ -70,7 +70,8 @@ def _with_interval(value: float, lower: float, upper: float) -> str:
     return f"{value:.3f}" + ("" if math.isnan(lower) else f" [{lower:.3f}, {upper:.3f}]")
 
 
-def _as_field(value: Any) -> Any:
+def as_field(value: Any) -> Any:
+    """A value for a CSV file: NaN is left blank, and text stays text."""
     if value is None or isinstance(value, int | float):
         return None if value is None or math.isnan(value) else value
     text = str(value)
