@@ -105,13 +105,15 @@ class FitData:
 def read_fit_data(path: Path | RemotePath) -> tuple[list[Tensor], dict[str, Any]]:
     """The finite part of each stored chunk, the journal's included, and the file's other keys."""
     problem = f"{path} is not a fit-data file: it must be a `torch.save` of {{'rri_chunks': [tensors]}}."
+    try:
+        check_archive(path)
+    except ValueError as error:
+        raise ValueError(f"{problem} {error}") from None
     with path.open("rb") as file:
         try:
-            check_archive(path)
             stored = torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
-            cause = "It is cut off, damaged or of another kind. Check the path, or delete the file to fit anew."
-            raise ValueError(f"{problem} {cause}") from error
+            raise ValueError(f"{problem} It is cut off or of another kind. Check the path.") from error
     chunks = stored.pop("rri_chunks", None) if isinstance(stored, dict) else None
     if not isinstance(chunks, list | tuple) or not all(isinstance(chunk, Tensor) for chunk in chunks):
         raise ValueError(f"{problem} Check the path.")
