@@ -145,7 +145,18 @@ def test_a_cut_off_file_is_named(load, suffix, data):
         ("ply", TEXT["ply"].rstrip() + b"00\n", "out of range"),
         ("obj", TRIANGLE.replace(b"1", b"nan") + b"f 1 2 3\n", "non-finite"),
         ("obj", TRIANGLE.replace(b"1", b"0,5") + b"f 1 2 3\n", "damaged"),
-        *((suffix, b"<html>Not found</html>", "another format") for suffix in ("glb", "off", "ply")),
+        ("obj", TRIANGLE + b"f 1 2 3\ncstype bezier\nsurf 0 1 0 1 1 2 3\n", "free-form surface.*polygon mesh"),
+        ("obj", TRIANGLE + b"f 1 2 3\ncall more.obj\n", "another file included"),
+        ("obj", TRIANGLE + b"f 1 2 3\n" + bytes(8) + b"\nf 3 2 1\n", "zero bytes"),
+        ("off", b"OFF BINARY\n" + bytes(12), "binary OFF.*as text"),
+        ("off", b"nOFF\n2\n3 1 0\n0 0\n1 0\n0 1\n3 0 1 2\n", "2 dimensions"),
+        ("off", b"OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 1.5\n", "1.5 in place of"),
+        ("ply", TEXT["ply"].replace(b"face 80", b"face 79"), "more than its header states"),
+        ("ply", TEXT["ply"].replace(b"float z", b"float w"), "without all of x, y and z"),
+        ("ply", BINARY["ply"].replace(b"float z", b"real z"), "unknown format or type"),
+        ("stl", TEXT["stl"].replace(b"endloop", b"vertex 0 0 0", 1), "facet 1 does not have three"),
+        ("stl", TEXT["stl"] + b"\nsolid second\n", "does not end with"),
+        *((suffix, b"<html>Not found</html>", "another format") for suffix in ("glb", "gltf", *TEXT)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -198,21 +209,73 @@ def test_binary_ply_of_quads_in_either_byte_order(load, order):
     assert brute_force.areas(*scenes.soup(load("ply", binary_ply([(0, 1, 2, 3)], order)))).tolist() == [1, 1]
 
 
-def test_binary_ply_of_mixed_polygons_is_refused_with_the_remedy(load):
-    with pytest.raises(ValueError, match=r"scan\.ply .*triangles only"):
-        load("ply", binary_ply([(0, 1, 2, 3), (0, 1, 2)]))
+@pytest.mark.parametrize("ending", [b"", b"\n", b"\r\n"])
+def test_binary_ply_of_mixed_polygons_and_with_a_final_line_break(load, ending):
+    triangles = load("ply", binary_ply([(0, 1, 2, 3), (0, 1, 2)]) + ending)
+    assert brute_force.areas(*scenes.soup(triangles)).tolist() == [1, 1, 1]
 
 
-def test_off_with_counts_joined_to_its_keyword(load):
-    assert load("off", b"OFF3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n").tolist() == [[[0, 0, 0], [1, 0, 0], [0, 1, 0]]]
+def test_binary_ply_whose_last_faces_are_zeroed_is_refused(load):
+    with pytest.raises(ValueError, match="holds more than its header states"):
+        load("ply", BINARY["ply"][:-26] + bytes(26))
 
 
-def test_a_concave_polygon_is_cut_as_a_fan_as_the_docs_warn(load):
-    dart = b"v 0 0 0\nv 2 1 0\nv 4 0 0\nv 2 3 0\n"  # Its area is 4.
-    areas = [
-        brute_force.areas(*scenes.soup(load("obj", dart + face))).sum() for face in (b"f 2 3 4 1\n", b"f 1 2 3 4\n")
-    ]
-    assert areas == [4, 8]
+PLY_TRIANGLE = b"""ply
+format ascii 1.0
+element vertex 3
+property float x
+property float y
+property float z
+element face 1
+property list uchar int vertex_indices
+end_header
+0 0 0
+1 0 0
+0 1 0
+3 0 1 2
+"""
+
+
+def test_text_ply_keeps_the_digits_of_a_float(load):
+    assert load("ply", PLY_TRIANGLE.replace(b"1 0 0", b"5400000.100 0 0"))[0, 1, 0] == 5400000.1
+
+
+def test_ply_triangle_strips(load):
+    data = PLY_TRIANGLE.replace(b"face", b"tristrips").replace(b"vertex 3", b"vertex 4")
+    triangles = load("ply", data.replace(b"3 0 1 2", b"1 1 0\n10 0 1 2 3 3 -1 0 1 2 -1"))
+    assert trimesh.triangles.cross(triangles).tolist() == [[0, 0, 1]] * 3
+
+
+@pytest.mark.parametrize(
+    ("suffix", "data"),
+    [
+        ("off", b"OFF3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n"),
+        ("off", b"OFF\n3 1\n0 0 0 9 9 9\n1 0 0 9 9 9\n0 1 0 9 9 9\n3 0 1 2\n"),
+        ("off", b"OFF\n3 3 1\n0 0 0\n1 0 0\n0 1 0\n1 0\n2 0 1\n3 0 1 2\n1 2\n"),
+        ("obj", TRIANGLE + b"v 9 9 9\nl 1 4\np 4\nfo 1 2 3\n"),
+        ("obj", b"f 1 2 3\n# C:\\scans\\2\\\n" + TRIANGLE),
+        ("obj", TRIANGLE.replace(b"\n", b"\n\xef\xbb\xbf") + b"f 1 2 3\n\x1a"),
+        ("ply", PLY_TRIANGLE.replace(b" 0\n", b" 0 255\n")),
+        ("ply", PLY_TRIANGLE.replace(b"vertex_indices", b"corners")),
+        (
+            "stl",
+            b"solid facet normal 0 0 1 outer loop vertex 0 0 0 vertex 1 0 0 vertex 0 1 0 endloop endfacet endsolid",
+        ),
+    ],
+    ids=[
+        "counts joined to the keyword",
+        "no edge count and unannounced colours",
+        "points, segments and listed edges",
+        "lines and face outlines",
+        "faces first and a path in a comment",
+        "joined files and an end mark",
+        "unannounced column",
+        "another name for the only list",
+        "one line",
+    ],
+)
+def test_rare_ways_to_write_a_triangle(load, suffix, data):
+    assert load(suffix, data).tolist() == [[[0, 0, 0], [1, 0, 0], [0, 1, 0]]]
 
 
 @pytest.mark.parametrize(("suffix", "data"), FILES)

@@ -1,0 +1,1 @@
+"""A reader for each mesh format. `load_mesh` chooses among them."""

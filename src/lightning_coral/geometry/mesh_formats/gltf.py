@@ -1,0 +1,189 @@
+"""glTF 2.0 and GLB: the surface that a viewer shows before any animation plays."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from lightning_coral.geometry.mesh_formats.checks import Limits, UnusableFileError, damaged
+from lightning_coral.geometry.mesh_formats.gltf_data import GltfData, Json
+from lightning_coral.geometry.mesh_formats.polygons import Polygons, as_indices, drop_unused, strip_triangles
+
+_TRIANGLES, _STRIP, _FAN = 4, 5, 6  # lower modes are points and lines
+_INSTANCING, _VISIBILITY, _DRACO = "EXT_mesh_gpu_instancing", "KHR_node_visibility", "KHR_draco_mesh_compression"
+# Those that are read here, and those that leave the geometry alone.
+_KNOWN_EXTENSIONS = re.compile(
+    rf"{_INSTANCING}|{_VISIBILITY}|KHR_mesh_quantization|KHR_node_(hover|select)ability"
+    r"|[A-Z0-9]+_(materials?|textures?|lights|techniques?|animation|audio|xmp)(_.*)?"
+)
+_AT_REST = {"translation": [0, 0, 0], "rotation": [0, 0, 0, 1], "scale": [1, 1, 1]}
+
+
+def read_gltf(path: Path, limits: Limits) -> Polygons:
+    """The triangles of the default scene, morphed, skinned and put in place."""
+    data = GltfData(path, limits)
+    _check_features(data.tree)
+    world = _world_matrices(data)
+    parts = [
+        (index, node, primitive)
+        for index, node in _shown_nodes(data)
+        if "mesh" in node
+        for primitive in data.item("meshes", node["mesh"])["primitives"]
+        if "POSITION" in primitive["attributes"]
+    ]
+    surfaces = [part for part in parts if part[2].get("mode", _TRIANGLES) >= _TRIANGLES]
+    limits.check_faces(sum(_count_faces(data, node, primitive) for _, node, primitive in surfaces))
+
+    all_vertices, all_faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
+    for index, node, primitive in surfaces:
+        vertices = _morph(data, node, primitive)
+        faces = _read_faces(data, primitive, vertices)
+        if "skin" in node and "JOINTS_0" in primitive["attributes"]:
+            vertices, matrices = _skin(data, node, primitive, vertices, world), np.eye(4)[None]  # the joints place it
+        else:
+            matrices = world[index] @ _instances(data, node)
+        vertices, faces = drop_unused(vertices, faces)
+        copies = vertices @ matrices[:, :3, :3].mT + matrices[:, None, :3, 3]
+        mirrored = np.linalg.det(matrices[:, :3, :3]).reshape(-1, 1, 1) < 0
+        offsets = count + len(vertices) * np.arange(len(matrices)).reshape(-1, 1, 1)
+        all_vertices.append(copies.reshape(-1, 3))
+        all_faces.append((np.where(mirrored, faces[:, ::-1], faces) + offsets).reshape(-1, 3))
+        count += len(all_vertices[-1])
+    if parts and not surfaces:
+        all_vertices.append(_morph(data, *parts[0][1:]))  # so that it is reported as a point cloud
+    corners = np.concatenate(all_faces).ravel()
+    return Polygons(np.concatenate(all_vertices), corners, np.full(len(corners) // 3, 3))
+
+
+def _check_features(tree: Json) -> None:
+    version = str(tree["asset"].get("minVersion", tree["asset"]["version"]))
+    if not re.fullmatch(r"2(\.0)*" if "minVersion" in tree["asset"] else r"2(\.\d+)*", version):
+        raise UnusableFileError(f"needs glTF {version}. Export it as glTF 2.0.")
+    for name in tree.get("extensionsRequired", ()):
+        if name.endswith("_compression"):
+            raise UnusableFileError(f"is compressed with {name}. Export it without compression.")
+        if not _KNOWN_EXTENSIONS.fullmatch(name):
+            raise UnusableFileError(f"requires the extension {name}, which cannot be read. Export it without that.")
+
+
+def _roots(data: GltfData) -> list[int]:
+    nodes = data.tree.get("nodes", ())
+    children = {child for node in nodes for child in node.get("children", ())}
+    return [index for index in range(len(nodes)) if index not in children]
+
+
+def _walk(data: GltfData, roots: list[int]) -> Iterator[tuple[int, Json, int | None]]:
+    """Each node below `roots` with its index and its parent's, depth first."""
+    stack: list[tuple[int, int | None]] = [(root, None) for root in reversed(roots)]
+    seen = set()
+    while stack:
+        index, parent = stack.pop()
+        if index in seen:
+            raise damaged(f"nodes[{index}] is in the hierarchy twice")
+        seen.add(index)
+        yield index, (node := data.item("nodes", index)), parent
+        stack += [(child, index) for child in reversed(node.get("children", ()))]
+
+
+def _shown_nodes(data: GltfData) -> Iterator[tuple[int, Json]]:
+    """The visible nodes of the default scene, or else of the first one, or else of the whole file."""
+    has_scenes = data.tree.get("scenes")
+    roots = data.item("scenes", data.tree.get("scene", 0)).get("nodes", []) if has_scenes else _roots(data)
+    hidden = set()
+    for index, node, parent in _walk(data, roots):
+        if parent in hidden or not _extension(node, _VISIBILITY).get("visible", True):
+            hidden.add(index)
+        else:
+            yield index, node
+
+
+def _world_matrices(data: GltfData) -> dict[int | None, np.ndarray]:
+    world: dict[int | None, np.ndarray] = {None: np.eye(4)}
+    nodes = data.tree.get("nodes", ())
+    local = _compose(
+        *(np.array([node.get(name, rest) for node in nodes] or [rest], float) for name, rest in _AT_REST.items())
+    )
+    for index, node, parent in _walk(data, _roots(data)):
+        matrix = np.array(node["matrix"], float).reshape(4, 4).T if "matrix" in node else local[index]
+        world[index] = world[parent] @ matrix
+    return world
+
+
+def _compose(translation: np.ndarray, rotation: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The matrices `[N, 4, 4]` that scale, then rotate by the quaternions `(x, y, z, w)`, and then translate."""
+    unit = rotation / np.maximum(np.linalg.norm(rotation, axis=1, keepdims=True), 1e-30)
+    cross = np.cross(np.eye(3), unit[:, None, :3])  # the matrices of the cross products with the quaternions' axes
+    matrices = np.tile(np.eye(4), (max(map(len, (translation, rotation, scale))), 1, 1))
+    matrices[:, :3, :3] = (np.eye(3) + 2 * unit[:, 3, None, None] * cross + 2 * cross @ cross) * scale[:, None]
+    matrices[:, :3, 3] = translation
+    return matrices
+
+
+def _instances(data: GltfData, node: Json) -> np.ndarray:
+    """The matrices `[N, 4, 4]` of the copies that a node shows, in the node's frame."""
+    if not (given := _extension(node, _INSTANCING).get("attributes")):
+        return np.eye(4)[None]
+    columns = (
+        data.read(given[name.upper()], f"VEC{len(rest)}") if name.upper() in given else [rest]
+        for name, rest in _AT_REST.items()
+    )
+    return _compose(*(np.array(column, float) for column in columns))
+
+
+def _count_faces(data: GltfData, node: Json, primitive: Json) -> int:
+    corners = data.item("accessors", primitive.get("indices", primitive["attributes"]["POSITION"]))["count"]
+    instances = _extension(node, _INSTANCING).get("attributes", {}).values()
+    copies = max([1, *(data.item("accessors", index)["count"] for index in instances)])
+    return copies * max(corners // 3 if primitive.get("mode", _TRIANGLES) == _TRIANGLES else corners - 2, 0)
+
+
+def _read_faces(data: GltfData, primitive: Json, vertices: np.ndarray) -> np.ndarray:
+    mode, indices = primitive.get("mode", _TRIANGLES), np.arange(len(vertices))
+    if "indices" in primitive:
+        indices = as_indices(data.read(primitive["indices"], "SCALAR")[:, 0])
+    if ((indices < 0) | (indices >= len(vertices))).any():
+        raise damaged(f"a face index is out of range for its {len(vertices):,} vertices")
+    if mode == _STRIP:
+        return strip_triangles(vertices, indices)
+    if mode == _FAN:
+        return np.stack(np.broadcast_arrays(indices[:1], indices[1:-1], indices[2:]), axis=1)
+    if mode != _TRIANGLES or len(indices) % 3:
+        raise damaged(f"a primitive of mode {mode} has {len(indices):,} corners")
+    return indices.reshape(-1, 3)
+
+
+def _morph(data: GltfData, node: Json, primitive: Json) -> np.ndarray:
+    """The primitive's positions, moved by its morph targets."""
+    position = primitive["attributes"]["POSITION"]
+    if _extension(primitive, _DRACO) and "bufferView" not in data.item("accessors", position):
+        raise UnusableFileError(f"is compressed with {_DRACO}. Export it without compression.")
+    vertices = data.read(position, "VEC3").astype(np.float64)
+    weights = node.get("weights") or data.item("meshes", node["mesh"]).get("weights", ())
+    for weight, target in zip(weights, primitive.get("targets", ()), strict=False):
+        if weight and "POSITION" in target:
+            vertices += np.float64(weight) * data.read(target["POSITION"], "VEC3")
+    return vertices
+
+
+def _skin(
+    data: GltfData, node: Json, primitive: Json, vertices: np.ndarray, world: dict[int | None, np.ndarray]
+) -> np.ndarray:
+    """Each vertex as the weighted mean of where its joints take it."""
+    skin, attributes = data.item("skins", node["skin"]), primitive["attributes"]
+    matrices = np.array([world[joint] for joint in skin["joints"]])
+    if "inverseBindMatrices" in skin:
+        matrices = matrices @ data.read(skin["inverseBindMatrices"], "MAT4").reshape(-1, 4, 4).mT[: len(matrices)]
+    points, sums = np.insert(vertices, 3, 1, axis=1), np.zeros((len(vertices), 4))
+    for name in filter(re.compile(r"JOINTS_\d+").fullmatch, attributes):
+        joints = data.read(attributes[name], "VEC4")
+        weights = data.read(attributes[name.replace("JOINTS", "WEIGHTS")], "VEC4")
+        for joint, weight in zip(joints.T, weights.T, strict=True):
+            sums += weight[:, None] * np.einsum("vij,vj->vi", matrices[np.where(weight, joint, 0)], points)
+    if not sums[:, 3].all():
+        raise UnusableFileError("has skinned vertices without weights. Apply the skin, and export it again.")
+    return sums[:, :3] / sums[:, 3:]
+
+
+def _extension(item: Json, name: str) -> Json:
+    return item.get("extensions", {}).get(name, {})
