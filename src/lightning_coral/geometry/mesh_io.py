@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_coral.geometry.input_checks import as_coordinates
-from lightning_coral.geometry.mesh_formats.checks import Limits, UnusableFileError, damaged
+from lightning_coral.geometry.mesh_formats.checks import Limits, UnusableFileError, damaged, no_faces
 from lightning_coral.geometry.mesh_formats.gltf import read_gltf
 from lightning_coral.geometry.mesh_formats.gltf_data import buffer_file, read_tree
 from lightning_coral.geometry.mesh_formats.obj import read_obj
@@ -108,10 +108,7 @@ def _check_polygons(polygons: Polygons, limits: Limits) -> None:
     if not len(vertices) and not len(corners):
         raise UnusableFileError("is empty of geometry, or is in another format. Export it again.")
     if not (count := int(np.maximum(sizes - 2, 0).sum())):
-        raise UnusableFileError(
-            "has points but no faces: it is a point cloud, or is cut off before its faces. Distances need a surface, "
-            "so mesh a point cloud first."
-        )
+        raise no_faces()
     limits.check_faces(count)
     if not 0 <= corners.min() <= corners.max() < len(vertices):
         raise damaged(

@@ -27,6 +27,14 @@ def damaged(sign: str) -> UnusableFileError:
     return UnusableFileError(f"is cut off or damaged: {sign}. Copy or export it again.")
 
 
+def no_faces() -> UnusableFileError:
+    """The error for a file that has only points or lines."""
+    return UnusableFileError(
+        "has points but no faces: it is a point cloud, or is cut off before its faces. Distances need a surface, "
+        "so mesh a point cloud first."
+    )
+
+
 def wrong_format(name: str) -> UnusableFileError:
     """The error for a file that is not in the format that its suffix names."""
     return UnusableFileError(f"does not start as {name} does. It is in another format, or is text in UTF-16.")

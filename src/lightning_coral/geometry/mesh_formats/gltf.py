@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_coral.geometry.mesh_formats.checks import Limits, UnusableFileError, damaged
+from lightning_coral.geometry.mesh_formats.checks import Limits, UnusableFileError, damaged, no_faces
 from lightning_coral.geometry.mesh_formats.gltf_data import GltfData, Json
-from lightning_coral.geometry.mesh_formats.polygons import Polygons, as_indices, drop_unused, strip_triangles
+from lightning_coral.geometry.mesh_formats.polygons import Polygons, as_indices, renumber, strip_triangles
+
+_Matrices = dict[int | None, np.ndarray]  # by node, where None is the parent of the roots
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6  # lower modes are points and lines
 _INSTANCING, _VISIBILITY, _DRACO = "EXT_mesh_gpu_instancing", "KHR_node_visibility", "KHR_draco_mesh_compression"
@@ -25,33 +27,26 @@ def read_gltf(path: Path, limits: Limits) -> Polygons:
     data = GltfData(path, limits)
     _check_features(data.tree)
     world = _world_matrices(data)
-    parts = [
-        (index, node, primitive)
-        for index, node in _shown_nodes(data)
-        if "mesh" in node
-        for primitive in data.item("meshes", node["mesh"])["primitives"]
-        if "POSITION" in primitive["attributes"]
-    ]
-    surfaces = [part for part in parts if part[2].get("mode", _TRIANGLES) >= _TRIANGLES]
-    limits.check_faces(sum(_count_faces(data, node, primitive) for _, node, primitive in surfaces))
+    nodes = {index: node for index, node in _shown_nodes(data) if "mesh" in node}
+    surfaces = {mesh: _surfaces(data, mesh) for mesh in {node["mesh"] for node in nodes.values()}}
+    counts = {mesh: sum(_count_faces(data, primitive) for primitive in surfaces[mesh]) for mesh in surfaces}
+    limits.check_faces(total := sum(counts[node["mesh"]] * _count_instances(data, node) for node in nodes.values()))
+    if nodes and not total:
+        raise no_faces()
 
-    all_vertices, all_faces, count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
-    for index, node, primitive in surfaces:
-        vertices = _morph(data, node, primitive)
-        faces = _read_faces(data, primitive, vertices)
-        if "skin" in node and "JOINTS_0" in primitive["attributes"]:
-            vertices, matrices = _skin(data, node, primitive, vertices, world), np.eye(4)[None]  # the joints place it
-        else:
-            matrices = world[index] @ _instances(data, node)
-        vertices, faces = drop_unused(vertices, faces)
-        copies = vertices @ matrices[:, :3, :3].mT + matrices[:, None, :3, 3]
-        mirrored = np.linalg.det(matrices[:, :3, :3]).reshape(-1, 1, 1) < 0
-        offsets = count + len(vertices) * np.arange(len(matrices)).reshape(-1, 1, 1)
-        all_vertices.append(copies.reshape(-1, 3))
-        all_faces.append((np.where(mirrored, faces[:, ::-1], faces) + offsets).reshape(-1, 3))
-        count += len(all_vertices[-1])
-    if parts and not surfaces:
-        all_vertices.append(_morph(data, *parts[0][1:]))  # so that it is reported as a point cloud
+    all_vertices, all_faces, vertex_count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
+    for index, node in nodes.items():
+        for primitive in surfaces[node["mesh"]]:
+            used, indices = _read_indices(data, primitive)
+            vertices = _morph(data, node, primitive, used)
+            faces = _assemble(primitive.get("mode", _TRIANGLES), vertices, indices)
+            if "skin" in node and "JOINTS_0" in primitive["attributes"]:  # the joints place it, and the node does not
+                vertices = _skin(data, node, primitive, used, vertices, world)
+            else:
+                vertices, faces = _place(vertices, faces, world[index] @ _instances(data, node))
+            all_vertices.append(vertices)
+            all_faces.append(faces + vertex_count)
+            vertex_count += len(vertices)
     corners = np.concatenate(all_faces).ravel()
     return Polygons(np.concatenate(all_vertices), corners, np.full(len(corners) // 3, 3))
 
@@ -98,8 +93,8 @@ def _shown_nodes(data: GltfData) -> Iterator[tuple[int, Json]]:
             yield index, node
 
 
-def _world_matrices(data: GltfData) -> dict[int | None, np.ndarray]:
-    world: dict[int | None, np.ndarray] = {None: np.eye(4)}
+def _world_matrices(data: GltfData) -> _Matrices:
+    world: _Matrices = {None: np.eye(4)}
     nodes = data.tree.get("nodes", ())
     local = _compose(
         *(np.array([node.get(name, rest) for node in nodes] or [rest], float) for name, rest in _AT_REST.items())
@@ -131,19 +126,47 @@ def _instances(data: GltfData, node: Json) -> np.ndarray:
     return _compose(*(np.array(column, float) for column in columns))
 
 
-def _count_faces(data: GltfData, node: Json, primitive: Json) -> int:
+def _place(vertices: np.ndarray, faces: np.ndarray, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One copy for each matrix. Mirrored faces are wound the other way, so that they keep their outer side."""
+    linear, offsets = matrices[:, :3, :3], len(vertices) * np.arange(len(matrices))
+    faces = np.where(np.linalg.det(linear)[:, None, None] < 0, faces[:, ::-1], faces) + offsets[:, None, None]
+    return (vertices @ linear.mT + matrices[:, None, :3, 3]).reshape(-1, 3), faces.reshape(-1, 3)
+
+
+def _count_instances(data: GltfData, node: Json) -> int:
+    accessors = _extension(node, _INSTANCING).get("attributes", {}).values()
+    return max([1, *(data.item("accessors", index)["count"] for index in accessors)])
+
+
+def _count_faces(data: GltfData, primitive: Json) -> int:
     corners = data.item("accessors", primitive.get("indices", primitive["attributes"]["POSITION"]))["count"]
-    instances = _extension(node, _INSTANCING).get("attributes", {}).values()
-    copies = max([1, *(data.item("accessors", index)["count"] for index in instances)])
-    return copies * max(corners // 3 if primitive.get("mode", _TRIANGLES) == _TRIANGLES else corners - 2, 0)
+    return max(corners // 3 if primitive.get("mode", _TRIANGLES) == _TRIANGLES else corners - 2, 1)
 
 
-def _read_faces(data: GltfData, primitive: Json, vertices: np.ndarray) -> np.ndarray:
-    mode, indices = primitive.get("mode", _TRIANGLES), np.arange(len(vertices))
-    if "indices" in primitive:
-        indices = as_indices(data.read(primitive["indices"], "SCALAR")[:, 0])
-    if ((indices < 0) | (indices >= len(vertices))).any():
-        raise damaged(f"a face index is out of range for its {len(vertices):,} vertices")
+def _surfaces(data: GltfData, mesh: int) -> list[Json]:
+    """The primitives of a mesh that are made of triangles."""
+    return [
+        primitive
+        for primitive in data.item("meshes", mesh)["primitives"]
+        if "POSITION" in primitive["attributes"] and primitive.get("mode", _TRIANGLES) not in range(_TRIANGLES)
+    ]
+
+
+def _read_indices(data: GltfData, primitive: Json) -> tuple[np.ndarray, np.ndarray]:
+    """Which vertices the primitive uses, as many primitives may share one accessor, and its indices into those."""
+    position = primitive["attributes"]["POSITION"]
+    if _extension(primitive, _DRACO) and "bufferView" not in data.item("accessors", position):
+        raise UnusableFileError(f"is compressed with {_DRACO}. Export it without compression.")
+    count = len(data.read(position, "VEC3"))
+    if "indices" not in primitive:
+        return np.arange(count), np.arange(count)
+    indices = as_indices(data.read(primitive["indices"], "SCALAR")[:, 0])
+    if ((indices < 0) | (indices >= count)).any():
+        raise damaged(f"a face index is out of range for its {count:,} vertices")
+    return renumber(indices, count)
+
+
+def _assemble(mode: int, vertices: np.ndarray, indices: np.ndarray) -> np.ndarray:
     if mode == _STRIP:
         return strip_triangles(vertices, indices)
     if mode == _FAN:
@@ -153,21 +176,18 @@ def _read_faces(data: GltfData, primitive: Json, vertices: np.ndarray) -> np.nda
     return indices.reshape(-1, 3)
 
 
-def _morph(data: GltfData, node: Json, primitive: Json) -> np.ndarray:
-    """The primitive's positions, moved by its morph targets."""
-    position = primitive["attributes"]["POSITION"]
-    if _extension(primitive, _DRACO) and "bufferView" not in data.item("accessors", position):
-        raise UnusableFileError(f"is compressed with {_DRACO}. Export it without compression.")
-    vertices = data.read(position, "VEC3").astype(np.float64)
+def _morph(data: GltfData, node: Json, primitive: Json, used: np.ndarray) -> np.ndarray:
+    """The positions of the used vertices, moved by the primitive's morph targets."""
+    vertices = data.read(primitive["attributes"]["POSITION"], "VEC3")[used].astype(np.float64)
     weights = node.get("weights") or data.item("meshes", node["mesh"]).get("weights", ())
     for weight, target in zip(weights, primitive.get("targets", ()), strict=False):
         if weight and "POSITION" in target:
-            vertices += np.float64(weight) * data.read(target["POSITION"], "VEC3")
+            vertices += np.float64(weight) * data.read(target["POSITION"], "VEC3")[used]
     return vertices
 
 
 def _skin(
-    data: GltfData, node: Json, primitive: Json, vertices: np.ndarray, world: dict[int | None, np.ndarray]
+    data: GltfData, node: Json, primitive: Json, used: np.ndarray, vertices: np.ndarray, world: _Matrices
 ) -> np.ndarray:
     """Each vertex as the weighted mean of where its joints take it."""
     skin, attributes = data.item("skins", node["skin"]), primitive["attributes"]
@@ -176,8 +196,8 @@ def _skin(
         matrices = matrices @ data.read(skin["inverseBindMatrices"], "MAT4").reshape(-1, 4, 4).mT[: len(matrices)]
     points, sums = np.insert(vertices, 3, 1, axis=1), np.zeros((len(vertices), 4))
     for name in filter(re.compile(r"JOINTS_\d+").fullmatch, attributes):
-        joints = data.read(attributes[name], "VEC4")
-        weights = data.read(attributes[name.replace("JOINTS", "WEIGHTS")], "VEC4")
+        joints = data.read(attributes[name], "VEC4")[used]
+        weights = data.read(attributes[name.replace("JOINTS", "WEIGHTS")], "VEC4")[used]
         for joint, weight in zip(joints.T, weights.T, strict=True):
             sums += weight[:, None] * np.einsum("vij,vj->vi", matrices[np.where(weight, joint, 0)], points)
     if not sums[:, 3].all():

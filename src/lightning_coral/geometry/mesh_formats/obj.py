@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_coral.geometry.mesh_formats.checks import Limits, UnusableFileError, damaged
-from lightning_coral.geometry.mesh_formats.polygons import Polygons, drop_unused
+from lightning_coral.geometry.mesh_formats.polygons import Polygons, renumber
 from lightning_coral.geometry.mesh_formats.text import bad_row, split_rows
 
 # Before a new statement, a backslash is the end of a Windows path or half of a CJK character.
@@ -28,11 +28,11 @@ def read_obj(path: Path, limits: Limits) -> Polygons:
             f"a face index is out of range. They span {corners.min()} to {corners.max()}, "
             f"and its vertices are numbered 1 to {len(vertices)}"
         )
-    used, corners = drop_unused(vertices, corners - 1)
+    used, corners = renumber(corners - 1, len(vertices))
     # OBJ states no counts. Either sign alone is common in a whole file.
     if len(used) < len(vertices) and re.search(rb"[\r\n]f [^\r\n]*\Z", data[-1000:]):
         raise damaged("it stops within a face's line, with vertices unused (if it is whole, end it with a line break)")
-    return Polygons(used, corners, sizes)
+    return Polygons(vertices[used], corners, sizes)
 
 
 def _parse(data: bytes) -> Polygons:

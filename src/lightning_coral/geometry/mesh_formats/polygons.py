@@ -36,11 +36,13 @@ def ranges(starts: np.ndarray, sizes: np.ndarray, step: int = 1) -> np.ndarray:
     return places
 
 
-def drop_unused(vertices: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The vertices that `indices` name, in their old order, and the indices into those."""
-    used = np.zeros(len(vertices), bool)
-    used[indices] = True
-    return vertices[used], (used.cumsum() - 1)[indices]
+def renumber(indices: np.ndarray, vertex_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices that are used and the indices into those, as from `np.unique`, but without sorting."""
+    is_used, numbers = np.zeros(vertex_count, bool), np.empty(vertex_count, np.int64)
+    is_used[indices] = True
+    used = np.flatnonzero(is_used)
+    numbers[used] = np.arange(len(used))
+    return used, numbers[indices]
 
 
 def strip_triangles(vertices: np.ndarray, strip: np.ndarray) -> np.ndarray:
@@ -71,9 +73,8 @@ def triangulate(vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray) ->
         alike, step = np.flatnonzero(sizes == size), _BLOCK_CORNERS // size + 1
         for block in np.split(alike, range(step, len(alike), step)):
             polygons = corners[first_corners[block, None] + np.arange(size)]
-            faces[first_faces[block, None] + np.arange(size - 2)], areas[block], crossed[block] = _cut(
-                vertices, polygons
-            )
+            places = first_faces[block, None] + np.arange(size - 2)
+            faces[places], areas[block], crossed[block] = _cut(vertices, polygons)
     if areas[crossed].sum() > _MAX_CROSSED_AREA * areas.sum():
         raise UnusableFileError(
             f"has polygons whose outlines cross themselves, such as face {np.argmax(areas * crossed) + 1:,}, so its "

@@ -9,29 +9,40 @@ import numpy as np
 
 Signature = tuple[float, ...]
 
+_MEASURES = 7
+
 
 def signature(vertices: np.ndarray, faces: np.ndarray) -> Signature:
-    """The number of faces, then the area and the principal spreads of the surface, each over its whole spread."""
+    """The number of faces, then the area and two sets of principal spreads, each over the surface's whole spread.
+
+    The first set weights the faces by area. The second counts each face once, so that it shows where a small but
+    detailed object stands in a large room. Older files store a signature without the second set.
+    """
     corners = vertices[faces] - vertices[faces[0, 0]]
     areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
-    spreads = np.linalg.eigvalsh(np.cov(corners.reshape(-1, 3).T, aweights=areas.repeat(3), bias=True))
-    return len(faces), *(np.append(areas.sum(), spreads) / spreads.sum()).tolist()
+    by_area, by_face = (
+        np.linalg.eigvalsh(np.cov(corners.reshape(-1, 3).T, aweights=weights, bias=True))
+        for weights in (areas.repeat(3), None)
+    )
+    return len(faces), *(np.hstack([areas.sum(), by_area, by_face]) / by_area.sum()).tolist()
 
 
 class SignatureSet:
-    """A set of signatures that allows for the rounding of mesh files."""
+    """A set of signatures that allows for the rounding of mesh files. Only the numbers that both have count."""
 
     def __init__(self, signatures: Iterable[Sequence[float]] = ()) -> None:
-        self._by_size: dict[float, np.ndarray] = defaultdict(lambda: np.empty((0, 4)))
+        self._by_size: dict[float, np.ndarray] = defaultdict(lambda: np.empty((0, _MEASURES)))
         for shape in signatures:
             self.add(shape)
 
     def add(self, shape: Sequence[float]) -> None:
         """Add one signature."""
-        self._by_size[shape[0]] = np.vstack([self._by_size[shape[0]], shape[1:]])
+        self._by_size[shape[0]] = np.vstack([self._by_size[shape[0]], _measures(shape)])
 
     def __contains__(self, shape: Sequence[float]) -> bool:
-        return bool(np.isclose(self._by_size[shape[0]], shape[1:], rtol=1e-4, atol=1e-6).all(1).any())
+        known, given = self._by_size[shape[0]], _measures(shape)
+        agree = np.isclose(known, given, rtol=1e-4, atol=1e-6) | np.isinf(known) | np.isinf(given)
+        return bool(agree.all(1).any())
 
 
 def drop_duplicates(scenes: Iterable[Any]) -> list[Any]:
@@ -44,5 +55,14 @@ def drop_duplicates(scenes: Iterable[Any]) -> list[Any]:
             shapes.add(scene.signature)
             kept.append(scene)
     if repeats:
-        warnings.warn(f"{len(repeats)} files repeat an earlier mesh and are left out: {repeats[:10]}", stacklevel=1)
+        warnings.warn(
+            f"{len(repeats)} files repeat an earlier mesh and are left out: {repeats[:10]}. If they differ in a detail "
+            "that matters to you, keep them with `data.drop_duplicates=false`.",
+            stacklevel=1,
+        )
     return kept
+
+
+def _measures(shape: Sequence[float]) -> np.ndarray:
+    """All but the number of faces, with infinity for what an older signature lacks."""
+    return np.pad(np.array(shape[1:], float), (0, _MEASURES + 1 - len(shape)), constant_values=np.inf)
