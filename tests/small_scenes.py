@@ -2,8 +2,12 @@
 
 import numpy as np
 import trimesh
+from PIL import Image
 
+from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.scans import simulate
+from lightning_coral.nbv.scenes.sources import GeneratedScene
 
 RIG = {"views": 32, "width": 48, "height": 36}
 SMALL = [*(f"data.rig.{name}={value}" for name, value in RIG.items()), "data.val_states=4", "data.test_states=8"]
@@ -26,3 +30,24 @@ def write_shapes(folder, count, first=0):
     for seed in range(first, first + count):
         shape(seed).export(folder / f"shape{seed:02d}.ply")
     return folder
+
+
+def label(vertices, faces, rig, surface_samples=None):
+    return SceneLabels.measure(simulate((vertices, faces), rig, np.random.default_rng(0)), surface_samples)
+
+
+def write_recording(folder, index=0, frames=20):
+    """A furnished room in the 7-Scenes layout, with a Kinect's marks in two corners. Returns the true captures."""
+    rig = Rig("room", views=4 * frames, width=64, height=48)
+    vertices, faces = GeneratedScene(1000 + index, rig, varied=True).load()
+    labels = label(vertices, faces, rig, 100)
+    captures = labels.observe(labels.starts[:frames], labels.starts[:0]).captures
+    folder.mkdir(parents=True)
+    trimesh.Trimesh(vertices, faces, process=False).export(folder / "mesh.ply")
+    np.savetxt(folder / "camera-intrinsics.txt", labels.intrinsics)
+    for number, capture in enumerate(captures):
+        millimetres = np.minimum(capture.depth * 1000, 65535).round().astype(np.uint16)
+        millimetres[0, 0], millimetres[-1, -1] = 0, 65535
+        Image.fromarray(millimetres).save(folder / f"frame-{10 * number:06d}.depth.png")
+        np.savetxt(folder / f"frame-{10 * number:06d}.pose.txt", capture.pose)
+    return captures

@@ -1,120 +1,135 @@
-"""The view scorer against its baselines on three splits of a folder of meshes, with coral-train's default settings.
+"""The pretrained planners against the untrained ones and the oracle, on real objects, real rooms and a recording.
 
-python scripts/benchmarks/planner.py DATA/meshes --plot docs/images/rollout.png
+DATA holds the folders meshes, rooms and recorded/kitchen.
 """
 
 import argparse
-import logging
 import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from pathlib import Path
 
-import lightning as L
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from oracle_views import print_header, print_row
 
-from lightning_coral import BinnerWarmup
-from lightning_coral.nbv import SceneData, ViewScorer
-from lightning_coral.nbv.planning.planners import built_in_planners, learned
-from lightning_coral.nbv.planning.plots import plot_error_curves
-from lightning_coral.nbv.planning.rollout import Rollouts, roll_out
+from lightning_coral.nbv import Rollouts, SceneData, ViewPlanner, roll_out
+from lightning_coral.nbv.data.loaders import stage_states
+from lightning_coral.nbv.planning.picks import picked_rris
+from lightning_coral.nbv.planning.planners import baselines
+from lightning_coral.nbv.planning.plots import draw_error_curves
 
 SPLITS = (0, 1, 2)
-EPOCHS, VIEWS, STARTS = 5, 8, 8
+VALIDATION_ROOMS, TEST_ROOMS = ("living_room", "classroom"), ("staircase", "grey_and_white_room")
+SAMPLES = 20_000
 
 
-def set_up_worker():
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-
-
-def train(data, objective="coral"):
-    L.seed_everything(0, verbose=False)
-    scorer = ViewScorer(objective)
-    callbacks = [] if objective == "mse" else [BinnerWarmup(dataloader="datamodule.train_targets")]
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    L.Trainer(max_epochs=EPOCHS, devices=1, callbacks=callbacks, limit_val_batches=0, **quiet).fit(scorer, data)
-    return scorer.cpu().eval()
-
-
-def train_on_generated(cache_dir):
-    return train(SceneData(cache_dir=cache_dir))
-
-
-@torch.no_grad()
-def run_split(meshes, cache_dir, split, transferred):
-    """Each row's figures on one split, and the rollouts of the CORAL scorer and the baselines."""
-    data = SceneData(meshes, split=split, cache_dir=cache_dir)
-    with torch.enable_grad():
-        scorers = {name: train(data, name.lower()) for name in ("CORAL", "CORN", "MSE")}
-    scorers["CORAL, trained on generated scenes"] = transferred
-    batches = list(data.test_dataloader())
-    rri, valid = (torch.cat([batch[key] for batch in batches]) for key in ("rri", "valid"))
-
-    def picked(scores):
-        best = rri.masked_fill(~valid, -torch.inf).amax(1).mean()
-        return float(rri.gather(1, scores.masked_fill(~valid, -torch.inf).argmax(1, keepdim=True)).mean() / best)
-
-    rollouts = roll_out(built_in_planners(scorers["CORAL"]), data.unseen_scenes, views=VIEWS, starts=STARTS)
-    at_five = {name: errors[:, 4].mean() for name, errors in rollouts.errors.items()}
-    rows = {"oracle": {"share": picked(rri), "error": at_five["oracle"]}}
-    for name, scorer in scorers.items():
-        outputs = torch.cat([scorer(batch["features"]) for batch in batches])
-        expected = scorer.expected_rri(outputs)
-        errors = roll_out({name: partial(learned, scorer)}, data.unseen_scenes, views=5, starts=STARTS).errors[name]
-        rows[name] = {"share": picked(expected), "error": errors[:, 4].mean()}
-        rows[name]["mae"] = float((expected - rri)[valid].abs().mean())
-        if scorer.loss is not None:
-            lower, upper = scorer.loss.decode(outputs).quantile(torch.tensor([0.1, 0.9]))
-            rows[name]["covers"] = float(((lower <= rri) & (rri <= upper))[valid].float().mean())
-    for name in ("farthest", "coverage"):
-        scores = torch.cat([getattr(batch["features"], name) for batch in batches])
-        rows[name] = {"share": picked(scores), "error": at_five[name]}
-    chance = ((rri * valid).sum(1) / valid.sum(1)).mean() / rri.masked_fill(~valid, -torch.inf).amax(1).mean()
-    rows["random"] = {"share": float(chance), "error": at_five["random"]}
-    print(f"split {split}: at least {valid.sum(1).min()} valid candidates a set", flush=True)
-    return rows, rollouts
-
-
-def print_table(splits):
-    def values(name, key):
-        return [rows[name][key] for rows in splits]
-
-    def cell(name, key, form, each=False):
-        if key not in splits[0][name]:
-            return ""
-        parts = f" ({', '.join(format(value, form) for value in values(name, key))})" if each else ""
-        return format(np.mean(values(name, key)), form) + parts
-
-    classic = min(np.mean(values(name, "error")) for name in ("farthest", "coverage"))
-    print("| planner | RRI over the oracle's | error after five views | below the better classic | MAE | 80% covers |")
-    print("| --- " * 6 + "|")
-    for name in splits[0]:
-        gain = 1 - np.mean(values(name, "error")) / classic
-        cells = [name, cell(name, "share", ".3f", each=True), cell(name, "error", ".2%", each=True)]
-        cells += [f"{gain:.1%}" if gain > 0 else "", cell(name, "mae", ".3f"), cell(name, "covers", ".0%")]
-        print("|", " | ".join(cells), "|")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("meshes")
-    parser.add_argument("--cache-dir", default=".label-cache")
-    parser.add_argument("--plot", help="write the error curves of all the splits' test scenes to this file")
-    args = parser.parse_args()
-    SceneData(args.meshes, cache_dir=args.cache_dir).prepare_data()
-    with ProcessPoolExecutor(len(SPLITS), multiprocessing.get_context("spawn"), set_up_worker) as pool:
-        transferred = pool.submit(train_on_generated, args.cache_dir).result()
-        jobs = [pool.submit(run_split, args.meshes, args.cache_dir, split, transferred) for split in SPLITS]
-        splits, rollouts = zip(*(job.result() for job in jobs), strict=True)
-    print_table(splits)
-    if args.plot:
-        errors = {name: np.concatenate([part.errors[name] for part in rollouts]) for name in rollouts[0].errors}
-        plot_error_curves(Rollouts([name for part in rollouts for name in part.scenes], errors)).savefig(
-            args.plot, dpi=110
+def single_steps(planner: ViewPlanner, data: SceneData, with_volume: bool = True) -> dict[str, float]:
+    """The RRI of `rank`'s first view as a share of the best, how often intervals hold, and how often it warns."""
+    states, rows = stage_states("test", data.unseen_scenes, data.settings), []
+    for state in (states[index] for index in range(len(states))):
+        candidates = state.candidates[state.valid]
+        true, seen = (
+            state.labels.score(state.captured, candidates).rri,
+            state.labels.observe(state.captured, candidates),
         )
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            ranked = planner.rank(seen.captures, seen.candidates, volume=seen.volume if with_volume else None)
+        holds = np.mean([view.interval[0] <= true[view.index] <= view.interval[1] for view in ranked])
+        rows.append([true[ranked[0].index], true.max(), holds, bool(caught)])
+    picked, best, holds, warns = np.mean(rows, axis=0)
+    return {"share": picked / best, "holds": holds, "warns": warns}
+
+
+def baseline_shares(data: SceneData) -> dict[str, float]:
+    states = stage_states("test", data.unseen_scenes, data.settings)
+    picks = picked_rris(baselines(data.cache.rig.layout), states)
+    return {name: rri / picks["best"] for name, rri in picks.items()} | {"oracle": 1}
+
+
+def run(settings: dict, checkpoint: Path | None, views: int, starts: int) -> tuple[Rollouts, dict[str, dict]]:
+    """The roll-outs on one set of scenes, and each planner's figures for single steps."""
+    data = SceneData(**settings)
+    planners = {"pretrained": ViewPlanner.pretrained(data.cache.rig.layout)}
+    planners |= {"scorer": ViewPlanner.load(checkpoint)} if checkpoint else {}
+    rollouts = roll_out(planners, data, views=views, starts=starts)
+    steps = {name: {"share": share} for name, share in baseline_shares(data).items()}
+    return rollouts, steps | {name: single_steps(planner, data) for name, planner in planners.items()}
+
+
+def run_kitchen(settings: dict) -> list[list[str]]:
+    planner, rows = ViewPlanner.pretrained("room"), []
+    for label, captures, count in (("1 to 4", [1, 2, 3, 4], 200), ("20", [20], 60)):
+        data = SceneData(**settings, captures=captures, test_states=count)
+        data.prepare_test_data()
+        steps, shares = [single_steps(planner, data, given) for given in (True, False)], baseline_shares(data)
+        cells = [f"{found['share']:.3f} ({found['holds']:.0%}, warned {found['warns']:.0%})" for found in steps]
+        rows.append([label, *cells, *(f"{shares[name]:.3f}" for name in ("heuristic", "coverage", "random"))])
+    return rows
+
+
+def joined(parts: list[Rollouts]) -> Rollouts:
+    """The errors of several sets of scenes as one result."""
+    first = parts[0]
+    picks = {name: np.concatenate([part.picks[name] for part in parts]) for name in first.picks}
+    values = {
+        measure: {name: np.concatenate([part.values[measure][name] for part in parts]) for name in first.picks}
+        for measure in first.values
+    }
+    return Rollouts([scene for part in parts for scene in part.scenes], picks, values)
+
+
+def report(title: str, results: list[tuple[Rollouts, dict]]) -> Rollouts:
+    parts, steps = zip(*results, strict=True)
+    rollouts = joined(parts)
+    print(f"\n{title}")
+    print_header("planner", "error after five views", "lead [95%]", "lead in each", "RRI", "80% holds", "warned")
+    for name, errors in rollouts.scalars["error_at_5"].items():
+        lead, means = rollouts.compare(name), {key: np.mean([x[name][key] for x in steps]) for key in steps[0][name]}
+        cells = [name, f"{np.exp(np.log(errors.mean(1)).mean()):.2%}"]
+        cells.append(f"{lead.value:.0%} [{lead.lower:.0%}, {lead.upper:.0%}] over {lead.baseline}")
+        cells.append(", ".join(f"{part.compare(name).value:.0%}" for part in parts))
+        cells += [f"{means['share']:.3f}", *(f"{means[key]:.0%}" if key in means else "" for key in ("holds", "warns"))]
+        print_row(cells)
+    return rollouts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--cache-dir", default=".label-cache")
+    parser.add_argument("--checkpoint", type=Path, help="another scorer to run on the objects")
+    parser.add_argument("--plot", help="write the error curves of the objects and the test rooms to this file")
+    args = parser.parse_args()
+    cache = {"cache_dir": args.cache_dir}
+    SceneData(args.data / "meshes", **cache).prepare_data()
+
+    def room(name: str, samples: int | None) -> dict:
+        rig = {"layout": "room", "up": "z" if name == "living_room" else "y"}
+        return cache | {"test_meshes": args.data / f"rooms/{name}.ply", "rig": rig, "surface_samples": samples}
+
+    splits = [cache | {"meshes": args.data / "meshes", "split": split, "test_states": 16} for split in SPLITS]
+    groups = {
+        "Objects": [(split, args.checkpoint, 7, 8) for split in splits],
+        "Test rooms": [(room(name, SAMPLES), None, 7, 32) for name in TEST_ROOMS],
+        "Validation rooms": [(room(name, SAMPLES), None, 5, 32) for name in VALIDATION_ROOMS],
+        "Test rooms, by faces": [(room(name, None), None, 5, 32) for name in TEST_ROOMS],
+    }
+    kitchen = cache | {"test_meshes": args.data / "recorded/kitchen", "rig": {"layout": "room", "up": "-y"}}
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), torch.set_num_threads, [1]) as pool:
+        jobs = {title: [pool.submit(run, *job) for job in group] for title, group in groups.items()}
+        rows = pool.submit(run_kitchen, kitchen)
+        found = {title: report(title, [job.result() for job in group]) for title, group in jobs.items()}
+    print("\nKitchen")
+    print_header("captures", "with a volume", "without", "heuristic", "coverage", "random")
+    for row in rows.result():
+        print_row(row)
+    if args.plot:
+        figure = Figure(figsize=(10, 3.9), layout="constrained")
+        for axes, title in zip(figure.subplots(1, 2), ("Objects", "Test rooms"), strict=True):
+            draw_error_curves(axes, found[title], f"{title}: {len(found[title].scenes)} scenes, mean and 95% interval")
+        figure.savefig(args.plot, dpi=100)
 
 
 if __name__ == "__main__":

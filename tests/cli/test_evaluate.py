@@ -1,9 +1,11 @@
 import csv
+import shutil
+from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
 from processes import QUIET, metrics, run
-from small_scenes import shape
+from small_scenes import SMALL, shape
 
 
 def rows(path):
@@ -18,7 +20,7 @@ def test_a_bare_command_repeats_the_test_and_plans(main_job):
     found, trained = metrics(folder), metrics(main_job.folder)
     assert all(found[name] == trained[name] for name in ("test/rri", "test/rri_best", "test/spearman"))
     at_five = [row for row in rows(folder / "rollout.csv") if row["views"] == "5"]
-    assert {row["planner"] for row in at_five} == {"scorer", "random", "farthest", "coverage", "oracle"}
+    assert {row["planner"] for row in at_five} == {"scorer", "heuristic", "random", "farthest", "coverage", "oracle"}
     for row in at_five:
         assert float(row["error"]) == pytest.approx(found[f"rollout/error_at_5/{row['planner']}"])
         assert 0 < float(row["lower"]) <= float(row["error"]) <= float(row["upper"]) < 1
@@ -40,3 +42,15 @@ def test_one_mesh_with_an_odd_name_is_tested_alone(main_job, tmp_path):
     run("coral-eval", *settings, QUIET, cwd=tmp_path)
     assert {row["scene"] for row in rows(tmp_path / "eval/rollout_scenes.csv")} == {name}
     assert len(list((tmp_path / ".label-cache").iterdir())) == 1
+
+
+def test_the_example_network_trains_on_raw_states_and_plans(tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "scripts/examples/point_scorer.py", tmp_path)
+    target, settings = "model._target_=point_scorer.PointScorer", [*SMALL, "data.generated=9", QUIET]
+    run("coral-train", "model=network", target, *settings, "hydra.run.dir=run", cwd=tmp_path)
+    evaluation = ["ckpt_path=run/checkpoints/last.ckpt", "rollout.starts=1", "rollout.views=3", "hydra.run.dir=eval"]
+    assert f"add {target}" in run("coral-eval", *evaluation, cwd=tmp_path, fails=True)
+    run("coral-eval", target, *evaluation, cwd=tmp_path)
+    found = metrics(tmp_path / "eval")
+    assert found["test/rri"] == metrics(tmp_path / "run")["test/rri"] > found["test/rri_random"]
+    assert 0 < found["rollout/error_at_3/scorer"] < 1

@@ -8,7 +8,7 @@ from small_scenes import SMALL, write_shapes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lightning_coral import RriOrdinalBinner
-from lightning_coral.nbv import ViewScorer
+from lightning_coral.nbv import ViewPlanner, ViewScorer
 
 TINY = [*SMALL, "data.train_states=8", "trainer.max_epochs=1", QUIET]
 
@@ -80,3 +80,11 @@ def test_plain_regression_trains_and_plans_in_rooms(tmp_path):
     run("coral-eval", *evaluation, QUIET, cwd=tmp_path)
     assert metrics(tmp_path / "eval")["test/rri"] == metrics(tmp_path / "run")["test/rri"]
     assert metrics(tmp_path / "eval")["rollout/error_at_5/oracle"] < 1
+
+
+def test_the_pretrained_planners_recipe_runs(tmp_path):
+    settings = ["experiment=room", "data.generated=4", "data.surface_samples=2000", "hydra.run.dir=run"]
+    run("coral-train", *TINY, *settings, cwd=tmp_path)
+    trained, shipped = ViewPlanner.load(tmp_path / "run/checkpoints/last.ckpt"), ViewPlanner.pretrained("room")
+    assert (trained.scorer.hparams, trained.max_captures) == (shipped.scorer.hparams, shipped.max_captures)
+    assert metrics(tmp_path / "run")["test/rri"] > 0

@@ -110,4 +110,4 @@ def check_launcher(trainer: Any) -> None:
 
 
 def _our_class(group: str) -> str | None:
-    return _OUR_CLASSES[group].get(HydraConfig.get().runtime.choices.get(group))
+    return _OUR_CLASSES[group].get(HydraConfig.get().runtime.choices.get(group, ""))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from small_scenes import RIG, shape, small_rig, write_shapes
+from scipy.spatial import KDTree
+from small_scenes import RIG, shape, write_shapes
 
-from lightning_coral.nbv import SceneData
-from lightning_coral.nbv.data.label_cache import LabelCache
+from lightning_coral.nbv import SceneData, look_at
 from lightning_coral.nbv.data.splits import split_scenes
 from lightning_coral.nbv.scenes.sources import mesh_sources
 
@@ -23,54 +23,6 @@ def prepared(folder, **settings):
     )
     data.prepare_data()
     return data
-
-
-def stamps(cache):
-    return {path.name: path.stat().st_mtime_ns for path in cache.folder.iterdir()}
-
-
-def test_the_cache_is_keyed_by_content_and_settings(tmp_path):
-    meshes, cache = write_shapes(tmp_path / "meshes", 2), LabelCache(tmp_path / "cache", small_rig())
-    cache.fill(mesh_sources(meshes))
-    first = stamps(cache)
-    (meshes / "deep/er").mkdir(parents=True)
-    (meshes / "shape00.ply").rename(meshes / "deep/er/Käse [1].PLY")
-    LabelCache(cache.folder, small_rig(fov=60, up="+Z")).fill(mesh_sources(meshes))
-    assert stamps(cache) == first and len(first) == 2
-
-    shape(7).export(meshes / "shape01.ply")
-    cache.fill(mesh_sources(meshes))
-    LabelCache(cache.folder, small_rig(noise=0.01)).fill(mesh_sources(meshes))
-    assert len(stamps(cache)) == 5 and stamps(cache).items() >= first.items()
-
-
-def test_a_cut_off_cache_file_is_redone(tmp_path):
-    sources, cache = mesh_sources(write_shapes(tmp_path / "meshes", 1)), LabelCache(tmp_path / "cache", small_rig())
-    cache.fill(sources)
-    [path] = cache.folder.iterdir()
-    whole = path.read_bytes()
-    path.write_bytes(whole[: len(whole) // 2])
-    cache.fill(sources)
-    assert path.read_bytes() == whole
-    assert torch.load(path, weights_only=True)["format_version"] == 1
-
-
-def test_bad_meshes_are_named_and_the_rest_go_on(tmp_path):
-    meshes = write_shapes(tmp_path / "meshes", 2)
-    bad = {
-        "empty.obj": b"",
-        "cut.ply": (meshes / "shape00.ply").read_bytes()[:900],
-        "cloud.obj": b"v 0 0 0\nv 1 0 0\nv 0 1 0\n",
-        "nan.obj": b"v 0 0 0\nv 1 0 0\nv 0 nan 0\nf 1 2 3\n",
-        "dot.obj": b"v 1 1 1\nv 1 1 1\nv 1 1 1\nf 1 2 3\n",
-        "line.obj": b"v 0 0 0\nv 1 0 0\nv 2 0 0\nf 1 2 3\n",
-    }
-    for name, content in (bad | {"._shape00.ply": b"resource fork", "notes.txt": b"hello"}).items():
-        (meshes / name).write_bytes(content)
-    (meshes / "dangling.stl").symlink_to(tmp_path / "gone")
-    cache, sources = LabelCache(tmp_path / "cache", small_rig()), mesh_sources(meshes)
-    assert set(cache.fill(sources)) == {*bad, "dangling.stl"}
-    assert [scene.name for scene in cache.scenes(sources)] == ["shape00.ply", "shape01.ply"]
 
 
 def test_splits_share_no_scene_and_test_different_ones():
@@ -135,6 +87,57 @@ def test_memory_and_workers_change_no_sample(folder):
     assert np.array_equal(epochs[0], epochs[1]) and np.array_equal(epochs[0], epochs[2])
 
 
+def test_near_copies_can_be_kept(tmp_path):
+    meshes = write_shapes(tmp_path / "meshes", 2)
+    shape(0).apply_scale(2).export(meshes / "larger.ply")
+    shutil.copy(meshes / "shape00.ply", meshes / "identical.ply")
+    with pytest.warns(UserWarning, match="^1 files repeat"):
+        assert sum(map(len, prepared(meshes, drop_duplicates=False).scenes.values())) == 3
+
+
+def test_raw_states_hold_the_views_that_were_labelled(folder):
+    data = prepared(folder, inputs="raw", val_states=4)
+    [batch], [scene] = data.val_dataloader(), data.scenes["val"]
+    state, labels = batch["features"], scene.labels()
+    assert state.captured.sum(1).tolist() == batch["phase"].tolist() == [1, 2, 3, 4]
+    assert state.depths.shape == (4, 4, 36, 48) and not state.depths[~state.captured].any()
+
+    def views(poses):
+        return np.linalg.norm(poses.numpy()[:, None] - labels.poses, axis=(2, 3)).argmin(1)
+
+    captured = views(state.poses[3])
+    assert np.allclose(state.depths[3].masked_fill(state.background[3], np.inf), labels.depths[captured])
+    torch.testing.assert_close(batch["rri"][3], labels.score(captured, views(state.candidates[3])).rri.float())
+    cloud = np.concatenate([capture.points() for capture in labels.captures(captured)])
+    assert KDTree(cloud).query(state.cloud[3])[0].max() < 1e-5
+
+
+def test_the_cells_labels_add_up_to_the_gain_in_completeness(folder):
+    [batch] = prepared(folder, inputs="cells").val_dataloader()
+    errors = batch["cell_errors"] * batch["features"].counts
+    by_cells = (batch["cell_gains"] * errors[:, None]).sum(-1) / errors.sum(-1, keepdim=True)
+    true = 1 - batch["after"][..., 1] / batch["before"][..., 1]
+    assert (by_cells - true).abs().mean() < 0.1  # the cells are only a sample
+    assert np.corrcoef(by_cells.ravel(), true.ravel())[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("form", ["array", "npy", "text", "folder"])
+def test_a_users_poses_and_intrinsics_are_rendered(form, tmp_path):
+    trimesh.creation.icosphere(4, radius=100).apply_translation([500, 0, 0]).export(tmp_path / "ball.ply")
+    poses = look_at(np.array([500, 0, 0]) + 300 * np.vstack([np.eye(3), -np.eye(3)]), [500, 0, 0])
+    np.save(tmp_path / "ball.npy", poses)
+    lines = [", ".join(map(str, pose.ravel())) for pose in poses]
+    (tmp_path / "poses.csv").write_text("\r\n".join(lines), "utf-8-sig")
+    given = {"array": poses, "npy": tmp_path / "ball.npy", "text": tmp_path / "poses.csv", "folder": tmp_path}[form]
+    rig = RIG | {"poses": given, "intrinsics": [30, 32, 20, 15], "noise": 0}
+    data = SceneData(test_meshes=tmp_path / "ball.ply", rig=rig, cache_dir=tmp_path / "cache")
+    data.prepare_test_data()
+    captures = data.unseen_scenes[0].labels().observe(range(6), np.arange(0)).captures
+    np.testing.assert_allclose([capture.pose for capture in captures], poses, atol=1e-9)
+    assert [capture.depth[15, 20] for capture in captures] == pytest.approx([200] * 6, abs=0.2)
+    assert captures[0].intrinsics[1, 1] == 32
+
+
 def test_mistakes_name_their_cause(folder, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"no mesh or folder at .*meshs.*'meshes'"):
         prepared(folder.parent / "meshs")
@@ -145,3 +148,6 @@ def test_mistakes_name_their_cause(folder, tmp_path):
         prepared(folder / "shape00.ply", cache_dir=tmp_path).train_dataloader()
     with pytest.raises(ValueError, match="`candidates` must be an integer of at least 2"):
         prepared(folder, candidates=1)
+    for name, value in {"generated": 10**9, "memory_gb": "abc", "captures": 3, "inputs": "points"}.items():
+        with pytest.raises(ValueError, match=f"Set data.{name}"):
+            prepared(folder, **{name: value})

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from small_scenes import shape, small_rig
+from small_scenes import label, shape, small_rig
 
 from lightning_coral.geometry import RriOracle
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.scenes.sources import generated_sources
 
 MESH = shape(1)
@@ -14,13 +13,16 @@ CAPTURED, CANDIDATES = [3, 9], np.arange(10, 32)
 
 @pytest.fixture(scope="module")
 def labels():
-    return SceneLabels.measure(MESH.vertices, MESH.faces, small_rig(), seed=0)
+    return label(MESH.vertices, MESH.faces, small_rig())
 
 
-@pytest.mark.parametrize("weighting", ["face", "area"])
-def test_labels_are_the_oracles(labels, weighting):
+@pytest.mark.parametrize(("weighting", "samples"), [("face", None), ("area", None), ("face", 2000)])
+def test_labels_are_the_oracles(weighting, samples):
+    labels = label(MESH.vertices, MESH.faces, small_rig(), samples)
     clouds = [torch.tensor(labels.origin + labels.scale * view.points()) for view in labels.captures(range(32))]
-    oracle = RriOracle(torch.tensor(MESH.vertices), torch.tensor(MESH.faces), weighting=weighting)
+    oracle = RriOracle(
+        torch.tensor(MESH.vertices), torch.tensor(MESH.faces), weighting=weighting, surface_samples=samples
+    )
     expected = oracle.score(torch.cat([clouds[view] for view in CAPTURED]), [clouds[view] for view in CANDIDATES])
     result = labels.score(CAPTURED, CANDIDATES, weighting)
     torch.testing.assert_close(result.rri, expected.rri, atol=1e-6, rtol=0)
@@ -30,13 +32,13 @@ def test_labels_are_the_oracles(labels, weighting):
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (1e3, 0), (1, 5e6)])
 def test_units_and_origin_do_not_matter(labels, scale, shift):
-    moved = SceneLabels.measure(MESH.vertices * scale + shift, MESH.faces, small_rig(), seed=0)
+    moved = label(MESH.vertices * scale + shift, MESH.faces, small_rig())
     expected = labels.score(CAPTURED, CANDIDATES).rri
     torch.testing.assert_close(moved.score(CAPTURED, CANDIDATES).rri, expected, atol=1e-4, rtol=0)
 
 
 def test_noise_is_as_set(labels):
-    clean = SceneLabels.measure(MESH.vertices, MESH.faces, small_rig(noise=0), seed=0)
+    clean = label(MESH.vertices, MESH.faces, small_rig(noise=0))
     hit = np.isfinite(clean.depths) & (clean.depths > 0)
     assert (labels.depths[hit] / clean.depths[hit]).std() == pytest.approx(small_rig().noise, rel=0.05)
 
@@ -44,7 +46,7 @@ def test_noise_is_as_set(labels):
 @pytest.mark.parametrize("up", ["z", "y", "-x"])
 def test_rooms_are_seen_upright_from_inside(up):
     rig = small_rig(layout="room", up=up, views=64)
-    labels = SceneLabels.measure(*generated_sources(1, rig)[0].load(), rig, seed=0)
+    labels = label(*generated_sources(1, rig)[0].load(), rig)
     axis, sign = "xyz".index(up[-1]), -1 if up.startswith("-") else 1
     assert np.ptp(labels.volume, axis=0).argmin() == axis
     assert (sign * labels.poses[:, axis, 1] < 0).all() and np.allclose(labels.poses[:, axis, 0], 0)
@@ -69,7 +71,37 @@ def test_generated_objects_hide_parts_of_themselves():
     assert np.count_nonzero(crossings) >= len(crossings) / 2
 
 
-@pytest.mark.parametrize("setting", [{"layout": "cave"}, {"up": "up"}, {"views": 3}, {"fov": 200}, {"noise": -1}])
+def test_nothing_is_measured_outside_the_range(labels):
+    ranged = label(MESH.vertices, MESH.faces, small_rig(near=1.5, far=2.5))
+    in_range = (labels.depths * labels.scale >= 1.5) & (labels.depths * labels.scale <= 2.5)
+    assert 0 < in_range.sum() < np.isfinite(labels.depths).sum()
+    assert np.array_equal(ranged.depths, np.where(in_range, labels.depths, 0))
+
+
+@pytest.mark.parametrize("layout", ["object", "room"])
+def test_varied_scenes_have_sensors_of_many_kinds(layout):
+    rig = small_rig(layout=layout, views=16)
+    sources = generated_sources(8, rig, varied=True)
+    scans = [source.scan(source.load(), rig, np.random.default_rng(source.index)) for source in sources]
+    assert len({scan.depths.shape for scan in scans}) >= 3
+    assert any((scan.depths[scan.valid] == 0).any() for scan in scans)
+    assert any(scan.fused_within for scan in scans) == (layout == "room")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"layout": "cave"},
+        {"up": "up"},
+        {"views": 3},
+        {"views": 10**8},
+        {"width": 100_000},
+        {"fov": 200},
+        {"fov": "abc"},
+        {"noise": -1},
+        {"far": 0},
+    ],
+)
 def test_a_bad_rig_names_the_setting(setting):
     with pytest.raises(ValueError, match=f"`{next(iter(setting))}` must be"):
         small_rig(**setting)

@@ -1,16 +1,10 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
-from small_scenes import small_rig
+from small_scenes import RIG, label, small_rig
 
-from lightning_coral.nbv import Capture, ViewPlanner
+from lightning_coral.nbv import Capture, SceneData, ViewPlanner, roll_out
 from lightning_coral.nbv.data.label_cache import LabelCache
-from lightning_coral.nbv.data.labels import SceneLabels
-from lightning_coral.nbv.planning.planners import built_in_planners
-from lightning_coral.nbv.planning.rollout import Rollouts, roll_out
 from lightning_coral.nbv.scenes.sources import generated_sources
 
 
@@ -51,7 +45,7 @@ def test_it_picks_well_and_its_intervals_hold(planner, scenes, with_volume):
 
 def test_a_finer_sensor_than_in_training_picks_well(planner):
     rig = small_rig(width=160, height=120)
-    labels = [SceneLabels.measure(*source.load(), rig, seed=0) for source in generated_sources(21, rig)[18:]]
+    labels = [label(*source.load(), rig) for source in generated_sources(21, rig)[18:]]
     assert quality(planner, labels)[0] > 0.82
 
 
@@ -93,15 +87,6 @@ def test_other_conventions_draw_a_warning(planner, scenes):
             planner.rank([capture], poses)
 
 
-def test_the_manuals_example_runs(main_job, scenes, monkeypatch):
-    labels, page = scenes[0].labels(), (Path(__file__).parents[3] / "docs/planner.md").read_text()
-    view = labels.starts[0]
-    names = {"depth": labels.depths[view], "K": labels.intrinsics, "pose": labels.poses[view]}
-    monkeypatch.chdir(main_job.folder)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert 0 < names["best"].rri < 1
-
-
 def test_bad_input_names_its_cause(planner, scenes):
     labels = scenes[0].labels()
     captures = labels.captures(labels.starts[:1])
@@ -130,26 +115,17 @@ def test_other_files_than_checkpoints_are_refused(main_job, tmp_path):
         torch.save(content, path)
         with pytest.raises(ValueError, match=message):
             ViewPlanner.load(path)
-    for content in (b"", b"hello", main_job.checkpoint.read_bytes()[:5000]):
+    whole = main_job.checkpoint.read_bytes()
+    for content in (b"", b"hello", whole[:5000], whole[:50_000] + bytes(16384) + whole[66_384:]):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="cut off or is no checkpoint"):
             ViewPlanner.load(path)
 
 
-def test_rollouts_start_alike_and_the_oracle_leads(planner, scenes):
-    rollouts = roll_out(built_in_planners(planner.scorer), scenes, views=4, starts=4, weighting="face", seed=0)
-    errors = rollouts.errors
-    assert list(errors) == ["scorer", "random", "farthest", "coverage", "oracle"]
-    assert all((errors[name][:, 0] == 1).all() and errors[name].shape == (6, 4) for name in errors)
-    assert all((errors["oracle"][:, 1] <= errors[name][:, 1]).all() for name in errors)
-    assert errors["oracle"][:, -1].mean() < errors["scorer"][:, -1].mean() < errors["random"][:, -1].mean()
-    assert errors["scorer"][:, -1].mean() < min(errors[name][:, -1].mean() for name in ("farthest", "coverage"))
-
-
-def test_the_interval_is_that_of_a_mean():
-    errors = np.random.default_rng(0).normal(1, 0.1, (400, 1))
-    expected = errors.mean() + np.array([[-1.96], [1.96]]) * errors.std() / 20
-    np.testing.assert_allclose(Rollouts([], {"scorer": errors}).interval("scorer"), expected, atol=1e-3)
+def test_over_four_views_it_beats_the_classic_planners(planner, scenes):
+    errors = roll_out({"scorer": planner}, SceneData(rig=RIG), scenes=scenes, views=4, starts=4).scalars["error_at_4"]
+    assert errors["oracle"].mean() < errors["scorer"].mean() < errors["random"].mean()
+    assert errors["scorer"].mean() < min(errors[name].mean() for name in ("farthest", "coverage"))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

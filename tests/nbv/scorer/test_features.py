@@ -3,14 +3,15 @@ import pytest
 import torch
 import trimesh
 from scipy.ndimage import distance_transform_edt
-from small_scenes import shape, small_rig
+from small_scenes import label, shape, small_rig
 
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv import Capture, look_at
-from lightning_coral.nbv.data.labels import SceneLabels
+from lightning_coral.nbv import Capture, Heuristic, Observation, look_at
+from lightning_coral.nbv.planning.planners import coverage, farthest
 from lightning_coral.nbv.scenes.poses import sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scorer.features import N_VIEW_FEATURES, compute_features
+from lightning_coral.nbv.scorer.inputs import INPUTS
 from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
 from lightning_coral.nbv.scorer.patches import N_PATCH_FEATURES, N_PATCHES
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, UNSEEN
@@ -33,14 +34,14 @@ def wall(depth):
 def test_inputs_do_not_change_with_unseen_parts_of_the_mesh():
     """A dent in the far side changes the labels and the candidates' views, but not the inputs."""
     ball = trimesh.creation.icosphere(3)
-    first = SceneLabels.measure(ball.vertices, ball.faces, RIG, seed=0)
+    first = label(ball.vertices, ball.faces, RIG)
     seen = first.starts[:1]
     away = -first.poses[seen[0], :3, 3] / np.linalg.norm(first.poses[seen[0], :3, 3])
     dent = (ball.vertices @ away > 0.5) & (np.abs(ball.vertices).max(1) < 1 - 1e-9)
-    second = SceneLabels.measure(np.where(dent[:, None], 0.4, 1) * ball.vertices, ball.faces, RIG, seed=0)
+    second = label(np.where(dent[:, None], 0.4, 1) * ball.vertices, ball.faces, RIG)
 
-    inputs = [compute_features(x.captures(seen), x.volume, x.poses, x.sensor) for x in (first, second)]
-    assert all(map(torch.equal, *inputs))
+    for inputs in INPUTS.values():
+        assert all(map(torch.equal, *(inputs(x.observe(seen, np.arange(32))) for x in (first, second))))
     assert (first.score(seen, np.arange(32)).rri - second.score(seen, np.arange(32)).rri).abs().max() > 0.05
 
 
@@ -85,22 +86,24 @@ def test_infinite_depth_clears_space_and_a_missing_one_does_not():
 
 def test_distances_are_scipys():
     grid = OccupancyGrid([view(shape(0))], CUBE * [1, 0.7, 0.4])
-    np.testing.assert_allclose(grid.distances(), distance_transform_edt(grid.occupancy != SURFACE), rtol=1e-6)
+    np.testing.assert_allclose(grid.distances, distance_transform_edt(grid.occupancy != SURFACE), rtol=1e-6)
 
 
 def test_the_baselines_prefer_the_far_side():
     capture = view(trimesh.creation.box([1.2] * 3), rig=Rig())
     poses = look_at([[0, -3, 0], [0, 3, 0], [0, -3, 0]], [[0, 0, 0], [0, 0, 0], [0, -9, 0]])
-    features = compute_features([capture], CUBE, poses, SENSOR)
-    assert features.farthest.tolist() == pytest.approx([0, 6, 0])
-    same, opposite, away = features.coverage.tolist()
-    assert opposite > 3 * same and away == 0
+    seen = Observation([capture], poses, CUBE, SENSOR)
+    assert farthest(seen).tolist() == pytest.approx([0, 6, 0])
+    for planner in (coverage, Heuristic("object"), Heuristic("room")):
+        same, opposite, away = planner(seen)
+        assert opposite > 3 * same and away == 0
 
 
 @pytest.mark.parametrize("eye", [[0, 0, 0], [-1, -1, -1], [1, 0, 0], [1e4, 0, 0]])
-def test_any_pose_and_a_single_point_give_finite_inputs(eye):
+@pytest.mark.parametrize("kind", INPUTS)
+def test_any_pose_and_a_single_point_give_finite_inputs(eye, kind):
     depth = np.zeros((5, 5))
     depth[2, 2] = 3
     capture = Capture(depth, [[5, 0, 2], [0, 5, 2], [0, 0, 1]], FRONT)
     poses = look_at(eye, eye + np.vstack([np.eye(3), -np.eye(3)]))
-    assert all(part.isfinite().all() for part in compute_features([capture], CUBE, poses, SENSOR))
+    assert all(part.isfinite().all() for part in INPUTS[kind](Observation([capture], poses, CUBE, SENSOR)))

@@ -129,7 +129,7 @@ def _is_current(path: Path, source: Source) -> bool:
         return False
     if stored.get("code") == _code_digest():
         return True
-    shape = signature(*source.load())
+    shape = signature(*source.load())[: len(stored["shape"])]
     return shape[0] == stored["shape"][0] and np.allclose(shape[1:], stored["shape"][1:], rtol=1e-6, atol=1e-9)
 
 

@@ -5,7 +5,7 @@ views of a distance that does not depend on the others. Accuracy is a sum over t
 gives the exact error of every state, and the RRI of every candidate from there, with no further search.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -45,6 +45,7 @@ class SceneLabels:
     def measure(cls, scan: Scan, surface_samples: int | None = None) -> Self:
         """Measure each view of a scan against the mesh's faces, or against that many points on it."""
         stage, views = scan.stage, len(scan.poses)
+        distances_to: Callable[[np.ndarray], np.ndarray]
         if surface_samples is None:
             positions, areas = stage.vertices[stage.faces].mean(1), stage.surface.areas
             check_size(views, len(areas), "faces", "Set data.surface_samples=100000, or take fewer views.")

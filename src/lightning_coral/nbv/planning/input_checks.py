@@ -63,7 +63,8 @@ def _mistaken_convention(observation: Observation, captures: list[Capture], has_
     taken = np.array([capture.pose for capture in observation.captures])
     poses = np.concatenate([taken, observation.candidates])
     depths = np.concatenate([capture.depth[(capture.depth > 0) & (capture.depth < np.inf)] for capture in captures])
-    if 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < np.median(depths) and np.median(depths) > 100:
+    near = np.quantile(depths, 0.01)  # not the median, which may be a far sky's
+    if near > 100 and 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < near:
         return _UNITS
 
     given = _plausibility(captures, observation.volume if has_volume else None)
@@ -113,7 +114,8 @@ def _roll(rotations: np.ndarray) -> float:
 def _object_warnings(observation: Observation, captures: list[Capture], cloud: np.ndarray) -> Iterator[str]:
     sensor, known = observation.sensor, inside(observation.volume, cloud)
     pixels, depths = _project(known[:: len(known) // 256 + 1], sensor.intrinsics, observation.candidates)
-    looks = ((depths > 0) & ((pixels >= 0) & (pixels < [sensor.width, sensor.height])).all(-1)).any(1)
+    in_image = ((pixels >= 0) & (pixels < [sensor.width, sensor.height])).all(-1)
+    looks = np.count_nonzero((depths > 0) & in_image, axis=1) > 0
     filled = np.mean([len(inside(observation.volume, capture.points())) / capture.depth.size for capture in captures])
     enclosed = len(inside(observation.volume, observation.candidates[:, :3, 3])) / len(looks)
     if filled > 0.55 and (enclosed > 0.5 or looks.mean() < 0.9):

@@ -52,7 +52,7 @@ class ViewPlanner:
 
     Make one with `ViewPlanner.pretrained(layout)`, with `ViewPlanner.load(checkpoint)`, or from a scorer in memory. It
     is also a planner for `roll_out`: called with an `Observation`, it returns a score for each candidate. That is
-    the expected RRI, except that a `CellScorer` looks one view further ahead.
+    the expected RRI, unless the scorer looks one view further ahead, as the pretrained one for objects does.
 
     Args:
         scorer: A trained `ViewScorer`, `CellScorer` or other `ViewNetwork`. It is put in evaluation mode.
@@ -109,7 +109,7 @@ class ViewPlanner:
                 then hold no background.
             confidence: The probability that each interval is meant to hold. A scorer trained with MSE gives NaN bounds.
             look_ahead: Order the views as a roll-out would choose them, which is better if more views will follow. A
-                `CellScorer` then prefers a view that another candidate complements.
+                `CellScorer` with `look_ahead` then prefers a view that another candidate complements.
 
         Returns:
             A `RankedView` for each candidate, by descending expected RRI unless `look_ahead` is set.

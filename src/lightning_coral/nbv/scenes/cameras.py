@@ -130,7 +130,7 @@ def normalize(vectors: np.ndarray) -> np.ndarray:
 def as_array(values: Any) -> np.ndarray:
     """A float64 copy of a tensor, an array or a list. Masked values become NaN."""
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     return np.array(values.detach().cpu().double().numpy() if torch.is_tensor(values) else values, dtype=np.float64)
 
 

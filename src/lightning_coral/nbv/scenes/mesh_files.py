@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_coral.geometry import load_mesh
+from lightning_coral.geometry import load_mesh, mesh_files
 from lightning_coral.nbv.scenes.generated import Mesh
 from lightning_coral.nbv.scenes.poses import given_poses
 from lightning_coral.nbv.scenes.rig import Rig
@@ -23,9 +23,12 @@ class MeshFile:
 
     @cached_property
     def digest(self) -> str:
-        """The file's SHA-256, which survives renaming and moving."""
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        """The SHA-256 of the file and of any glTF buffers beside it, which survives renaming and moving."""
+        digest = hashlib.sha256()
+        for path in mesh_files(self.path):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()
 
     def load(self) -> Mesh:
         """The vertices and the faces."""

@@ -22,7 +22,7 @@ _UNREAD_FORMATS = ".3ds .3mf .abc .blend .dae .fbx .iges .igs .step .stp .usd .u
 
 
 class GeneratedScene:
-    """Scene number `index` of the rig's layout. A `varied` room is furnished, and any varied scene has its own robot."""
+    """Scene number `index` of the rig's layout. A `varied` room is furnished, and a varied scene has its own robot."""
 
     def __init__(self, index: int, rig: Rig, varied: bool = False) -> None:
         self.index, self.rig, self.varied = index, rig, varied

@@ -26,6 +26,8 @@ class CellScorer(ViewNetwork):
         width: The width of the network that reads each cell, and of the MLP.
         sight_width: The width of the network that reads each pair of a candidate and a cell.
         cell_weight: The weight of the cross-entropies of the two factors.
+        look_ahead: Whether `plan` scores a view together with the best one to follow it. That pays for objects, whose
+            errors it can place well, and not in rooms.
         ranking_weight: The weight of the loss on the order within a candidate set, as in `ViewNetwork`.
         lr: AdamW's peak learning rate.
         weight_decay: AdamW's weight decay.
@@ -41,20 +43,19 @@ class CellScorer(ViewNetwork):
         width: int = 64,
         sight_width: int = 32,
         cell_weight: float = 2.0,
+        look_ahead: bool = False,
         ranking_weight: float = 0.3,
         lr: float = 4e-3,
         weight_decay: float = 0.05,
     ) -> None:
         super().__init__(objective, num_classes, ranking_weight=ranking_weight, lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters()
-        self.cell_weight = cell_weight
+        self.cell_weight, self.look_ahead = cell_weight, look_ahead
         self.cell_net = _mlp(N_CELL_FEATURES + N_STATE_FEATURES, width)
         self.context_net = _mlp(2 * width, width)
         self.prior_weights = nn.Linear(width, N_PRIORS)
         self.from_cell, self.from_sight = nn.Linear(width, sight_width), nn.Linear(N_SIGHT_FEATURES, sight_width)
-        self.sight_net = nn.Sequential(
-            nn.ReLU(inplace=True), nn.Linear(sight_width, sight_width), nn.ReLU(inplace=True)
-        )
+        self.sight_net = nn.Sequential(nn.ReLU(), nn.Linear(sight_width, sight_width), nn.ReLU())
         self.removed = nn.Linear(sight_width, 1)
         self.net = _mlp(3 + sight_width + N_CANDIDATE_FEATURES + width, width)
         self.head = self.make_head(width)
@@ -71,7 +72,7 @@ class CellScorer(ViewNetwork):
         return self._predict(features)[0]
 
     def plan(self, features: CellInputs) -> Tensor:
-        """Score each candidate together with the best one to follow it, `[B, C]`.
+        """With `look_ahead`, score each candidate together with the best one to follow it, `[B, C]`.
 
         Two views that complement each other beat the best single view and what it leaves. The score is 1 less a
         geometric mean of the errors left after the first view and after both, in which the latter counts twice.
@@ -79,6 +80,8 @@ class CellScorer(ViewNetwork):
         Args:
             features: A batch's "features", for B states with C candidates each.
         """
+        if not self.look_ahead:
+            return super().plan(features)
         outputs, log_shares, removed = self._predict(features)
         kept, after_one = (-removed).sigmoid(), (1 - self.expected_rri(outputs)).clamp(min=1e-3)
         pairs = (kept * log_shares.exp()[:, None]) @ kept.mT

@@ -1,0 +1,111 @@
+"""The planners that ship, on scenes that they have not met, and with the mistakes that people make."""
+
+import numpy as np
+import pytest
+from small_scenes import label
+
+from lightning_coral.nbv import Capture, SceneData, ViewPlanner, roll_out
+from lightning_coral.nbv.data.label_cache import LabelCache
+from lightning_coral.nbv.planning.view_planner import PRETRAINED
+from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.sources import GeneratedScene
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+LAYOUTS, FLIP = ["object", "room"], np.diag([1, -1, -1, 1])
+
+
+@pytest.fixture(scope="module")
+def planners():
+    return {layout: ViewPlanner.pretrained(layout) for layout in LAYOUTS}
+
+
+@pytest.fixture(scope="module")
+def observations():
+    """Three captures of a scene of each layout, and the other poses."""
+
+    def observe(rig):
+        labels = label(*GeneratedScene(2000, rig, varied=True).load(), rig, 100)
+        return labels.observe(labels.starts[:3], labels.starts[3:])
+
+    return {layout: observe(Rig(layout, views=32)) for layout in LAYOUTS}
+
+
+def with_depths(seen, change):
+    return [Capture(change(view.depth.copy()), view.intrinsics, view.pose) for view in seen.captures]
+
+
+def with_poses(seen, change):
+    return [Capture(view.depth, view.intrinsics, change(view.pose)) for view in seen.captures], change(seen.candidates)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_it_is_small_and_leads_every_untrained_planner(layout, planners, tmp_path):
+    assert (PRETRAINED / f"{layout}.ckpt").stat().st_size < 1e6
+    cache = LabelCache(tmp_path, Rig(layout, views=48), 5000)
+    sources = [GeneratedScene(index, cache.rig, varied=True) for index in range(2000, 2006)]
+    cache.fill(sources)
+    data = SceneData(rig={"layout": layout})
+    rollouts = roll_out({"ours": planners[layout]}, data, scenes=cache.scenes(sources), views=5, starts=2)
+    assert rollouts.compare("ours").value > 0.05
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("mark", [np.nan, -np.inf, 65535, 65.535, np.float32(65.535), np.ma.masked])
+def test_a_sensors_marks_mean_no_measurement(layout, mark, planners, observations):
+    def ranking(value):
+        def marked(depth):
+            depth = np.ma.array(depth)
+            depth[30:33, 40:50] = value
+            return depth
+
+        ranked = planners[layout].rank(with_depths(seen, marked), seen.candidates)
+        return [(view.index, view.rri) for view in ranked]
+
+    seen = observations[layout]
+    assert ranking(mark) == ranking(0)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_stray_pixel_or_a_far_sky_does_not_move_the_guessed_volume(layout, planners, observations):
+    def stray(depth):
+        depth[0, 0] = 300
+        return np.nan_to_num(depth, posinf=1e10)
+
+    seen, planner = observations[layout], planners[layout]
+    clean, odd = (
+        [view.rri for view in sorted(planner.rank(captures, seen.candidates), key=lambda view: view.index)]
+        for captures in (seen.captures, with_depths(seen, stray))
+    )
+    assert odd == pytest.approx(clean, abs=0.05)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_mistakes_are_named(layout, planners, observations):
+    seen, other = observations[layout], observations[LAYOUTS[layout == "object"]]
+    loose = seen.volume.mean(0) + 10 * (seen.volume - seen.volume.mean(0))
+    planners[layout].rank(seen.captures, seen.candidates, volume=seen.volume)
+    for captures, candidates, volume, message in [
+        (with_depths(seen, lambda depth: depth * 1000), seen.candidates, None, "millimetres"),
+        (*with_poses(seen, np.linalg.inv), None, "from world to camera"),
+        (*with_poses(seen, lambda pose: pose @ FLIP), seen.volume, "poses seem to follow OpenGL"),
+        (seen.captures, seen.candidates @ FLIP, None, "candidates seem to follow OpenGL"),
+        (other.captures, other.candidates, None, "but the scorer is for"),
+        (seen.captures, seen.candidates, loose, "many times larger"),
+        (seen.captures * 50, seen.candidates, seen.volume, "150 captures"),
+    ]:
+        with pytest.raises(UserWarning, match=message):
+            planners[layout].rank(captures, candidates, volume=volume)
+
+
+def test_looking_ahead_orders_the_views_as_a_roll_out_does(planners, observations):
+    seen, planner = observations["object"], planners["object"]
+    greedy, ahead = (
+        [view.index for view in planner.rank(seen.captures, seen.candidates, volume=seen.volume, look_ahead=flag)]
+        for flag in (False, True)
+    )
+    assert greedy != ahead == np.argsort(-planner(seen), kind="stable").tolist()
+
+
+def test_an_unknown_layout_is_refused():
+    with pytest.raises(ValueError, match="'object' or 'room'"):
+        ViewPlanner.pretrained("../kitchen")
