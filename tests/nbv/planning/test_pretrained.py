@@ -21,13 +21,13 @@ def planners():
 
 @pytest.fixture(scope="module")
 def observations():
-    """Three captures of a scene of each layout, and the other poses."""
+    """Eight captures of a scene of each layout, and the other poses."""
 
     def observe(rig):
         labels = label(*GeneratedScene(2000, rig, varied=True).load(), rig, 100)
-        return labels.observe(labels.starts[:3], labels.starts[3:])
+        return labels.observe(labels.starts[:8], labels.starts[8:])
 
-    return {layout: observe(Rig(layout, views=32)) for layout in LAYOUTS}
+    return {layout: observe(Rig(layout, views=48)) for layout in LAYOUTS}
 
 
 def with_depths(seen, change):
@@ -91,7 +91,7 @@ def test_mistakes_are_named(layout, planners, observations):
         (seen.captures, seen.candidates @ FLIP, None, "candidates seem to follow OpenGL"),
         (other.captures, other.candidates, None, "but the scorer is for"),
         (seen.captures, seen.candidates, loose, "many times larger"),
-        (seen.captures * 50, seen.candidates, seen.volume, "150 captures"),
+        (seen.captures * 20, seen.candidates, seen.volume, "160 captures"),
     ]:
         with pytest.raises(UserWarning, match=message):
             planners[layout].rank(captures, candidates, volume=volume)

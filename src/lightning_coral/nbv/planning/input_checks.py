@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras import Capture, normalize
 from lightning_coral.nbv.scenes.observation import Observation, inside
 
 _UNITS = (
@@ -63,8 +63,8 @@ def _mistaken_convention(observation: Observation, captures: list[Capture], has_
     taken = np.array([capture.pose for capture in observation.captures])
     poses = np.concatenate([taken, observation.candidates])
     depths = np.concatenate([capture.depth[(capture.depth > 0) & (capture.depth < np.inf)] for capture in captures])
-    near = np.quantile(depths, 0.01)  # not the median, which may be a far sky's
-    if near > 100 and 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < near:
+    usual = np.median(depths[depths < 1000 * np.quantile(depths, 0.01)])  # without a far sky
+    if usual > 20 and 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < usual:
         return _UNITS
 
     given = _plausibility(captures, observation.volume if has_volume else None)
@@ -117,8 +117,7 @@ def _object_warnings(observation: Observation, captures: list[Capture], cloud: n
     in_image = ((pixels >= 0) & (pixels < [sensor.width, sensor.height])).all(-1)
     looks = np.count_nonzero((depths > 0) & in_image, axis=1) > 0
     filled = np.mean([len(inside(observation.volume, capture.points())) / capture.depth.size for capture in captures])
-    enclosed = len(inside(observation.volume, observation.candidates[:, :3, 3])) / len(looks)
-    if filled > 0.55 and (enclosed > 0.5 or looks.mean() < 0.9):
+    if len(looks) >= 8 and filled > 0.55 and not _surround(observation.candidates, observation.volume.mean(0)):
         yield "The captures look like a room's, but the scorer is for objects. Use `ViewPlanner.pretrained('room')`."
     elif len(looks) >= 4 and looks.mean() < 0.4:
         yield (
@@ -130,9 +129,12 @@ def _object_warnings(observation: Observation, captures: list[Capture], cloud: n
 
 
 def _room_warnings(observation: Observation, captures: list[Capture], cloud: np.ndarray) -> Iterator[str]:
-    poses = observation.candidates
-    towards = cloud.mean(0) - poses[:, :3, 3]
-    aims = np.vecdot(poses[:, :3, 2], towards) / np.linalg.norm(towards, axis=1).clip(min=1e-30)
-    surround = np.linalg.norm(poses[:, :3, 2].mean(0)) < 0.6 and aims.mean() > 0.7
-    if len(poses) >= 8 and surround and np.mean([np.isinf(capture.depth).mean() for capture in captures]) > 0.3:
+    background = np.mean([np.isinf(capture.depth).mean() for capture in captures])
+    if len(observation.candidates) >= 8 and background > 0.3 and _surround(observation.candidates, cloud.mean(0)):
         yield "The captures look like an object's, but the scorer is for rooms. Use `ViewPlanner.pretrained('object')`."
+
+
+def _surround(poses: np.ndarray, centre: np.ndarray) -> bool:
+    """Whether cameras stand round a point and look at it."""
+    aims = np.vecdot(poses[:, :3, 2], normalize(centre - poses[:, :3, 3]))
+    return bool(np.linalg.norm(poses[:, :3, 2].mean(0)) < 0.75 and aims.mean() > 0.7)
