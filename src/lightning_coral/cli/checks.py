@@ -23,6 +23,7 @@ _OUR_CLASSES = {
 }
 _MAX_CLASSES = 10_000  # the confusion matrix alone then takes 0.8 GB
 _PACKAGE_HEADER = re.compile(r"(\s*#\s*@.*\n)*\s*#\s*@package ")  # Hydra reads no further than any other line
+_ORDINAL_REFERENCE = re.compile(r"\bordinal(?:\.\w+)*(?=[,}])")  # as in ${ordinal.loss} or ${oc.select:ordinal.x,1}
 _OPTIMIZER_KEY = re.compile(r"model\.(lr|learning_rate|weight_decay)")
 
 
@@ -58,7 +59,7 @@ def check_ordinal(config: DictConfig) -> None:
         if isinstance(value := OmegaConf.select(config, key), int) and value > _MAX_CLASSES:
             raise ValueError(f"{key}={value} is above the limit of {_MAX_CLASSES:,}. Between 10 and 100 is usual.")
     elsewhere = str([value for key, value in leaves(config) if not key.startswith("ordinal.")])
-    used = set(re.findall(r"\bordinal(?:\.\w+)*(?=[,}])", elsewhere))
+    used = set(_ORDINAL_REFERENCE.findall(elsewhere))
     if any(key.startswith(("ordinal.loss", "ordinal.head")) for key in used):
         used.add("ordinal.num_classes")
     unused = sorted(

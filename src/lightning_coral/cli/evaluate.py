@@ -10,7 +10,7 @@ from lightning_coral.cli.instantiate import build, build_trainer, target_of
 from lightning_coral.cli.results import report, run_folder, save_config
 from lightning_coral.cli.rollout_files import write_rollouts
 from lightning_coral.cli.stored_settings import adopt_data_settings
-from lightning_coral.nbv import SceneData, ViewPlanner, roll_out
+from lightning_coral.nbv import SceneData, ViewNetwork, ViewPlanner, roll_out
 from lightning_coral.nbv.data.loaders import stage_states
 from lightning_coral.nbv.planning.picks import picked_rris
 from lightning_coral.nbv.planning.planners import Planner, baselines
@@ -71,10 +71,13 @@ def _build_planner(config: DictConfig, name: object) -> Planner:
 def _restore(config: DictConfig) -> tuple[ViewPlanner, SceneData]:
     """The checkpoint's scorer, and its data with the scenes that it has seen."""
     checkpoint = read_checkpoint(existing_checkpoint(str(config.ckpt_path)))
-    if config.model._target_ is not None:
-        target_of(config, "model")  # which imports it
+    network = None if config.model._target_ is None else target_of(config, "model")
+    if network and not (isinstance(network, type) and issubclass(network, ViewNetwork)):
+        raise ValueError(f"{config.model._target_} is no ViewNetwork. Evaluate it as a planner, with +planners.")
+    if ignored := [f"model.{key}" for key in config.model if key != "_target_"]:
+        raise ValueError(f"The network's settings come from the checkpoint. Leave out {ignored}.")
     adopt_data_settings(config, checkpoint)
-    scorer, data = ViewPlanner(restore_scorer(checkpoint), trained_layout(checkpoint)), build(config, "data")
+    scorer, data = ViewPlanner(restore_scorer(checkpoint, network), trained_layout(checkpoint)), build(config, "data")
     if provenance := checkpoint.get(type(data).__qualname__):
         data.load_state_dict(provenance)
     if (layout := data.cache.rig.layout) != scorer.layout:

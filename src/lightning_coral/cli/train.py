@@ -6,6 +6,7 @@ import torch.distributed
 from lightning.pytorch import seed_everything
 from omegaconf import DictConfig
 
+from lightning_coral.archives import check_archive
 from lightning_coral.callbacks.discovery import ordinal_losses
 from lightning_coral.cli.checks import (
     check_class,
@@ -36,6 +37,8 @@ def main(config: DictConfig) -> float | None:
         config.ckpt_path = str(existing_checkpoint(str(config.ckpt_path)))
         if uses_view_scorer("model") and uses_view_scorer("data"):
             adopt_data_settings(config, read_checkpoint(Path(config.ckpt_path)))
+        else:
+            check_archive(Path(config.ckpt_path))
         check_resumed_optimizer(config)
     seed_everything(config.seed, workers=True, verbose=False)
     model = build(config, "model")

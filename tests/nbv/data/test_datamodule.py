@@ -95,6 +95,15 @@ def test_near_copies_can_be_kept(tmp_path):
         assert sum(map(len, prepared(meshes, drop_duplicates=False).scenes.values())) == 3
 
 
+@pytest.mark.parametrize("dropped_in_training", [True, False])
+def test_training_scenes_are_never_tested_whichever_way_copies_are_treated(folder, dropped_in_training):
+    trained = prepared(folder, drop_duplicates=dropped_in_training)
+    tested = prepared(folder, test_meshes=trained.settings.meshes, drop_duplicates=not dropped_in_training)
+    tested.load_state_dict(trained.state_dict())
+    with pytest.warns(UserWarning, match="Left out of the test"):
+        assert tested.unseen_scenes == trained.scenes["test"]
+
+
 def test_raw_states_hold_the_views_that_were_labelled(folder):
     data = prepared(folder, inputs="raw", val_states=4)
     [batch], [scene] = data.val_dataloader(), data.scenes["val"]

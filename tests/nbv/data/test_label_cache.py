@@ -73,6 +73,27 @@ def test_other_code_relabels_a_scene_only_if_it_makes_another_mesh(filled, monke
     assert len(cache.scenes(sources)[0].labels().areas) == len(mesh.faces)
 
 
+@pytest.mark.parametrize("older", [False, True])
+@pytest.mark.parametrize("change", [lambda v: 1.1 * v, lambda v: v + 0.1, lambda v: v[:, [1, 2, 0]]])
+def test_a_mesh_that_is_now_scaled_moved_or_turned_is_labelled_again(filled, monkeypatch, change, older):
+    cache, sources, path = filled
+    if older:
+        stored = torch.load(path, weights_only=True)
+        torch.save({key: x for key, x in stored.items() if key not in ("code", "bounds", "positions")}, path)
+    before, (vertices, faces) = stamps(cache), sources[0].load()
+    monkeypatch.setattr(label_cache, "_code_digest", lambda: "a later release")
+    cache.fill(sources)
+    assert stamps(cache) == before
+    monkeypatch.setattr(scene_sources, "generate_object", lambda rng: (change(vertices), faces))
+    cache.fill(sources)
+    assert stamps(cache) != before
+
+
+def test_the_pretrained_planners_objects_are_not_the_plain_ones():
+    plain, varied = (generated_sources(1, small_rig(), varied)[0].load()[0] for varied in (False, True))
+    assert not np.array_equal(plain, varied)
+
+
 @pytest.mark.parametrize(
     ("layout", "index", "expected"),
     [("object", 0, 0.3677), ("object", 1, 0.4990), ("room", 0, 0.8792), ("room", 1, 0.7035), ("room", 2, 0.6922)],

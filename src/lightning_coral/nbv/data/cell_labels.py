@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from lightning_coral.geometry.kernels.jit import kernel
-from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.data.states import State
 from lightning_coral.nbv.scorer.cells import N_CELLS, Cells
@@ -43,7 +42,5 @@ def _add_gains(
 @lru_cache(maxsize=2048)
 def _face_centres(scene: Scene) -> np.ndarray:
     """For a cache entry that does not hold them."""
-    vertices, faces = scene.mesh(labels := scene.labels())
-    if not np.allclose(Surface(vertices, faces).areas, labels.areas, rtol=1e-3):
-        raise ValueError(f"The labels of {scene.name} list its faces in another order. Delete {scene.path}.")
+    vertices, faces = scene.mesh(scene.labels())
     return vertices[faces].mean(1, dtype=np.float32)

@@ -1,7 +1,6 @@
 """The view scorer's datamodule."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -123,8 +122,11 @@ class SceneData(LightningDataModule):
     @cached_property
     def scenes(self) -> dict[str, list[Scene]]:
         """The "train", "val" and "test" scenes. No mesh is in two of them."""
-        tested = SignatureSet(scene.signature for scene in self._given_test_scenes)
-        pool = [scene for scene in self._distinct_scenes(self.pool) if scene.signature not in tested]
+        if self.trainer is None:  # which would have called it, on one rank only
+            self.prepare_data()
+        shapes = SignatureSet(scene.signature for scene in self._given_test_scenes if self.settings.drop_duplicates)
+        digests = {scene.digest for scene in self._given_test_scenes}
+        pool = [x for x in self._distinct_scenes(self.pool) if x.signature not in shapes and x.digest not in digests]
         train, val, test = split_scenes(pool, self.settings.split, with_test=not self._given_test_scenes)
         return {"train": train, "val": val, "test": test or self._given_test_scenes}
 
@@ -134,7 +136,8 @@ class SceneData(LightningDataModule):
         return self._provenance.drop_seen(
             self._given_test_scenes
             or self._provenance.find_held_out(chain(*self.scenes.values()), self.settings.split)
-            or self.scenes["test"]
+            or self.scenes["test"],
+            with_copies=self.settings.drop_duplicates,
         )
 
     def train_targets(self) -> Iterator[Tensor]:
@@ -151,11 +154,16 @@ class SceneData(LightningDataModule):
         return self._loader("test", stage_states("test", self.unseen_scenes, self.settings))
 
     def state_dict(self) -> dict[str, Any]:
-        train, val, test = ([scene.signature for scene in scenes] for scenes in self.scenes.values())
-        return Provenance(sorted({*self._provenance.seen, *train, *val}), test, self.settings.split)._asdict()
+        used = self.scenes["train"] + self.scenes["val"]
+        return Provenance(
+            seen=sorted({*self._provenance.seen, *(scene.signature for scene in used)}),
+            held_out=[scene.signature for scene in self.scenes["test"]],
+            split=self.settings.split,
+            digests=sorted({*self._provenance.digests, *(scene.digest for scene in used)}),
+        )._asdict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._provenance = Provenance(*(state_dict[name] for name in Provenance._fields))
+        self._provenance = Provenance(**state_dict)
 
     @cached_property
     def _given_test_scenes(self) -> list[Scene]:
@@ -174,11 +182,7 @@ class SceneData(LightningDataModule):
         self._labelled.update(groups)
 
     def _distinct_scenes(self, sources: list[Source]) -> list[Scene]:
-        """Without `drop_duplicates`, a signature stands for a file's bytes, here and in what a checkpoint remembers."""
-        scenes = self.cache.scenes(sources)
-        if not self.settings.drop_duplicates:
-            scenes = [replace(scene, signature=(-1.0, *scene.rng().random(4).tolist())) for scene in scenes]
-        return drop_duplicates(scenes)
+        return drop_duplicates(self.cache.scenes(sources), identical_only=not self.settings.drop_duplicates)
 
     def _loader(self, stage: str, states: States) -> DataLoader:
         needed = getattr(self.trainer and self.trainer.lightning_module, "inputs", None)

@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 
 from lightning_coral.archives import check_archive
 from lightning_coral.files import StrPath, atomic_write
+from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.scenes.duplicates import Signature, signature
 from lightning_coral.nbv.scenes.poses import given_poses
@@ -64,27 +65,18 @@ class LabelCache:
         """Label the sources whose entry is missing, damaged or stale. Returns why each bad one was skipped, by name."""
         skipped = {}
         for source in tqdm(sources, desc="Labelling", unit="scene", disable=not progress):
-            path = None
             try:
-                path = self._path(source)
-                entry = None if _is_current(path, source) else self._label(source)
+                if _is_current(self._path(source), source):
+                    continue
+                entry = self._label(source)
             except NewerFormatError:
                 raise
             except (ValueError, OSError, MemoryError) as error:
                 skipped[source.name] = str(error)
                 tqdm.write(f"Skipped {source.name}: {error}", file=sys.stderr)
-                entry = None
-            try:
-                if entry:
-                    with atomic_write(self._path(source)) as file:
-                        torch.save(entry, file)
-                elif path and source.name in skipped and path.exists():  # it is wrong, and `scenes` would serve it
-                    path.replace(path.with_suffix(".stale"))
-            except (OSError, RuntimeError) as error:  # torch turns a full disk into the latter
-                raise OSError(
-                    f"The label cache {self.folder} cannot be written: {error.__context__ or error}. Make room "
-                    "there, or give another data.cache_dir."
-                ) from None
+                self._set_aside(source)
+            else:
+                self._store(entry, self._path(source))
         return skipped
 
     def scenes(self, sources: list[Source]) -> list[Scene]:
@@ -99,8 +91,34 @@ class LabelCache:
     def _label(self, source: Source) -> dict[str, Any]:
         mesh, rng = source.load(), np.random.default_rng(int(_hash([source.digest, self.rig.seed]), 16))
         labels = SceneLabels.measure(source.scan(mesh, self.rig, rng), self.surface_samples)
-        header = {"digest": source.digest, "shape": signature(*mesh), "rig": self._settings(source)}
+        header = {"digest": source.digest, "shape": signature(*mesh), "bounds": _bounds(*mesh)}
+        header["rig"] = self._settings(source)
         return {"format_version": FORMAT_VERSION, "code": _code_digest()} | header | labels.to_tensors()
+
+    def _store(self, entry: dict[str, Any], path: Path) -> None:
+        try:
+            with atomic_write(path) as file:
+                torch.save(entry, file)
+        except (OSError, RuntimeError) as error:  # torch turns a full disk into the latter
+            raise self._unwritable(error) from None
+
+    def _set_aside(self, source: Source) -> None:
+        """Rename the entry of a source that can no longer be labelled, lest `scenes` serve it."""
+        try:
+            path = self._path(source)
+        except (ValueError, OSError):  # then `scenes` cannot find it either
+            return
+        try:
+            if path.exists():
+                path.replace(path.with_suffix(".stale"))
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def _unwritable(self, error: Exception) -> OSError:
+        return OSError(
+            f"The label cache {self.folder} cannot be written: {error.__context__ or error}. Make room there, or give "
+            "another data.cache_dir."
+        )
 
     def _settings(self, source: Source) -> dict[str, Any]:
         settings = self.rig.key
@@ -125,12 +143,26 @@ def _is_current(path: Path, source: Source) -> bool:
     version = stored.get("format_version", 0)
     if version > FORMAT_VERSION:
         raise NewerFormatError(f"{path} has format {version}. Upgrade lightning-coral, or give another data.cache_dir.")
-    if version < FORMAT_VERSION:
+    return version == FORMAT_VERSION and (stored.get("code") == _code_digest() or _describes(stored, *source.load()))
+
+
+def _describes(stored: dict[str, Any], vertices: np.ndarray, faces: np.ndarray) -> bool:
+    """Whether an entry was made from a mesh of this shape, size and place."""
+    shape = signature(vertices, faces)[: len(stored["shape"])]
+    if shape[0] != stored["shape"][0] or not np.allclose(shape[1:], stored["shape"][1:], rtol=1e-6, atol=1e-9):
         return False
-    if stored.get("code") == _code_digest():
-        return True
-    shape = signature(*source.load())[: len(stored["shape"])]
-    return shape[0] == stored["shape"][0] and np.allclose(shape[1:], stored["shape"][1:], rtol=1e-6, atol=1e-9)
+    labels = SceneLabels.from_tensors(stored)
+    if "bounds" in stored:
+        return np.allclose(_bounds(vertices, faces), stored["bounds"], rtol=0, atol=1e-6 * labels.scale)
+    # An older entry has neither bounds nor positions, so its faces must also come in the same order. Measure one view.
+    view, surface = labels.starts[0], Surface((vertices - labels.origin) / labels.scale, faces)
+    distances = surface.face_distances(labels.captures([view])[0].points())
+    return np.allclose(distances, labels.face_distances[view], rtol=1e-3, atol=1e-6)
+
+
+def _bounds(vertices: np.ndarray, faces: np.ndarray) -> list[list[float]]:
+    corners = vertices[np.unique(faces)]
+    return [corners.min(0).tolist(), corners.max(0).tolist()]
 
 
 @cache

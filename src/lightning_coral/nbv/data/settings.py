@@ -9,10 +9,11 @@ from typing import Any
 
 from lightning_coral.nbv.scenes.cameras import as_array
 from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.sources import MAX_GENERATED
 from lightning_coral.nbv.scorer.inputs import INPUTS
 
 _RANGES = {
-    "generated": (2, 100_000),
+    "generated": (2, MAX_GENERATED),
     "surface_samples": (100, 10_000_000),
     "num_workers": (0, 1024),
     **dict.fromkeys(["split", "seed"], (0, 2**63)),

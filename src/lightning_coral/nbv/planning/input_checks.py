@@ -59,27 +59,44 @@ def _intrinsics_warnings(captures: list[Capture]) -> Iterator[str]:
 
 
 def _mistaken_convention(observation: Observation, captures: list[Capture], has_volume: bool) -> str | None:
-    """The mistake whose repair makes far more sense of the input, if there is one."""
+    """The first mistake for which there is evidence."""
     taken = np.array([capture.pose for capture in observation.captures])
-    poses = np.concatenate([taken, observation.candidates])
+    if _in_millimetres(captures, np.concatenate([taken, observation.candidates])):
+        return _UNITS
+    volume = observation.volume if has_volume else None
+    return _mistake_in_clouds(captures, volume) or _mistake_in_rotations(taken, observation.candidates)
+
+
+def _in_millimetres(captures: list[Capture], poses: np.ndarray) -> bool:
+    """Whether the usual depth is large, and dwarfs the distances between the cameras."""
     depths = np.concatenate([capture.depth[(capture.depth > 0) & (capture.depth < np.inf)] for capture in captures])
     usual = np.median(depths[depths < 1000 * np.quantile(depths, 0.01)])  # without a far sky
-    if usual > 20 and 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < usual:
-        return _UNITS
+    return usual > 20 and 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < usual
 
-    given = _plausibility(captures, observation.volume if has_volume else None)
+
+def _mistake_in_clouds(captures: list[Capture], volume: np.ndarray | None) -> str | None:
+    """The mistake whose repair makes captures agree that contradict each other, or brings them into the volume."""
+    given_agreement, given_inside = _plausibility(captures, volume)
     for message, repair in _REPAIRS.items():
         repaired = [Capture(capture.depth, capture.intrinsics, repair(capture.pose)) for capture in captures]
-        agreement, contained = _plausibility(repaired, observation.volume if has_volume else None)
-        if given[0] < 0 < agreement - 0.02 or (contained > 0.98 and given[1] < 0.5 and agreement >= given[0]):
+        agreement, now_inside = _plausibility(repaired, volume)
+        reconciles = given_agreement < 0 and agreement > 0.02
+        brings_inside = given_inside < 0.5 and now_inside > 0.98 and agreement >= given_agreement
+        if reconciles or brings_inside:
             return message
-    if len(poses) >= 8 and _roll(poses[:, :3, :3]) > 0.05 + 2 * _roll(poses[:, :3, :3].mT):
-        return _INVERTED
-    down_before, down_next = taken[:, :3, 1].mean(0), observation.candidates[:, :3, 1].mean(0)
-    up = np.linalg.svd(poses[:, :3, 0], full_matrices=False).Vh[-1]
-    if len(poses) >= 8 and _roll(poses[:, :3, :3]) < 0.2 and (down_before @ up) * (down_next @ up) < -0.1:
-        return _OPENGL.format("candidates")
     return None
+
+
+def _mistake_in_rotations(taken: np.ndarray, candidates: np.ndarray) -> str | None:
+    """Cameras are mostly held level and upright. Inverted poses are not level, and OpenGL's are upside down."""
+    rotations = np.concatenate([taken, candidates])[:, :3, :3]
+    if len(rotations) < 8:
+        return None
+    if _roll(rotations) > 0.05 + 2 * _roll(rotations.mT):
+        return _INVERTED
+    up = np.linalg.svd(rotations[:, :, 0], full_matrices=False).Vh[-1]
+    down_before, down_next = (poses[:, :3, 1].mean(0) @ up for poses in (taken, candidates))
+    return _OPENGL.format("candidates") if _roll(rotations) < 0.2 and down_before * down_next < -0.1 else None
 
 
 def _plausibility(captures: list[Capture], volume: np.ndarray | None) -> tuple[float, float]:

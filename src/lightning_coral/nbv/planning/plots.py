@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from lightning_coral.nbv.data.label_cache import Scene
-from lightning_coral.nbv.planning.planners import Planner
 from lightning_coral.nbv.planning.results import Rollouts
+from lightning_coral.nbv.planning.view_planner import ViewPlanner
 from lightning_coral.nbv.scenes.rig import Rig
 
 _COLOURS = {"random": "0.55", "coverage": "#009e73", "farthest": "#0072b2", "heuristic": "#cc79a7"}
@@ -43,7 +43,7 @@ def draw_error_curves(axes: Axes, rollouts: Rollouts, title: str) -> None:
         text.set_parse_math(False)
 
 
-def plot_scene(scorer: Planner, scene: Scene, rig: Rig, weighting: str) -> Figure:
+def plot_scene(scorer: ViewPlanner, scene: Scene, rig: Rig, weighting: str) -> Figure:
     """The cloud of two views, and the other views coloured by predicted and by true RRI."""
     labels = scene.labels()
     captured = labels.starts[:2].tolist()
@@ -51,7 +51,9 @@ def plot_scene(scorer: Planner, scene: Scene, rig: Rig, weighting: str) -> Figur
     cloud = np.concatenate([capture.points() for capture in labels.captures(captured)]) @ rig.upright
     eyes, aims = labels.poses[:, :3, 3] @ rig.upright, labels.poses[:, :3, 2] @ rig.upright
     true = labels.score(captured, candidates, weighting).rri.numpy()
-    panels = {"predicted": scorer(labels.observe(captured, candidates)), "true": true}
+    seen = labels.observe(captured, candidates)
+    ranked = sorted(scorer.rank(seen.captures, seen.candidates, volume=seen.volume), key=lambda view: view.index)
+    panels = {"predicted": np.array([view.rri for view in ranked]), "true": true}
     figure = Figure(figsize=(11, 5.4), layout="constrained")
     figure.suptitle(scene.name.encode(errors="replace").decode(), parse_math=False)
     for position, (title, rri) in enumerate(panels.items(), start=1):

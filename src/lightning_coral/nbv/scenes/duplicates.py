@@ -45,14 +45,16 @@ class SignatureSet:
         return bool(agree.all(1).any())
 
 
-def drop_duplicates(scenes: Iterable[Any]) -> list[Any]:
-    """Keep the first of the scenes that have the same `signature`, and warn of the others by `name`."""
-    kept, shapes, repeats = [], SignatureSet(), []
+def drop_duplicates(scenes: Iterable[Any], *, identical_only: bool = False) -> list[Any]:
+    """Keep the first of the scenes that have the same `signature`, or `digest`, and warn of the others by `name`."""
+    kept, repeats = [], []
+    known: Any = set() if identical_only else SignatureSet()
     for scene in scenes:
-        if scene.signature in shapes:
+        key = scene.digest if identical_only else scene.signature
+        if key in known:
             repeats.append(scene.name)
         else:
-            shapes.add(scene.signature)
+            known.add(key)
             kept.append(scene)
     if repeats:
         warnings.warn(

@@ -18,6 +18,7 @@ from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.scans import Scan, simulate
 from lightning_coral.nbv.scenes.varied import varied_scan
 
+MAX_GENERATED = 100_000
 _UNREAD_FORMATS = ".3ds .3mf .abc .blend .dae .fbx .iges .igs .step .stp .usd .usda .usdc .usdz .vtk .wrl .x3d"
 
 
@@ -30,13 +31,17 @@ class GeneratedScene:
 
     def load(self) -> Mesh:
         """The vertices and the faces, turned to the rig's up axis."""
-        room = generate_interior if self.varied else generate_room
-        vertices, faces = (room if self.rig.layout == "room" else generate_object)(np.random.default_rng(self.index))
+        if self.rig.layout == "room":
+            generate, seed = generate_interior if self.varied else generate_room, self.index
+        else:  # the pretrained planner has seen the varied objects, so they must not be the plain ones
+            generate, seed = generate_object, self.index + MAX_GENERATED * self.varied
+        vertices, faces = generate(np.random.default_rng(seed))
         return vertices @ self.rig.upright.T, faces
 
     def scan(self, mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
-        """The views of the mesh."""
-        return varied_scan(mesh, rig, rng) if self.varied else simulate(mesh, rig, rng, given_poses(rig, self.name))
+        """The views of the mesh. The user's own poses come with the user's own sensor."""
+        poses = given_poses(rig, self.name)
+        return varied_scan(mesh, rig, rng) if self.varied and poses is None else simulate(mesh, rig, rng, poses)
 
 
 Source = MeshFile | Recording | GeneratedScene

@@ -43,25 +43,17 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def restore_scorer(checkpoint: dict[str, Any]) -> ViewNetwork:
-    """The network in a checkpoint that has been read already. Its class must be imported: a file imports nothing."""
-    name = checkpoint.get("view_scorer_class", class_name(ViewScorer))
-    classes = {class_name(network): network for network in _subclasses(ViewNetwork)}
-    if name not in classes:
-        raise ValueError(
-            f"The checkpoint holds a {name}. Import that class before loading it or, with coral-eval, add "
-            f"model._target_={name}."
-        )
-    stored, parameters = checkpoint.get("hyper_parameters", {}), inspect.signature(classes[name]).parameters
+def restore_scorer(checkpoint: dict[str, Any], network: type[ViewNetwork] | None = None) -> ViewNetwork:
+    """The network in a checkpoint that has been read already, as the class `network` or else as the one it names."""
+    network = network or _stored_class(checkpoint)
+    stored, parameters = checkpoint.get("hyper_parameters", {}), inspect.signature(network).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    scorer = classes[name](
-        **{key: x for key, x in stored.items() if key in parameters or (takes_all and key[0] != "_")}
-    )
+    scorer = network(**{key: x for key, x in stored.items() if key in parameters or (takes_all and key[0] != "_")})
     try:
         scorer.load_state_dict(checkpoint["state_dict"])
     except RuntimeError as error:
         raise ValueError(
-            f"The checkpoint's weights do not fit {name}. Use the code that trained it, which must call "
+            f"The checkpoint's weights do not fit {class_name(network)}. Use the code that trained it, which must call "
             f"`save_hyperparameters()`. {error}"
         ) from None
     return scorer
@@ -75,6 +67,18 @@ def trained_layout(checkpoint: dict[str, Any]) -> str:
 def trained_captures(checkpoint: dict[str, Any]) -> int | None:
     """The most captures that a training state held, if that was set."""
     return max(checkpoint.get("datamodule_hyper_parameters", {}).get("train_captures") or [None])
+
+
+def _stored_class(checkpoint: dict[str, Any]) -> type[ViewNetwork]:
+    """It must have been imported, because a file imports nothing."""
+    name = checkpoint.get("view_scorer_class", class_name(ViewScorer))
+    classes = {class_name(network): network for network in _subclasses(ViewNetwork)}
+    if name not in classes:
+        raise ValueError(
+            f"The checkpoint holds a {name}. Import that class before loading it or, with coral-eval, add "
+            f"model._target_={name}."
+        )
+    return classes[name]
 
 
 def _subclasses(base: type[ViewNetwork]) -> Iterator[type[ViewNetwork]]:
