@@ -9,9 +9,11 @@ from hydra.core.hydra_config import HydraConfig
 
 from lightning_coral.cli import compare, evaluate, label, train
 from lightning_coral.cli.instantiate import build, build_trainer
+from lightning_coral.nbv.planning.view_planner import PRETRAINED
 
 ROOT = Path(__file__).parents[2]
 DIABETES = ["--config-dir", str(ROOT / "scripts/examples/conf"), "experiment=diabetes"]
+VIEW_SCORER = "lightning_coral.nbv.ViewScorer"
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +60,10 @@ def isolated(tmp_path, monkeypatch):
         (label, ["data.meshes=nowhere"], ["no mesh or folder"]),
         (evaluate, [], ["ckpt_path="]),
         (evaluate, ["ckpt_path=nowhere.ckpt"], ["no checkpoint"]),
+        (evaluate, [f"ckpt_path={PRETRAINED}/room.ckpt", "+model.width=3"], ["model.width", "from the checkpoint"]),
+        (evaluate, [f"ckpt_path={PRETRAINED}/room.ckpt", "model._target_=torch.nn.Linear"], ["no ViewNetwork"]),
+        (evaluate, [f"ckpt_path={PRETRAINED}/room.ckpt", f"model._target_={VIEW_SCORER}"], ["do not fit"]),
+        (train, [*DIABETES, f"ckpt_path={__file__}"], ["damaged"]),
     ],
 )
 def test_a_mistake_ends_with_a_short_message(command, arguments, words, monkeypatch, capsys, tmp_path):

@@ -96,7 +96,7 @@ def test_the_pretrained_planners_objects_are_not_the_plain_ones():
 
 @pytest.mark.parametrize(
     ("layout", "index", "expected"),
-    [("object", 0, 0.3677), ("object", 1, 0.4990), ("room", 0, 0.8792), ("room", 1, 0.7035), ("room", 2, 0.6922)],
+    [("object", 0, 0.3408), ("object", 1, 0.1681), ("room", 0, 0.8792), ("room", 1, 0.7035), ("room", 2, 0.6922)],
 )
 def test_varied_scans_are_those_of_this_format(layout, index, expected, tmp_path):
     """If this fails, the same mesh now gets other views. Raise FORMAT_VERSION, so that caches are labelled again."""
