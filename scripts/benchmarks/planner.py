@@ -95,6 +95,17 @@ def report(title: str, results: list[tuple[Rollouts, dict]]) -> Rollouts:
     return rollouts
 
 
+def plot(panels: dict[str, Rollouts]) -> Figure:
+    """The error curves side by side, above the first panel's legend."""
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    for axes, (title, rollouts) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        draw_error_curves(axes, rollouts, title.replace("_", " "))
+        axes.get_legend().remove()
+    lines, names = figure.axes[0].lines, list(next(iter(panels.values())).picks)
+    figure.legend(lines, names, loc="outside lower center", ncols=len(names), frameon=False)
+    return figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -126,10 +137,8 @@ def main() -> None:
     for row in rows.result():
         print_row(row)
     if args.plot:
-        figure = Figure(figsize=(10, 3.9), layout="constrained")
-        for axes, title in zip(figure.subplots(1, 2), ("Objects", "Test rooms"), strict=True):
-            draw_error_curves(axes, found[title], f"{title}: {len(found[title].scenes)} scenes, mean and 95% interval")
-        figure.savefig(args.plot, dpi=100)
+        rooms = {name: job.result()[0] for name, job in zip(TEST_ROOMS, jobs["Test rooms"], strict=True)}
+        plot({f"{len(found['Objects'].scenes)} objects": found["Objects"]} | rooms).savefig(args.plot, dpi=100)
 
 
 if __name__ == "__main__":
