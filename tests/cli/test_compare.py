@@ -82,6 +82,15 @@ def test_seeds_are_pooled_and_unfinished_runs_are_listed(sweep, ranked):
     assert imread(sweep / "leaderboard.png").std() > 0.05
 
 
+@pytest.mark.parametrize(("score", "reason"), [("val/value_mae", "lower is better"), ("val/jdi", "but val/jedi")])
+def test_an_error_or_a_mistyped_name_is_not_ranked(ranked, tmp_path, capsys, score, reason):
+    write_run(tmp_path, {}, 0.5)
+    (tmp_path / "metrics.json").write_text(json.dumps({"val/jedi": 0.5, "val/value_mae": 0.2}))
+    with pytest.raises(SystemExit, match="No run can be ranked"):
+        ranked(tmp_path, f"score={score}")
+    assert reason in capsys.readouterr().out
+
+
 def test_the_hparams_tab_gets_the_settings_and_the_objective(sweep):
     events = EventAccumulator(str(sweep / "3")).Reload()
     content = events.PluginTagToContent(metadata.PLUGIN_NAME)[metadata.SESSION_START_INFO_TAG]

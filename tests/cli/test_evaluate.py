@@ -50,7 +50,7 @@ def test_the_example_network_trains_on_raw_states_and_plans(tmp_path):
     run("coral-train", "model=network", target, *settings, "hydra.run.dir=run", cwd=tmp_path)
     evaluation = ["ckpt_path=run/checkpoints/last.ckpt", "rollout.starts=1", "rollout.views=3", "hydra.run.dir=eval"]
     assert f"add {target}" in run("coral-eval", *evaluation, cwd=tmp_path, fails=True)
-    run("coral-eval", target, *evaluation, cwd=tmp_path)
+    assert "error after 3 views" in run("coral-eval", target, *evaluation, cwd=tmp_path)
     found = metrics(tmp_path / "eval")
     assert found["test/rri"] == metrics(tmp_path / "run")["test/rri"] > found["test/rri_random"]
     assert 0 < found["rollout/error_at_3/scorer"] < 1

@@ -39,11 +39,12 @@ def isolated(tmp_path, monkeypatch):
         (train, ["model._target_=diabetes.Progression"], ["experiment=custom"]),
         (train, [*DIABETES, "+model.lr=${ordinal.head}"], ["ignore=['lr']"]),
         (train, ["lightning_package=pytorch_lightning"], ["lightning_package=lightning.pytorch"]),
-        (train, ["callbacks=[ordinal,jedi]"], ["callbacks.jedi.inputs.values"]),
+        (train, ["callbacks=[ordinal,jedi]"], ["value for callbacks.jedi.inputs.values"]),
         (train, ["data.rig.width=96.0"], ["an integer"]),
-        (label, ["data.cache_dir=/dev/null/cache"], ["another `cache_dir`"]),
+        (label, ["data.cache_dir=/dev/null/cache"], ["another data.cache_dir"]),
         (train, ["data.meshes=nowhere"], ["no mesh or folder", "nowhere"]),
         (train, ["data.mehses=x"], ["mehses", "'meshes'"]),
+        (train, ["model.lr=1e-3x"], ["model.lr", "a number"]),
         (train, ["data.rig.up=w"], ["`up`"]),
         (train, ["ordinal.num_classes=1"], ["num_classes"]),
         (train, ["ordinal.num_classes=100000"], ["ordinal.num_classes", "10,000"]),
@@ -58,7 +59,7 @@ def isolated(tmp_path, monkeypatch):
         (train, ["callbacks.jedi.metric.epsilon=2"], ["epsilon"]),
         (train, ["ckpt_path=nowhere.ckpt"], ["nowhere.ckpt"]),
         (label, ["data.meshes=nowhere"], ["no mesh or folder"]),
-        (evaluate, [], ["ckpt_path="]),
+        (train, ["model=network"], ["value for model._target_"]),
         (evaluate, ["ckpt_path=nowhere.ckpt"], ["no checkpoint"]),
         (evaluate, [f"ckpt_path={PRETRAINED}/room.ckpt", "+model.width=3"], ["model.width", "from the checkpoint"]),
         (evaluate, [f"ckpt_path={PRETRAINED}/room.ckpt", "model._target_=torch.nn.Linear"], ["no ViewNetwork"]),
@@ -99,6 +100,7 @@ def test_help_lists_the_settings(command, monkeypatch, capsys):
 def test_every_config_builds(path, tmp_path):
     choice = [f"{path.parent.name}={path.stem}", f"hydra.runtime.output_dir={tmp_path}"]
     choice += ["callbacks.jedi.inputs.values=outputs.errors"] * (path.stem == "jedi")
+    choice += ["model._target_=point_scorer.PointScorer"] * (path.stem == "network")
     with initialize_config_module("lightning_coral.conf", version_base="1.3"):
         config = compose("train", choice, return_hydra_config=True)
     HydraConfig.instance().set_config(config)

@@ -251,6 +251,8 @@ def test_ply_triangle_strips(load):
     [
         ("off", b"OFF3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n"),
         ("off", b"OFF\n3 1\n0 0 0 9 9 9\n1 0 0 9 9 9\n0 1 0 9 9 9\n3 0 1 2\n"),
+        ("off", b"COFF\n3 1 0\n0 0 0 9 9 9\n9 1 0 0 9 9 9 9\n0 1 0 9 9 9 9\n3 0 1 2\n"),
+        ("off", b"COFF\n3 1 0\n0 0 0 9 9 9\n1 0 0 9 9 9\n0 1 0 9 9 9\n3 0 1 2\n"),
         ("off", b"OFF\n3 3 1\n0 0 0\n1 0 0\n0 1 0\n1 0\n2 0 1\n3 0 1 2\n1 2\n"),
         ("obj", TRIANGLE + b"v 9 9 9\nl 1 4\np 4\nfo 1 2 3\n"),
         ("obj", b"f 1 2 3\n# C:\\scans\\2\\\n" + TRIANGLE),
@@ -265,6 +267,8 @@ def test_ply_triangle_strips(load):
     ids=[
         "counts joined to the keyword",
         "no edge count and unannounced colours",
+        "a vertex over two lines",
+        "colours without alpha",
         "points, segments and listed edges",
         "lines and face outlines",
         "faces first and a path in a comment",

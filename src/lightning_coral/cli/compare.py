@@ -36,7 +36,7 @@ def main(config: DictConfig) -> None:
         print("\nNot ranked:", *(f"  {name}: {run.problem}" for name, run in unranked.items()), sep="\n")
     if not tables:
         raise ValueError(
-            f"No finished run has logged {score}. Train with callbacks=[ordinal,jedi_monitor], or name another value "
+            f"No run can be ranked by {score}. Train with callbacks=[ordinal,jedi_monitor], or name another value "
             "from 0 (worst) to 1 (best) in metrics.json with score=NAME."
         )
 

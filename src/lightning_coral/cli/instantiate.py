@@ -23,7 +23,7 @@ def build(config: DictConfig, key: str, **overrides: Any) -> Any:
     """Instantiate `config.<key>` with plain lists and dicts, which `weights_only=True` can load from a checkpoint."""
     node = OmegaConf.select(config, key)
     if missing := sorted(OmegaConf.missing_keys(node)):
-        raise ValueError(f"Give a value for {', '.join(f'{key}.{name}' for name in missing)}.")
+        raise ValueError(f"Give a value for {', '.join(missing)}.")
     parameters = inspect.signature(target_of(config, key)).parameters
     unknown = [name for name in node if name not in parameters and not name.startswith("_")]
     if unknown and not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):

@@ -301,7 +301,7 @@ class OrdinalLoss(nn.Module):
         if logits.shape[-1:] != (self.num_classes - 1,):
             raise ValueError(
                 f"{name}(num_classes={self.num_classes}) takes {self.num_classes - 1} logits a sample, got shape "
-                f"{list(logits.shape)}. Give the head and the loss the same num_classes."
+                f"{list(logits.shape)}. Give the head and the loss the same num_classes, and pass the logits first."
             )
         if not self.binner.is_fitted:
             raise RuntimeError(

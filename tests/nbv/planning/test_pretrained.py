@@ -85,7 +85,8 @@ def test_mistakes_are_named(layout, planners, observations):
     loose = seen.volume.mean(0) + 10 * (seen.volume - seen.volume.mean(0))
     planners[layout].rank(seen.captures, seen.candidates, volume=seen.volume)
     for captures, candidates, volume, message in [
-        (with_depths(seen, lambda depth: depth * 1000), seen.candidates, None, "millimetres"),
+        (with_depths(seen, lambda depth: depth * 1000), seen.candidates, None, "depths seem to be in millimetres"),
+        (with_depths(seen, lambda depth: depth / 1000), seen.candidates, None, "poses seem to be in millimetres"),
         (*with_poses(seen, np.linalg.inv), None, "from world to camera"),
         (*with_poses(seen, lambda pose: pose @ FLIP), seen.volume, "poses seem to follow OpenGL"),
         (seen.captures, seen.candidates @ FLIP, None, "candidates seem to follow OpenGL"),

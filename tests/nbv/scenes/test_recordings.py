@@ -72,6 +72,11 @@ def test_frames_that_miss_the_mesh_draw_a_warning(kitchen):
         labelled(kitchen)
 
 
+def test_a_room_with_the_object_layout_draws_a_warning(kitchen, tmp_path):
+    with pytest.warns(UserWarning, match="data.rig.layout=room"):
+        SceneData(test_meshes=kitchen, cache_dir=tmp_path / ".cache").prepare_test_data()
+
+
 def test_a_depth_image_has_a_scale_and_marks(tmp_path):
     Image.fromarray(np.array([[5000, 0, 2047]], np.uint16)).save(tmp_path / "depth.png")
     capture = Capture.from_image(tmp_path / "depth.png", np.eye(3), np.eye(4), scale=1 / 5000, missing=[2047])
@@ -106,7 +111,7 @@ def test_recordings_are_trained_on(tmp_path):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_pretrained_planners_rank_as_the_docs_show(recording, monkeypatch):
     monkeypatch.chdir(recording[0].parent)
-    exec(README[1], names := {})
+    exec(README[1].replace("range(0, 1000, 100)", "range(0, 100, 10)"), names := {})  # our recording is shorter
     assert 0 < names["best"].rri < 1
 
     labels = label(shape(0).vertices, shape(0).faces, small_rig())

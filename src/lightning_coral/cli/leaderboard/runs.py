@@ -1,7 +1,9 @@
 """Reading the runs under a folder."""
 
+import re
 import warnings
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from lightning_coral.cli.results import final_values, read_json
 from lightning_coral.cli.run_callbacks import cells_path
 from lightning_coral.cli.settings import overridden_keys, run_settings
 from lightning_coral.metrics import JEDICells, MetricSpec
+from lightning_coral.metrics.specs import bare_name
+
+_NAMES_AN_ERROR = re.compile(r"(^|_)(loss|error|mae|mse|rmse|crps|regret)$")
 
 
 @dataclass
@@ -57,12 +62,15 @@ def scalar_cells(score: float, scale: str) -> JEDICells:
 def _read_run(folder: Path, score: str) -> Run:
     record = read_json(folder / "run.json") or _record_from_hydra(folder)
     run = Run(folder, record["settings"], overridden_keys(record["overrides"]))
+    values = final_values(folder)
     if not (folder / "metrics.json").exists():
         run.problem = "unfinished"
-    elif (value := final_values(folder).get(score)) is None:
-        run.problem = f"no {score}"
+    elif (value := values.get(score)) is None:
+        run.problem = f"no {score}" + "".join(f", but {name}" for name in get_close_matches(score, values, 1, 0.85))
     elif (path := cells_path(folder, score)).exists():
         run.cells = JEDICells.load(path)
+    elif _NAMES_AN_ERROR.search(bare_name(score)):
+        run.problem = f"{score} is an error, for which lower is better"
     elif not 0 <= value <= 1:
         run.problem = f"{score} is not between 0 and 1"
     else:

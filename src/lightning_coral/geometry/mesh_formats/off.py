@@ -26,21 +26,25 @@ def read_off(path: Path, limits: Limits) -> Polygons:
     limits.check_faces(face_count)
     numbers, bounds = parse_numbers(chain([rest] if rest else [], rows))
 
+    def faces_from(start: int) -> np.ndarray:
+        return np.fromiter(islice(_face_bounds(numbers, bounds, start), face_count + 1), np.int64)
+
+    # By the specification, the keyword says how many numbers a vertex has, and line breaks among them mean nothing.
     width, stride = 3 + ("weight" in features), 3 + sum(_EXTRA_NUMBERS.get(feature, 0) for feature in features)
-    lines = bounds[: vertex_count + 1]
-    # Line breaks mean nothing among the vertices, but many files have one a line, with other colours than they state.
+    faces, lines = faces_from(stride * vertex_count), bounds[: vertex_count + 1]
+    follows_keyword = len(faces) == face_count + 1 and faces[-1] == len(numbers)
+    # But many files have a line for each vertex and each face, with other colours than they state.
     is_tabular = len(bounds) - 1 == vertex_count + face_count and (np.diff(lines) >= width).all()
-    if is_tabular and lines[-1] != stride * vertex_count:
-        starts = lines
+    if is_tabular and (len(np.unique(np.diff(lines))) == 1 or not follows_keyword):
+        starts, faces = lines[:-1], faces_from(int(lines[-1]))
     elif stride * vertex_count <= len(numbers):
-        starts = stride * np.arange(vertex_count + 1)
+        starts = stride * np.arange(vertex_count)
     else:
         raise damaged(f"it ends within the {vertex_count:,} vertices that its header states")
-    vertices = numbers[starts[:-1, None] + np.arange(width)]
+    vertices = numbers[starts[:, None] + np.arange(width)]
     if "weight" in features:
         vertices = vertices[:, :3] / vertices[:, 3:]
 
-    faces = np.fromiter(islice(_face_bounds(numbers, bounds, int(starts[-1])), face_count + 1), np.int64)
     if len(faces) <= face_count:
         raise damaged(f"it has {len(faces) - 1:,} of the {face_count:,} faces that its header states")
     if np.count_nonzero(bounds > faces[-1]) not in (0, edge_count):  # some programs list the edges too

@@ -92,8 +92,8 @@ class LabelCache:
         mesh, rng = source.load(), np.random.default_rng(int(_hash([source.digest, self.rig.seed]), 16))
         labels = SceneLabels.measure(source.scan(mesh, self.rig, rng), self.surface_samples)
         header = {"digest": source.digest, "shape": signature(*mesh), "bounds": _bounds(*mesh)}
-        header["rig"] = self._settings(source)
-        return {"format_version": FORMAT_VERSION, "code": _code_digest()} | header | labels.to_tensors()
+        origin = {"format_version": FORMAT_VERSION, "code": _code_digest(), "rig": self._settings(source)}
+        return origin | header | labels.to_tensors()
 
     def _store(self, entry: dict[str, Any], path: Path) -> None:
         try:

@@ -69,7 +69,7 @@ class SceneLabels:
             raise ValueError(
                 f"Only {usable} of {views} poses are reachable and see it. Check data.rig.layout and the sensor's "
                 "range, and look for stray triangles far from the rest. Your own poses and depths must be in the "
-                "mesh's units, and poses go from camera to world."
+                "mesh's units (see data.rig.depth_scale), and poses go from camera to world."
             )
         if scan.fused_within is not None:
             kept = np.flatnonzero(distances.min(0) < scan.fused_within**2)

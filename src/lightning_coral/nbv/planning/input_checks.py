@@ -8,10 +8,11 @@ import numpy as np
 from lightning_coral.nbv.scenes.cameras import Capture, normalize
 from lightning_coral.nbv.scenes.observation import Observation, inside
 
-_UNITS = (
+_DEPTH_UNITS = (
     "The depths seem to be in millimetres, and the poses in metres. They need the same units: divide the depths by "
     "1000, or read them with `Capture.from_image`."
 )
+_POSE_UNITS = "The poses seem to be in millimetres, and the depths in metres. Divide `pose[:3, 3]` by 1000."
 _INVERTED = "The poses seem to go from world to camera. Give `np.linalg.inv(pose)`, from camera to world."
 _OPENGL = (
     "The {} seem to follow OpenGL's convention. Ours has z forward and y down: give `pose @ np.diag([1, -1, -1, 1])`."
@@ -61,17 +62,20 @@ def _intrinsics_warnings(captures: list[Capture]) -> Iterator[str]:
 def _mistaken_convention(observation: Observation, captures: list[Capture], has_volume: bool) -> str | None:
     """The first mistake for which there is evidence."""
     taken = np.array([capture.pose for capture in observation.captures])
-    if _in_millimetres(captures, np.concatenate([taken, observation.candidates])):
-        return _UNITS
+    if mistake := _mistake_in_units(captures, np.concatenate([taken, observation.candidates])):
+        return mistake
     volume = observation.volume if has_volume else None
     return _mistake_in_clouds(captures, volume) or _mistake_in_rotations(taken, observation.candidates)
 
 
-def _in_millimetres(captures: list[Capture], poses: np.ndarray) -> bool:
-    """Whether the usual depth is large, and dwarfs the distances between the cameras."""
+def _mistake_in_units(captures: list[Capture], poses: np.ndarray) -> str | None:
+    """The usual depth and the distance between the cameras are alike, unless one of them is in millimetres."""
     depths = np.concatenate([capture.depth[(capture.depth > 0) & (capture.depth < np.inf)] for capture in captures])
     usual = np.median(depths[depths < 1000 * np.quantile(depths, 0.01)])  # without a far sky
-    return usual > 20 and 0 < 50 * np.ptp(poses[:, :3, 3], axis=0).max() < usual
+    spread = np.ptp(poses[:, :3, 3], axis=0).max()
+    if usual > 20 and 0 < 50 * spread < usual:
+        return _DEPTH_UNITS
+    return _POSE_UNITS if usual < 20 and spread > 200 * usual else None
 
 
 def _mistake_in_clouds(captures: list[Capture], volume: np.ndarray | None) -> str | None:

@@ -13,6 +13,7 @@ from lightning_coral.geometry.threads import thread_map
 from lightning_coral.nbv.scenes.cameras import Capture, as_intrinsics, as_poses
 from lightning_coral.nbv.scenes.generated import Mesh
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
+from lightning_coral.nbv.scenes.observation import inside
 from lightning_coral.nbv.scenes.poses import read_numbers
 from lightning_coral.nbv.scenes.rig import MAX_VIEWS, Rig
 from lightning_coral.nbv.scenes.scans import Scan, set_stage
@@ -65,6 +66,9 @@ class Recording:
         depths /= stage.scale
         scan = Scan(stage, captures[0].intrinsics, stage.place(np.array(poses)), valid, depths, has_background=True)
         self._check_fit(scan)
+        if rig.layout == "object" and len(inside(stage.volume, scan.poses[valid, :3, 3])) > 0.8 * valid.sum():
+            advice = "If it shows a room, set data.rig.layout=room."
+            warnings.warn(f"The cameras of {self.name} stand inside its working volume. {advice}", stacklevel=1)
         return scan
 
     @cached_property

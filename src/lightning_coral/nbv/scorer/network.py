@@ -46,6 +46,9 @@ class ViewNetwork(LightningModule):
         super().__init__()
         if objective not in _LOSSES:
             raise ValueError(f"`objective` must be one of {list(_LOSSES)}, got {objective!r}.")
+        for name, value in {"ranking_weight": ranking_weight, "lr": lr, "weight_decay": weight_decay}.items():
+            if isinstance(value, str):
+                raise ValueError(f"`{name}` must be a number, got {value!r}. Set model.{name}.")
         self.objective, self.num_classes = objective, num_classes
         self.ranking_weight, self.lr, self.weight_decay = ranking_weight, lr, weight_decay
         loss = _LOSSES[objective]
