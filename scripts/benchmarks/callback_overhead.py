@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 import lightning as L
 import numpy as np
 from hydra import compose, initialize_config_module
+from hydra.core.hydra_config import HydraConfig
 
 from lightning_coral.callbacks.monitors import ordinal as ordinal_monitor
 from lightning_coral.cli.instantiate import build, build_trainer
@@ -58,8 +59,9 @@ def epoch_times(clock, pairs):
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     ordinal_monitor._SECONDS_BETWEEN_PICTURES *= 4  # each training has the callbacks for a quarter of the time
     with tempfile.TemporaryDirectory() as folder, initialize_config_module("lightning_coral.conf", version_base="1.3"):
-        settings = [f"trainer.max_epochs={2 * pairs + 3}", f"trainer.default_root_dir={folder}"]
-        config = compose("train", [*settings, "trainer.enable_progress_bar=false"])
+        settings = [f"trainer.max_epochs={2 * pairs + 3}", f"hydra.runtime.output_dir={folder}"]
+        config = compose("train", [*settings, "trainer.enable_progress_bar=false"], return_hydra_config=True)
+        HydraConfig.instance().set_config(config)
         clock.wait()
         trainer = build_trainer(config)
         trainer.callbacks.append(clock)
