@@ -29,22 +29,27 @@ def read_off(path: Path, limits: Limits) -> Polygons:
     def faces_from(start: int) -> np.ndarray:
         return np.fromiter(islice(_face_bounds(numbers, bounds, start), face_count + 1), np.int64)
 
+    def faces_fit_from(start: int) -> bool:
+        faces = faces_from(start)
+        return len(faces) == face_count + 1 and faces[-1] == len(numbers)
+
     # By the specification, the keyword says how many numbers a vertex has, and line breaks among them mean nothing.
     width, stride = 3 + ("weight" in features), 3 + sum(_EXTRA_NUMBERS.get(feature, 0) for feature in features)
-    faces, lines = faces_from(stride * vertex_count), bounds[: vertex_count + 1]
-    follows_keyword = len(faces) == face_count + 1 and faces[-1] == len(numbers)
     # But many files have a line for each vertex and each face, with other colours than they state.
-    is_tabular = len(bounds) - 1 == vertex_count + face_count and (np.diff(lines) >= width).all()
-    if is_tabular and (len(np.unique(np.diff(lines))) == 1 or not follows_keyword):
-        starts, faces = lines[:-1], faces_from(int(lines[-1]))
+    lines = bounds[: vertex_count + 1]
+    lengths = np.unique(np.diff(lines))
+    is_tabular = len(bounds) - 1 == vertex_count + face_count and (lengths >= width).all()
+    if is_tabular and (len(lengths) == 1 or not faces_fit_from(stride * vertex_count)):
+        starts = lines
     elif stride * vertex_count <= len(numbers):
-        starts = stride * np.arange(vertex_count)
+        starts = stride * np.arange(vertex_count + 1)
     else:
         raise damaged(f"it ends within the {vertex_count:,} vertices that its header states")
-    vertices = numbers[starts[:, None] + np.arange(width)]
+    vertices = numbers[starts[:-1, None] + np.arange(width)]
     if "weight" in features:
         vertices = vertices[:, :3] / vertices[:, 3:]
 
+    faces = faces_from(int(starts[-1]))
     if len(faces) <= face_count:
         raise damaged(f"it has {len(faces) - 1:,} of the {face_count:,} faces that its header states")
     if np.count_nonzero(bounds > faces[-1]) not in (0, edge_count):  # some programs list the edges too

@@ -92,8 +92,7 @@ class Recording:
         """Warn if the frames miss the mesh, since labels would then measure a mistake."""
         views = np.flatnonzero(scan.valid)[:: len(scan.valid) // 20 + 1]
         clouds = [Capture(scan.depths[view], scan.intrinsics, scan.poses[view]).points()[::10] for view in views]
-        points = np.concatenate([np.empty((0, 3)), *clouds])
-        points = points[(np.abs(points) <= scan.stage.volume[1]).all(1)]
+        points = inside(scan.stage.volume, np.concatenate([np.empty((0, 3)), *clouds]))
         if len(points) and np.median(scan.stage.surface.point_distances(points)) > 0.03**2:
             warnings.warn(
                 f"The frames of {self.name} do not lie on its mesh. Check data.rig.depth_scale and the intrinsics, "
