@@ -6,7 +6,7 @@ import pytest
 import torch
 
 
-@pytest.fixture(params=["06335a0"])
+@pytest.fixture(params=["06335a0", "326ba75"])
 def samples(request, tmp_path):
     """A copy of the files that a release wrote."""
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "samples")

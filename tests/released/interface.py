@@ -39,7 +39,7 @@ def config_choices():
     """A command's config and its overrides, for each command and for each option of each group."""
     groups = [group for group in files("lightning_coral.conf").iterdir() if group.is_dir()]
     options = [f"train {group.name}={path.stem}" for group in groups for path in group.glob("*.yaml")]
-    return ["train", "label", "eval", *sorted(options)]
+    return ["train", "label", "eval", "compare", *sorted(options)]
 
 
 def config_keys(choice):

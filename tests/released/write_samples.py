@@ -15,7 +15,9 @@ import torch
 import trimesh
 from processes import run
 from released import interface, recipes
+from released import recipes_326ba75 as later
 from released.recipes import K, Regressor, Y, batches, predictions, train
+from tiny_module import TINY_MODULE
 
 from lightning_coral import RriOrdinalBinner
 from lightning_coral.nbv import ViewPlanner
@@ -75,17 +77,38 @@ def write_scorer(folder):
     }
 
 
+def write_mixture(folder):
+    module, resumed, path = later.Mixture(), later.Mixture(), folder / "mixture.ckpt"
+    later.train_calibrated(module, 6).save_checkpoint(path)
+    later.train_calibrated(resumed, 7, path)
+    return {"stored": later.mixture_predictions(module), "resumed": later.mixture_predictions(resumed)}
+
+
+def write_cell_scorer(folder):
+    stored = shutil.copy(later.train_cell_scorer(folder, "cells", "trainer.max_epochs=4"), folder / "cell_scorer.ckpt")
+    resumed = later.train_cell_scorer(folder, "cells", "trainer.max_epochs=6", "ckpt_path=cell_scorer.ckpt")
+    paths = {"stored": stored, "resumed": resumed}
+    return {name: recipes.ranking(ViewPlanner.load(path), folder) for name, path in paths.items()}
+
+
+def write_runs(folder):
+    run("coral-train", "-m", *TINY_MODULE, "+model.lr=0.05,0.2", "seed=0,1", "hydra.sweep.dir=sweep", cwd=folder)
+    return later.leaderboard(folder)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
     L.seed_everything(0)
     expected = {kind: write_checkpoint(folder, kind) for kind in ("coral", "corn")}
-    torch.save(expected | {"fit": write_fit_data(folder), "scorer": write_scorer(folder)}, folder / "expected.pt")
+    expected |= {"fit": write_fit_data(folder), "scorer": write_scorer(folder), "mixture": write_mixture(folder)}
+    expected |= {"cell_scorer": write_cell_scorer(folder), "leaderboard": write_runs(folder)}
+    torch.save(expected, folder / "expected.pt")
     pinned = {
         "signatures": {name: interface.parameters(value) for name, value in interface.exported().items()},
         "config_keys": {choice: interface.config_keys(choice) for choice in interface.config_choices()},
         "logged_names": {name: interface.logged_names(folder / name) for name in ("run", "eval")},
     }
     (folder / "interface.json").write_text(json.dumps(pinned, indent=1) + "\n")
-    for name in ("run", "eval"):
+    for name in ("run", "eval", "cells", "board"):
         shutil.rmtree(folder / name)

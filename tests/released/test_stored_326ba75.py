@@ -1,0 +1,39 @@
+"""The kinds of file that 326ba75 was the first release to write."""
+
+import csv
+
+import pytest
+from released import recipes_326ba75 as recipes
+from released.recipes import ranking
+from torch.testing import assert_close
+
+from lightning_coral.nbv import ViewPlanner
+
+pytestmark = pytest.mark.parametrize("samples", ["326ba75"], indirect=True)
+ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
+
+
+def test_a_calibrated_mixture_predicts_and_resumes_with_its_optimizer(samples, expected):
+    path, resumed = samples / "mixture.ckpt", recipes.Mixture()
+    loaded = recipes.Mixture.load_from_checkpoint(path, weights_only=True)
+    assert_close(recipes.mixture_predictions(loaded), expected["mixture"]["stored"], **ROUNDING)
+    recipes.train_calibrated(resumed, 7, path)
+    assert_close(recipes.mixture_predictions(resumed), expected["mixture"]["resumed"], **ROUNDING)
+
+
+def test_a_cell_scorer_ranks_and_resumes(samples, expected):
+    resumed = recipes.train_cell_scorer(samples, "run", "trainer.max_epochs=6", "ckpt_path=cell_scorer.ckpt")
+    for name, path in {"stored": samples / "cell_scorer.ckpt", "resumed": resumed}.items():
+        assert_close(ranking(ViewPlanner.load(path), samples), expected["cell_scorer"][name], rtol=0, atol=1e-3)
+
+
+def test_run_folders_give_the_same_leaderboard(samples, expected):
+    def figures(text):
+        rows = csv.DictReader(text.splitlines())
+        return {(row["run"], name): float(row[name]) for row in rows for name in ("jedi", "lower", "upper")}
+
+    assert len(figures(expected["leaderboard"])) == 6
+    assert figures(recipes.leaderboard(samples)) == pytest.approx(figures(expected["leaderboard"]))
+    assert (samples / "board/winner.ckpt").read_bytes() in [
+        path.read_bytes() for path in samples.glob("sweep/**/*.ckpt")
+    ]
