@@ -31,6 +31,6 @@ def test_imports_go_one_way():
     for layer, height in LAYERS.items():
         for path in (Path(lightning_coral.__file__).parent / layer).rglob("*.py"):
             used = set(re.findall(r"^\s*from lightning_coral\.(\w+)", path.read_text(), re.MULTILINE))
-            used -= {"archives", "files", layer}
+            used -= {"archives", "arrays", "files", layer}
             assert all(LAYERS[other] < height for other in used), path
             assert layer != "nbv" or used <= {"geometry"}, f"{path} must use the plugin's public API"

@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lightning_coral.geometry.input_checks import Array, to_numpy
+from lightning_coral.arrays import to_float64
+from lightning_coral.geometry.input_checks import Array
 from lightning_coral.geometry.surface import triangle_areas
 
 Corners: TypeAlias = Array | Sequence[Array | Sequence[float]]
@@ -16,7 +17,7 @@ class Crop:
 
     def __init__(self, corners: Corners) -> None:
         try:
-            self.lower, self.upper = np.array([to_numpy(corner) for corner in corners], np.float64)
+            self.lower, self.upper = to_float64(list(corners))
         except (TypeError, ValueError) as error:
             raise ValueError(f"`crop` must be two xyz corners, (lower, upper), got {corners!r}.") from error
         if self.lower.shape != (3,) or not (self.lower <= self.upper).all():

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lightning_coral.geometry.input_checks import as_coordinates, as_mesh, result_type, to_numpy
+from lightning_coral.arrays import to_numpy
+from lightning_coral.geometry.input_checks import as_coordinates, as_mesh, result_type
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.metrics import DistanceBreakdown
 
@@ -63,7 +64,7 @@ class _PointMeshDistance(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_accuracy: Tensor, grad_completeness: Tensor) -> tuple[Tensor, Tensor, None]:
         points, vertices, faces = ctx.saved_tensors
-        cloud, positions = (to_numpy(x).astype(np.float64) for x in (points, vertices))
+        cloud, positions = (to_numpy(x, np.float64) for x in (points, vertices))
         grad_points, grad_vertices, triples = np.zeros_like(cloud), np.zeros_like(positions), to_numpy(faces)
         for upstream, point_ids, corner_ids in (
             (grad_accuracy, np.arange(len(cloud)), triples[ctx.nearest_faces]),

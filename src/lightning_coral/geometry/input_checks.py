@@ -4,20 +4,14 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
+
+from lightning_coral.arrays import to_numpy
 
 Array: TypeAlias = Tensor | np.ndarray
 
 # The search index multiplies up to four lengths, which must stay finite in float64.
 _LARGEST_COORDINATE = 1e60
-
-
-def to_numpy(values: Tensor | ArrayLike) -> np.ndarray:
-    """Convert to an array on the host, without gradient. NumPy has no bfloat16, so that becomes float32."""
-    if not isinstance(values, Tensor):
-        return np.asarray(values)
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
 def result_type(points: Array) -> tuple[torch.device, torch.dtype]:

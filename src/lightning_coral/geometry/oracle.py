@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 import torch
 
+from lightning_coral.arrays import to_float64, to_numpy
 from lightning_coral.geometry.crop import Corners, Crop
-from lightning_coral.geometry.input_checks import Array, as_coordinates, as_mesh, result_type, to_numpy
+from lightning_coral.geometry.input_checks import Array, as_coordinates, as_mesh, result_type
 from lightning_coral.geometry.kernels.voxels import fuse
 from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 from lightning_coral.geometry.surface import Surface
@@ -75,7 +76,7 @@ class RriOracle:
             )
         if voxel_size is not None and not 0 < voxel_size < math.inf:
             raise ValueError(f"`voxel_size` must be a positive length or None, got {voxel_size!r}.")
-        thresholds = to_numpy(fscore_thresholds).astype(np.float64)
+        thresholds = to_float64(fscore_thresholds)
         if thresholds.ndim != 1 or not (thresholds > 0).all():
             raise ValueError(f"`fscore_thresholds` must be a sequence of positive lengths, got {fscore_thresholds!r}.")
         self._voxel_size, self._squared_taus, self._config = voxel_size, thresholds**2, config

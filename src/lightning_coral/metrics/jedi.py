@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_coral.metrics.inputs import to_array
+from lightning_coral.arrays import to_numpy
 from lightning_coral.metrics.specs import MetricError, Specs, find_spec, parse_specs, worst_values
 
 
@@ -189,7 +189,7 @@ def summarise_cells(scores: np.ndarray, phases: list[Any], codes: np.ndarray, n_
 def as_column(name: str, values: Any) -> np.ndarray:
     """A metric's values as a flat float64 array, which is masked if they were."""
     try:
-        return to_array(values).ravel()
+        return to_numpy(values, np.float64).ravel()
     except (TypeError, ValueError) as error:
         raise MetricError(f"The metric {name!r} is not numeric: {error}.", hint="Give numbers or tensors.") from error
 

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_coral.metrics.accumulator import SumAccumulator, ratio
-from lightning_coral.metrics.inputs import to_host
-from lightning_coral.metrics.selection import pick_probabilities, valid_candidates
+from lightning_coral.metrics.selection import pick_probabilities, to_host, valid_candidates
 
 DEFAULT_RRI_EPSILON = 1e-12
 

@@ -7,8 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_coral.arrays import to_float64, to_numpy
 from lightning_coral.metrics.accumulator import SumAccumulator, ratio
-from lightning_coral.metrics.inputs import to_array, to_host
+
+
+def to_host(values: Any, masked_as: float = np.nan) -> Tensor:
+    """The values as the float64 CPU tensor that the metrics compute with."""
+    return torch.from_numpy(to_float64(values, masked_as))
 
 
 def valid_candidates(target: Tensor, mask: Tensor | None, scores: Tensor | None) -> Tensor:
@@ -19,10 +24,10 @@ def valid_candidates(target: Tensor, mask: Tensor | None, scores: Tensor | None)
                 f"`{name}` has shape {list(np.shape(tensor))}, but the candidates have shape {list(target.shape)}. "
                 "Give one entry per candidate."
             )
-    valid = target.isfinite() if mask is None else target.isfinite() & to_host(mask, masked=0).bool()
+    valid = target.isfinite() if mask is None else target.isfinite() & to_host(mask, masked_as=0).bool()
     if scores is None or isinstance(scores, Tensor):
         return valid
-    return valid & ~torch.from_numpy(np.ma.getmaskarray(to_array(scores)).copy())
+    return valid & ~torch.from_numpy(np.ma.getmaskarray(to_numpy(scores)).copy())
 
 
 def pick_probabilities(scores: Tensor, valid: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from lightning_coral.nbv.scenes.cameras import as_array
+from lightning_coral.arrays import to_float64
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.sources import MAX_GENERATED
 from lightning_coral.nbv.scorer.inputs import INPUTS
@@ -57,7 +57,7 @@ def plain_rig(rig: Mapping[str, Any] | None) -> dict[str, Any]:
                 raise FileNotFoundError(f"There are no poses at {rig[name]}. Set data.rig.poses to a file or a folder.")
         elif rig.get(name) is not None:
             try:
-                rig[name] = as_array(rig[name]).tolist()
+                rig[name] = to_float64(rig[name]).tolist()
             except (TypeError, ValueError):
                 raise ValueError(f"data.rig.{name} must be an array of numbers, got {rig[name]!r}.") from None
     return rig

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_coral.arrays import to_float64
 from lightning_coral.nbv.planning.heuristic import Heuristic
-from lightning_coral.nbv.scenes.cameras import as_array
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors, visible_unknown_volume
@@ -44,7 +44,7 @@ def checked_scores(name: str, planner: Planner, observation: Observation) -> np.
     count = len(observation.candidates)
     result = planner(observation)
     try:
-        scores = as_array(result)
+        scores = to_float64(result)
     except (TypeError, ValueError):
         scores = np.empty(())
     if scores.shape != (count,):

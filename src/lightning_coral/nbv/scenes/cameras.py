@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
 from PIL import Image
 
+from lightning_coral.arrays import to_float64
 from lightning_coral.files import StrPath
 
 _SATURATED = 65535  # what 16-bit sensors write where they measured nothing
@@ -38,7 +38,7 @@ class Capture:
     pose: np.ndarray
 
     def __init__(self, depth: Any, intrinsics: Any, pose: Any) -> None:
-        self.depth, self.intrinsics, self.pose = as_array(depth), as_intrinsics(intrinsics), as_poses(pose, "pose")
+        self.depth, self.intrinsics, self.pose = to_float64(depth), as_intrinsics(intrinsics), as_poses(pose, "pose")
         if self.depth.ndim != 2 or self.pose.ndim != 2:
             raise ValueError(
                 f"A capture takes one depth image [H, W] and one pose [4, 4], got {list(self.depth.shape)} and "
@@ -109,8 +109,8 @@ def look_at(eye: Any, target: Any, up: Any = (0, 0, 1)) -> np.ndarray:
            [ 0.,  0.,  1., -2.],
            [ 0., -1.,  0.,  0.]])
     """
-    eye, up = as_array(eye), as_array(up)
-    forward = normalize(as_array(target) - eye)
+    eye, up = to_float64(eye), to_float64(up)
+    forward = normalize(to_float64(target) - eye)
     if not forward.any(-1).all():
         raise ValueError("A camera's `eye` and `target` are the same point, so it has no direction.")
     right = np.cross(forward, up)
@@ -127,16 +127,9 @@ def normalize(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-300)
 
 
-def as_array(values: Any) -> np.ndarray:
-    """A float64 copy of a tensor, an array or a list. Masked values become NaN."""
-    if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(np.float64), np.nan)
-    return np.array(values.detach().cpu().double().numpy() if torch.is_tensor(values) else values, dtype=np.float64)
-
-
 def as_intrinsics(values: Any) -> np.ndarray:
     """A checked 3x3 camera matrix, from one or from `[fx, fy, cx, cy]`."""
-    matrix = as_array(values)
+    matrix = to_float64(values)
     if matrix.shape == (4,):
         fx, fy, cx, cy = matrix
         matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
@@ -148,7 +141,7 @@ def as_intrinsics(values: Any) -> np.ndarray:
 
 def as_poses(values: Any, name: str) -> np.ndarray:
     """Checked rigid poses `[..., 4, 4]`. `name` is the argument to blame."""
-    poses = as_array(values)
+    poses = to_float64(values)
     if poses.shape[-2:] != (4, 4) or not np.isfinite(poses).all():
         raise ValueError(f"`{name}` must hold finite 4x4 camera-to-world matrices, got shape {list(poses.shape)}.")
     rotations = poses[..., :3, :3]

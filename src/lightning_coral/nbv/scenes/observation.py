@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture, as_array, as_poses
+from lightning_coral.arrays import to_float64
+from lightning_coral.nbv.scenes.cameras import Capture, as_poses
 from lightning_coral.nbv.scenes.sensor import Sensor
 
 
@@ -42,7 +43,7 @@ class Observation:
         rng: np.random.Generator | None = None,
     ) -> None:
         self.captures, self.candidates = as_captures(captures), as_candidates(candidates)
-        self.volume = as_array(volume)
+        self.volume = to_float64(volume)
         if self.volume.shape != (2, 3) or not (np.isfinite(self.volume).all() and np.less(*self.volume).all()):
             raise ValueError(f"`volume` must be a box's (lower, upper) corners in 3-D, got {self.volume.tolist()}.")
         last = self.captures[-1]
