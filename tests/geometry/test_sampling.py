@@ -35,5 +35,5 @@ def test_distances_match_a_kd_tree(count, size):
     rng = np.random.default_rng(0)
     points, cloud = rng.normal(size=(count, 3)), rng.normal(size=(size, 3)) * [1, 1, 0.01] + 1
     samples = SurfaceSamples(points)
-    np.testing.assert_allclose(samples.distances(cloud), KDTree(cloud).query(points)[0] ** 2, rtol=1e-12)
-    assert samples.distances(cloud[:0]).tolist() == [np.inf] * count
+    np.testing.assert_allclose(samples.face_distances(cloud), KDTree(cloud).query(points)[0] ** 2, rtol=1e-12)
+    assert samples.face_distances(cloud[:0]).tolist() == [np.inf] * count

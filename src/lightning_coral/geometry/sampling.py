@@ -10,21 +10,10 @@ _FACES_PER_JOB = 8192
 
 
 def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.ndarray:
-    """Spread points over a mesh in proportion to area. The same mesh always gives the same points.
+    """Spread points `[count, 3]` over a mesh in proportion to area. The same mesh always gives the same points.
 
     The faces are laid end to end and cut into `count` strips of equal area, each of which gets one point. Steps of the
     golden ratio place the points along their strips, so that a large face is covered without clumps or holes.
-
-    Args:
-        vertices: The mesh's vertex positions, of shape `[V, 3]`.
-        faces: The mesh's triangles, as indices into `vertices`, of shape `[F, 3]`.
-        count: The number of points.
-
-    Returns:
-        The points, as float64 of shape `[count, 3]`.
-
-    Raises:
-        ValueError: If the mesh has no area.
     """
     vertices, faces = np.ascontiguousarray(vertices, np.float64), np.asarray(faces)
     jobs = chunks(len(faces), _FACES_PER_JOB)
@@ -45,15 +34,7 @@ def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.nd
 
 
 class SurfaceSamples(Surface):
-    """Fixed points with a search index, to be measured against many clouds. Each is held as a face of no size.
-
-    Args:
-        points: At least one finite point, of shape `[count, 3]`.
-    """
+    """Fixed points `[count, 3]` with a search index, to be measured against many clouds as faces of no size."""
 
     def __init__(self, points: np.ndarray) -> None:
         super().__init__(points, np.arange(len(points)).repeat(3).reshape(-1, 3))
-
-    def distances(self, cloud: np.ndarray) -> np.ndarray:
-        """Return the squared distance from each sample to the nearest point of `cloud`, or inf if that is empty."""
-        return self.face_distances(cloud)

@@ -54,7 +54,7 @@ class SceneLabels:
             check_size(views, surface_samples, "samples", "Lower data.surface_samples, or take fewer views.")
             positions = sample_surface(stage.vertices, stage.faces, surface_samples)
             areas = np.full(surface_samples, stage.surface.areas.sum() / surface_samples)
-            distances_to = SurfaceSamples(positions).distances
+            distances_to = SurfaceSamples(positions).face_distances
         n_points, sums = np.zeros(views, np.int64), np.zeros(views)
         distances = np.full((views, len(areas)), np.inf, np.float32)
 

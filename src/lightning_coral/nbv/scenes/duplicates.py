@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lightning_coral.geometry.surface import triangle_areas
+
 Signature = tuple[float, ...]
 
 _MEASURES = 7
@@ -19,7 +21,7 @@ def signature(vertices: np.ndarray, faces: np.ndarray) -> Signature:
     detailed object stands in a large room. Older files store a signature without the second set.
     """
     corners = vertices[faces] - vertices[faces[0, 0]]
-    areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
+    areas = 2 * triangle_areas(corners)
     by_area, by_face = (
         np.linalg.eigvalsh(np.cov(corners.reshape(-1, 3).T, aweights=weights, bias=True))
         for weights in (areas.repeat(3), None)
