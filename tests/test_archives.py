@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_coral.archives import check_archive
-from lightning_coral.ordinal.fit_data import read_fit_data
+from lightning_coral.ordinal.bins.fit_data import read_fit_data
 
 VALUES = torch.arange(1.0, 9.0)
 

@@ -1,10 +1,13 @@
 import re
+import tomllib
 from pathlib import Path
 
 import lightning as L
 import pytest
 import torch
 from torch.utils.data import DataLoader, StackDataset
+
+import lightning_coral
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,3 +47,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+
+
+def test_the_version_is_the_projects():
+    assert lightning_coral.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]

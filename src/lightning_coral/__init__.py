@@ -1,5 +1,7 @@
 """Predict and rank skewed, continuous scores in PyTorch Lightning with ordinal regression."""
 
+from importlib.metadata import version as _version
+
 from lightning_coral.callbacks import BinnerWarmup, IntervalCalibration, JediMonitor, MetricMonitor, OrdinalMonitor
 from lightning_coral.metrics import (
     DEFAULT_RRI_EPSILON,
@@ -37,6 +39,8 @@ from lightning_coral.ordinal import (
     corn_loss,
     ordinal_labels_to_levels,
 )
+
+__version__ = _version("lightning-coral")
 
 __all__ = [
     "DEFAULT_RRI_EPSILON",

@@ -248,7 +248,7 @@ def calibration_is_that_of_one_process_without_the_padding(size):
         make_trainer(coral.IntervalCalibration()).validate(
             module, loader(X[:size], Y[:size], batch_size=7), verbose=False
         )
-    torch.testing.assert_close(*(module.loss._calibration for module in modules), rtol=0, atol=1e-4)
+    torch.testing.assert_close(*(module.loss.calibration for module in modules), rtol=0, atol=1e-4)
 
 
 @case()

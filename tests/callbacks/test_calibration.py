@@ -25,7 +25,7 @@ def calibrated(module, *columns, batch_size=100):
 
 
 def is_calibrated(module):
-    return module.loss._calibration is not None
+    return module.loss.calibration is not None
 
 
 def overconfident(target):

@@ -78,7 +78,7 @@ def train(module, device, **settings):
     assert_fitted_on(module.loss, TRAIN[1])
     assert torch.tensor(list(values.values())).isfinite().all(), values
     assert values["val/skill"] > 0.05 and values["val/spearman"] > 0.7 and "train/skill" in values, values
-    assert module.loss._calibration is not None
+    assert module.loss.calibration is not None
     return values
 
 
@@ -95,13 +95,13 @@ def test_each_precision_learns_and_calibrates(device, precision, recipe):
 
 
 @each_recipe
-@each_device
+@pytest.mark.parametrize("device", [on_cuda()])
 def test_the_values_are_those_of_the_cpu_and_training_may_follow_a_validation(device, recipe):
     def values(device):
         module, run = Model(recipe), plugin_trainer(device)
         module.head.init_from_binner(module.loss.fit_binner(TRAIN[1]))
         dense = DataLoader([table(2, 260, 260)], batch_size=None)  # large enough to be sampled
-        [before] = run.validate(module, dense if torch.cuda.is_available() else loader(), verbose=False)
+        [before] = run.validate(module, dense, verbose=False)
         return before, train(module, device, max_epochs=1)  # with whatever was cached in inference mode
 
     for ours, expected in zip(values(device), values("cpu"), strict=True):
@@ -134,34 +134,29 @@ class NoWaiting(L.Callback):
     """Makes it an error to wait for the GPU in a training step, or in the callbacks before this one."""
 
     def on_train_epoch_start(self, trainer, module):
-        self.set_mode(module, "error")
+        torch.cuda.set_sync_debug_mode("error")
 
     def on_train_batch_end(self, trainer, module, *args):
         if trainer.is_last_batch:
-            with pytest.raises(RuntimeError, match="synchroniz") if module.on_gpu else nullcontext():
+            with pytest.raises(RuntimeError, match="synchroniz"):
                 next(module.parameters()).sum().item()  # the check is still on
-            self.set_mode(module, "default")
+            torch.cuda.set_sync_debug_mode("default")
 
     def on_exception(self, trainer, module, exception):
-        self.set_mode(module, "default")
-
-    def set_mode(self, module, mode):
-        if module.on_gpu:
-            torch.cuda.set_sync_debug_mode(mode)
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @each_recipe
 @pytest.mark.parametrize(
     ("device", "precision", "shape", "steps"),
     [
-        ("cpu", "32-true", (8,), 70),
         on_cuda("32-true", (8,), 300),  # the monitor holds 64 calls
         on_cuda("bf16-mixed", (8,), 300),  # under "16-mixed", torch's own loss scaler waits
         on_cuda("32-true", (2, 260, 260), 150),  # sampled, and more thinly after 8 calls
     ],
 )
 def test_training_steps_never_wait(device, precision, shape, steps, recipe):
-    data = DataLoader([table(*shape)] * steps, batch_size=None, pin_memory=device == "cuda")
+    data = DataLoader([table(*shape)] * steps, batch_size=None, pin_memory=True)
     callbacks = coral.BinnerWarmup(max_batches=4), coral.OrdinalMonitor(), coral.IntervalCalibration(), NoWaiting()
     run = trainer(*callbacks, accelerator=device, devices=1, precision=precision)
     run.fit(Model(recipe), data, loader())

@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
-from lightning_coral.ordinal.conformal import calibrate
+from lightning_coral.ordinal.distribution.calibration import calibrate
 
 GENERATOR = torch.Generator().manual_seed(0)
 X = torch.randn(500, 4, generator=GENERATOR)
@@ -45,7 +45,7 @@ def test_onnx_runtime_gives_the_same_numbers_for_any_batch(recipe):
         loss(head(X), target).backward()
         optimizer.step()
     if recipe != "coral":
-        loss._calibration = calibrate(2 * X[:, 2:].abs())
+        loss.calibration = calibrate(2 * X[:, 2:].abs())
     model = Served(head, loss).eval()
     program = torch.export.export(model, (X[:7],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
     session = onnxruntime.InferenceSession(torch.onnx.export(program, verbose=False).model_proto.SerializeToString())

@@ -118,3 +118,21 @@ def test_a_ratings_quantiles_are_among_its_values_even_those_that_training_lacks
 def test_misuse_is_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_number_of_classes_follows_from_the_other_arguments():
+    assert CrpsLoss(binner=fit(SKEWED, 15, "tails")).num_classes == 15
+    assert CrpsLoss(bins=[1.0, 2.0]).num_classes == CoralLoss(classes=[1, 2, 3]).num_classes == 3
+    with pytest.warns(UserWarning, match="num_classes=64 is not used"):
+        assert CrpsLoss(64, bins=[1.0, 2.0]).num_classes == 3
+    with pytest.raises(ValueError, match="must be one of"):
+        CrpsLoss(classes=[1, 2, 3], bins="nonsense")
+
+
+@pytest.mark.parametrize("kind", [CrpsLoss, CoralLoss, CornLoss])
+def test_a_loss_makes_the_head_that_suits_it(kind):
+    loss = kind(classes=[1, 2, 3])
+    assert not getattr(loss.make_head(4), "is_started", False)
+    loss.fit_binner(torch.tensor([1, 3]))
+    assert loss(loss.make_head(4)(torch.randn(2, 4)), torch.tensor([1, 2])).isfinite()
+    assert type(loss.make_head(4)) is torch.nn.Linear if kind is CornLoss else loss.make_head(4).is_started

@@ -12,7 +12,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
 
 from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
-from lightning_coral.ordinal.conformal import calibrate
+from lightning_coral.ordinal.distribution.calibration import calibrate
 
 K = 6
 X = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
@@ -30,7 +30,7 @@ class Model(nn.Module):
 
     def start(self, target=Y):
         self.head.init_from_binner(self.loss.fit_binner(target))
-        self.loss._calibration = calibrate(X[:, :2].abs())
+        self.loss.calibration = calibrate(X[:, :2].abs())
         return self
 
     def step(self):
@@ -63,19 +63,19 @@ def test_casting_the_whole_state_keeps_the_bins_and_the_calibration(dtype):
     model = Model().start()
     restored = loaded({key: value.to(dtype) for key, value in model.state_dict().items()})
     assert_same_bins(restored, model)
-    assert restored.head.is_started and torch.equal(restored.loss._calibration, model.loss._calibration)
+    assert restored.head.is_started and torch.equal(restored.loss.calibration, model.loss.calibration)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_averaging_checkpoints_keeps_the_bins_and_drops_their_calibrations(dtype):
     models = [Model().start().step() for _ in range(3)]
-    models[0].loss._calibration = calibrate(X[:, 2:].abs())
+    models[0].loss.calibration = calibrate(X[:, 2:].abs())
     states = [model.state_dict() for model in models]
     soup = loaded(
         {key: sum(w * s[key].to(dtype) for w, s in zip((0.6, 0.3, 0.1), states, strict=True)) for key in states[0]}
     )
     assert_same_bins(soup, models[0])
-    assert soup.head.is_started and soup.loss._calibration is None
+    assert soup.head.is_started and soup.loss.calibration is None
 
 
 def test_averaging_different_bins_is_refused():
@@ -190,3 +190,12 @@ def test_reset_parameters_gives_a_usable_model_and_keeps_the_bins(kind):
 def test_a_module_that_holds_a_head_and_a_loss_can_be_scripted(kind):
     model = Model(kind).start().step()
     assert_close(torch.jit.script(model)(X), model(X))
+
+
+@both_heads
+def test_a_copy_for_another_target_is_saved_as_not_started(kind):
+    model = Model(kind)
+    other, restored = copy.deepcopy(model), Model(kind)
+    model.start().step()
+    restored.load_state_dict(other.state_dict())
+    assert not restored.head.is_started

@@ -21,6 +21,10 @@ def test_a_break_is_recognised():
 
 def test_signatures(pinned):
     released = pinned["signatures"]
+    for name in filter(lambda name: name.endswith("Loss"), released):  # None now stands for the released default
+        first, _, default = released[name][0].partition("=")
+        assert get_object(name)().num_classes == int(default)
+        released[name][0] = f"{first}=None"
     current = {name: parameters(get_object(name)) for name in released}
     assert not {name: found for name in released if (found := breaks(released[name] or [], current[name] or []))}
 

@@ -18,7 +18,7 @@ from lightning_coral.callbacks.ranks import gather
 from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.callbacks.selectors import Selector
 from lightning_coral.ordinal import OrdinalLoss
-from lightning_coral.ordinal.conformal import calibrate, conformal_scores
+from lightning_coral.ordinal.distribution.calibration import calibrate, conformal_scores
 
 
 class IntervalCalibration(Callback):
@@ -54,7 +54,7 @@ class IntervalCalibration(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         for name, (loss, *_) in self._hooks.items():
-            if loss._calibration is not None:
+            if loss.calibration is not None:
                 _set_calibration(trainer, name, None)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -115,7 +115,7 @@ class IntervalCalibration(Callback):
         self.teardown(trainer, pl_module, "")
 
     def _warn_if_uncalibrated(self, event: str, remedy: str) -> None:
-        if any(loss._calibration is None for loss, *_ in self._hooks.values()):
+        if any(loss.calibration is None for loss, *_ in self._hooks.values()):
             warnings.warn(
                 f"{event} with weights that have not been validated, so their intervals are not calibrated. {remedy} "
                 "call `trainer.validate` on them with IntervalCalibration.",
@@ -144,7 +144,7 @@ class _Scores:
 def _set_calibration(trainer: Trainer, loss_name: str, calibration: Tensor | None) -> None:
     """Weight averaging validates the averaged weights, and writes its own copy of the module to checkpoints."""
     for module in (trainer.lightning_module, *averaged_copies(trainer)):
-        module.get_submodule(loss_name)._calibration = calibration  # type: ignore[assignment]
+        module.get_submodule(loss_name).calibration = calibration  # type: ignore[assignment]
 
 
 def _padded_batch_size(trainer: Trainer, batch_idx: int, dataloader_idx: int) -> int | None:

@@ -39,7 +39,7 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     everywhere = {name: part for name, part in module.named_modules() if hasattr(type(part), "init_from_binner")}
     sizes = {name: getattr(head, "num_classes", size) for name, head in everywhere.items() if head in chosen}
     matching = {name: everywhere[name] for name in sizes if sizes[name] == size}
-    reads_heads = _takes_exceedance_logits(losses[loss_name])
+    reads_heads = losses[loss_name].takes_exceedance_logits  # one that does not, as CORN, must name its head
     if selector is not None and not reads_heads:
         return matching
     if selector is not None and not sizes:
@@ -57,7 +57,7 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     if selector is not None:
         return matching
 
-    same_size = [name for name, loss in losses.items() if loss.num_classes == size and _takes_exceedance_logits(loss)]
+    same_size = [name for name, loss in losses.items() if loss.num_classes == size and loss.takes_exceedance_logits]
     owners = {name: _best_name_matches(name, same_size) for name in matching}
     found = {name: head for name, head in matching.items() if owners[name] == [loss_name]}
     if not found and (reads_heads or not same_size) and not all(map(is_started, matching.values())):
@@ -72,11 +72,6 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
 def is_started(head: nn.Module) -> bool:
     """Whether the head says that it has been started or trained, so that the warm-up must leave it alone."""
     return bool(getattr(head, "is_started", False))
-
-
-def _takes_exceedance_logits(loss: OrdinalLoss) -> bool:
-    """Heads give the log-odds of y > k. A loss that reads its logits otherwise, as CORN does, must name its head."""
-    return type(loss).exceedance_logits is OrdinalLoss.exceedance_logits
 
 
 def _best_name_matches(name: str, candidates: list[str]) -> list[str]:

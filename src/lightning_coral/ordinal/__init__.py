@@ -1,12 +1,12 @@
 """Ordinal regression on a continuous target: bins, head, losses and decoding."""
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, ordinal_labels_to_levels
-from lightning_coral.ordinal.coral_head import CoralHead
-from lightning_coral.ordinal.functional import coral_loss, corn_loss
-from lightning_coral.ordinal.loss_base import OrdinalLoss
-from lightning_coral.ordinal.losses import CoralLoss, CornLoss, CrpsLoss
-from lightning_coral.ordinal.mixture_head import MixtureHead
-from lightning_coral.ordinal.prediction import OrdinalPrediction
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, ordinal_labels_to_levels
+from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction
+from lightning_coral.ordinal.heads.coral import CoralHead
+from lightning_coral.ordinal.heads.mixture import MixtureHead
+from lightning_coral.ordinal.losses.base import OrdinalLoss
+from lightning_coral.ordinal.losses.builtin import CoralLoss, CornLoss, CrpsLoss
+from lightning_coral.ordinal.losses.functional import coral_loss, corn_loss
 
 __all__ = [
     "CoralHead",

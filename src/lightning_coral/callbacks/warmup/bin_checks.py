@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_coral.ordinal import RriOrdinalBinner
-from lightning_coral.ordinal.bins import Bins
+from lightning_coral.ordinal.bins.schemes import Bins
 
 _MIN_TARGETS = 500  # on fewer, finer classes would be nearly empty
 _MAX_HIDDEN_VARIANCE = 0.1

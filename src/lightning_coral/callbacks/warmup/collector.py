@@ -15,7 +15,7 @@ from lightning_coral.callbacks.warmup.extractor import TargetExtractor
 from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR
 from lightning_coral.callbacks.warmup.memory_check import MemoryCheck
 from lightning_coral.files import StrPath
-from lightning_coral.ordinal.fit_data import FitData
+from lightning_coral.ordinal.bins.fit_data import FitData
 
 _WARN_AFTER_BATCHES = 50_000
 

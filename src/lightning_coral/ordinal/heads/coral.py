@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner
-from lightning_coral.ordinal.head_base import HeadBase
+from lightning_coral.arrays import to_tensor
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.heads.base import HeadBase, Stage
 
 _PARTS = 64
 
@@ -54,8 +55,7 @@ class CoralHead(HeadBase):
         self.score_weight.uniform_(-1, 1).div_(self.in_features**0.5)
         for parameter in (self.score_bias, self.log_scale, self.log_gaps):
             parameter.zero_()
-        self.prior_logits.copy_(_threshold_logits(torch.ones(self.num_classes, device="cpu")))
-        self._mark_reset()
+        self._set_start(_threshold_logits(torch.ones(self.num_classes, device="cpu")), Stage.NEW)
 
     def init_from_binner(self, binner: RriOrdinalBinner) -> None:
         """Reset the head to predict the binner's class priors. `BinnerWarmup` makes this call if it is not started.
@@ -77,10 +77,10 @@ class CoralHead(HeadBase):
         Raises:
             ValueError: Unless there are K finite, non-negative values that are not all 0.
         """
-        priors = torch.as_tensor(class_priors, device="cpu")
+        priors = to_tensor(class_priors).cpu()
         if priors.shape != (self.num_classes,) or not (priors.isfinite().all() and priors.min() >= 0 and priors.any()):
             raise ValueError(f"`class_priors` must be {self.num_classes} non-negative shares, got {priors.tolist()}.")
-        self._mark_started(_threshold_logits(priors))
+        self._set_start(_threshold_logits(priors), Stage.STARTED)
         for parameter in self.parameters():
             parameter.zero_()
 
@@ -98,8 +98,8 @@ class CoralHead(HeadBase):
         thresholds = nn.functional.pad(gaps.cumsum(0), (1, 0))
         offsets = self.prior_logits.mean() + thresholds.mean() - thresholds
         logits = _positive(self.log_scale) * (score + offsets)
-        if not torch.jit.is_scripting() and not self.is_started:
-            self._note_unstarted_use(logits)
+        if not torch.jit.is_scripting():
+            self._note_use(logits)
         return logits
 
     def extra_repr(self) -> str:

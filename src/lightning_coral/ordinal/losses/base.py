@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import is_tensor_like
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, check_num_classes, check_sizes
-from lightning_coral.ordinal.bins import Bins, Numbers, check_bins, increasing_numbers
-from lightning_coral.ordinal.fit_data import finite_chunk
-from lightning_coral.ordinal.functional import (
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, check_sizes
+from lightning_coral.ordinal.bins.fit_data import finite_chunk
+from lightning_coral.ordinal.bins.schemes import Bins, Numbers, choose_bins, increasing_numbers
+from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction
+from lightning_coral.ordinal.heads.coral import CoralHead
+from lightning_coral.ordinal.heads.mixture import MixtureHead
+from lightning_coral.ordinal.losses.functional import (
     Weights,
     as_weights,
     check_reduction,
@@ -21,11 +23,9 @@ from lightning_coral.ordinal.functional import (
     reduce,
     weighted_terms,
 )
-from lightning_coral.ordinal.loss_state import decode_state, encode_state
-from lightning_coral.ordinal.prediction import OrdinalPrediction
-from lightning_coral.ordinal.weights import balanced_class_weights, width_threshold_weights
+from lightning_coral.ordinal.losses.state import decode_state, encode_state
+from lightning_coral.ordinal.losses.weights import balanced_class_weights, width_threshold_weights
 
-_DEFAULT_NUM_CLASSES = (15, 64)  # of the built-in losses. A list of edges or of classes overrides these.
 _WEIGHT_RULES = {"class_weights": "balanced", "threshold_weights": "width"}
 _FITTED_WEIGHTS = {"class_weights": balanced_class_weights, "threshold_weights": width_threshold_weights}
 
@@ -40,8 +40,8 @@ class OrdinalLoss(nn.Module):
     logit k is not the log-odds of y > k, it also overrides `exceedance_logits` and `prior_logits`, as `CornLoss` does.
 
     Args:
-        num_classes: The number of classes K, at least 2. The head must have the same number. Leave it out if you give
-            `classes` or a list of edges.
+        num_classes: The number of classes K, at least 2. The head must have the same number. By default it follows
+            from `classes`, a list of edges or the `binner`, and is otherwise 15.
         binner: A fitted binner to use instead of fitting one. Leave it out if `BinnerWarmup` or a checkpoint gives it.
         bins: How the edges are chosen. "quantile" makes the classes equally full. "tails" also keeps them narrow far
             into a long tail. "uniform" makes them equally wide, and "log" equally wide on a logarithmic scale. A list
@@ -66,13 +66,15 @@ class OrdinalLoss(nn.Module):
         tensor(1.)
     """
 
-    __jit_unused_properties__ = ("binner",)
+    __jit_unused_properties__ = ("binner", "takes_exceedance_logits")
+    _head_type: type[CoralHead | MixtureHead] = MixtureHead
+    _default_num_classes = 15
     class_weights: Tensor | None
     threshold_weights: Tensor | None
 
     def __init__(
         self,
-        num_classes: int = 15,
+        num_classes: int | None = None,
         *,
         binner: RriOrdinalBinner | None = None,
         bins: Bins = "quantile",
@@ -82,21 +84,38 @@ class OrdinalLoss(nn.Module):
         reduction: str = "mean",
     ) -> None:
         super().__init__()
-        check_num_classes(num_classes)
         check_reduction(reduction)
         self.classes = None if classes is None else increasing_numbers("classes", classes)
-        if self.classes is not None:
-            bins = _edges_between(self.classes, bins, num_classes)
-        if not isinstance(bins, str):
-            if binner is not None:
-                raise ValueError("A `binner` has its edges already. Leave out either it, or `bins` and `classes`.")
-            if num_classes in _DEFAULT_NUM_CLASSES:
-                num_classes = len(increasing_numbers("bins", bins)) + 1
-        self.num_classes, self.bins, self.reduction = num_classes, check_bins(bins, num_classes), reduction
+        if binner is not None and (classes is not None or not isinstance(bins, str)):
+            raise ValueError("A `binner` has its edges already. Leave out either it, or `bins` and `classes`.")
+        if num_classes is None and isinstance(binner, RriOrdinalBinner) and binner.is_fitted:
+            num_classes = binner.num_classes
+        num_classes, self.bins = choose_bins(num_classes, bins, self.classes, default=self._default_num_classes)
+        self.num_classes, self.reduction = num_classes, reduction
         self._fitted_weights: list[str] = []  # the names of those that follow the binner
         self._set_weights("class_weights", class_weights, num_classes)
         self._set_weights("threshold_weights", threshold_weights, num_classes - 1)
         self.binner = RriOrdinalBinner() if binner is None else binner
+
+    def make_head(self, in_features: int) -> nn.Module:
+        """Make a new output layer that suits this loss and its number of classes.
+
+        That is a `CoralHead` for `CoralLoss`, an `nn.Linear` for `CornLoss`, and otherwise a `MixtureHead`.
+
+        Args:
+            in_features: The number of features that the layer reads.
+        """
+        if not self.takes_exceedance_logits:
+            return nn.Linear(in_features, self.num_classes - 1)
+        head = self._head_type(in_features, self.num_classes)
+        if self.binner.is_fitted:  # no warm-up will do it
+            head.init_from_binner(self.binner)
+        return head
+
+    @property
+    def takes_exceedance_logits(self) -> bool:
+        """Whether logit k is the log-odds of y > k, which is what the heads give."""
+        return type(self).exceedance_logits is OrdinalLoss.exceedance_logits
 
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
         """Compute the loss at each threshold. Every subclass overrides this.
@@ -150,7 +169,7 @@ class OrdinalLoss(nn.Module):
                 setattr(self, name, _FITTED_WEIGHTS[name](binner).to(getattr(self, name).device))
         self._binner = binner
         self._moved: dict[str, tuple[Tensor, Tensor]] = {}
-        self._calibration: Tensor | None = None  # `IntervalCalibration` sets it
+        self.calibration: Tensor | None = None
 
     def fit_binner(self, targets: Tensor | Iterable[Tensor]) -> RriOrdinalBinner:
         """Fit the bins that `bins` or `classes` describe, and use them from now on. `BinnerWarmup` does this for you.
@@ -215,14 +234,14 @@ class OrdinalLoss(nn.Module):
         """
         self._check(logits)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        return OrdinalPrediction(self.exceedance_logits(logits), self.binner, self._calibration)
+        return OrdinalPrediction(self.exceedance_logits(logits), self.binner, self.calibration)
 
     def reset_parameters(self) -> None:
         """Do nothing. The loss has no parameters or buffers, so it keeps its bins when a model is materialised."""
 
     def get_extra_state(self) -> Tensor:
         """Return this loss's entry in the `state_dict`: its bins and calibration, in one shape fitted or not."""
-        return encode_state(self.num_classes, self.binner, self._calibration)
+        return encode_state(self.num_classes, self.binner, self.calibration)
 
     def set_extra_state(self, state: Tensor | Mapping[str, Any]) -> None:
         """Restore the bins and the calibration during `load_state_dict`.
@@ -236,7 +255,7 @@ class OrdinalLoss(nn.Module):
         binner, calibration = decode_state(state)
         if binner is not None:
             self.binner = binner
-        self._calibration = calibration
+        self.calibration = calibration
 
     def extra_repr(self) -> str:
         """Return the settings that `print(loss)` shows."""
@@ -308,15 +327,3 @@ class OrdinalLoss(nn.Module):
                 f"{name}'s binner is not fitted. Add BinnerWarmup(target=...) to the Trainer's callbacks, "
                 "load a trained checkpoint, or pass a fitted `binner=`."
             )
-
-
-def _edges_between(classes: list[float], bins: Bins, num_classes: int) -> list[float]:
-    """The edges halfway between the values of a rating."""
-    if not isinstance(bins, str):
-        raise ValueError("Give the loss either `classes` or a list of edges as `bins`, not both.")
-    if len(classes) < 2 or num_classes not in (*_DEFAULT_NUM_CLASSES, len(classes)):
-        raise ValueError(
-            f"`classes` has {len(classes)} values, but num_classes={num_classes}. Give at least two, and give the "
-            "head as many classes."
-        )
-    return [(lower + upper) / 2 for lower, upper in pairwise(classes)]

@@ -10,18 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_coral.arrays import to_tensor
 from lightning_coral.files import RemotePath, StrPath, atomic_write, parse_path, write_new
-from lightning_coral.ordinal.bins import Bins, check_bins, class_statistics, fit_edges
-from lightning_coral.ordinal.collect import OnProgress, collect
-from lightning_coral.ordinal.fit_data import FitData, read_fit_data, to_tensor
+from lightning_coral.ordinal.bins.collect import OnProgress, collect
+from lightning_coral.ordinal.bins.fit_data import FitData, read_fit_data
+from lightning_coral.ordinal.bins.schemes import Bins, check_bins, check_num_classes, class_statistics, fit_edges
 
-_VECTORS = ("edges", "bin_means", "bin_stds", "bin_counts", "midpoints", "classes")
-
-
-def check_num_classes(num_classes: int) -> None:
-    """Raise unless `num_classes` is an integer of at least 2."""
-    if not isinstance(num_classes, int | np.integer) or num_classes < 2:
-        raise ValueError(f"`num_classes` must be an integer of at least 2, got {num_classes!r}.")
+VECTORS = ("edges", "bin_means", "bin_stds", "bin_counts", "midpoints", "classes")
 
 
 def ordinal_labels_to_levels(labels: Tensor, *, num_classes: int) -> Tensor:
@@ -76,7 +71,7 @@ class RriOrdinalBinner:
     classes: Tensor | None = None
 
     def __post_init__(self) -> None:
-        for name in _VECTORS:
+        for name in VECTORS:
             if (values := getattr(self, name)) is not None:
                 setattr(self, name, _as_vector(name, values))
         if (self.edges.diff() < 0).any():
@@ -104,7 +99,7 @@ class RriOrdinalBinner:
         self._require_fitted()
         if np.ma.is_masked(rri):
             raise ValueError("A masked value has no class. Give the array's valid values alone, with `.compressed()`.")
-        values = torch.as_tensor(rri).detach().reshape(-1)
+        values = to_tensor(rri).detach().reshape(-1)
         if not values.isfinite().all():
             raise ValueError("Cannot bin NaN or inf. Remove or mask the invalid values first.")
         return torch.bucketize(values.float().contiguous(), self.edges.to(values.device))
@@ -180,7 +175,7 @@ class RriOrdinalBinner:
     def to_dict(self) -> dict[str, Any]:
         """Return the fields that are not None as plain numbers and lists, which `from_dict` reads back."""
         self._require_fitted()
-        tensors = {name: getattr(self, name) for name in _VECTORS}
+        tensors = {name: getattr(self, name) for name in VECTORS}
         return {"num_classes": int(self.num_classes)} | {k: v.tolist() for k, v in tensors.items() if v is not None}
 
     @classmethod
@@ -206,7 +201,7 @@ class RriOrdinalBinner:
         if isinstance(num_classes, float) and num_classes.is_integer():
             num_classes = int(num_classes)
         check_num_classes(num_classes)
-        vectors = {name: data[name] for name in _VECTORS if data.get(name) is not None}
+        vectors = {name: data[name] for name in VECTORS if data.get(name) is not None}
         binner = cls(num_classes, **vectors)
         check_sizes(binner)
         return binner
@@ -334,7 +329,7 @@ class RriOrdinalBinner:
 
 def check_sizes(binner: RriOrdinalBinner) -> None:
     """Refuse a vector of the wrong length, and a negative deviation or count."""
-    for name in _VECTORS:
+    for name in VECTORS:
         if (values := getattr(binner, name)) is None:
             continue
         if len(values) != binner.num_classes - (name == "edges"):
@@ -365,8 +360,7 @@ def _concatenate_and_free(chunks: list[Tensor]) -> np.ndarray:
 
 def _as_vector(name: str, values: Any) -> Tensor:
     try:
-        numbers = to_tensor(values) if np.ma.is_masked(values) else values
-        vector = torch.as_tensor(numbers, dtype=torch.float32, device="cpu").detach().clone()
+        vector = to_tensor(values).detach().cpu().float().clone()
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise ValueError(f"`{name}` must be a list of numbers, got {values!r}.") from error
     if vector.ndim != 1 or not vector.isfinite().all():

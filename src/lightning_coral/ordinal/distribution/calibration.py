@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner
-from lightning_coral.ordinal.interpolation import MAX_LOGIT, exceedance
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.distribution.interpolation import MAX_LOGIT, exceedance
 
 _STEPS = 1000  # a table has the confidences 0.001 to 0.999
 CALIBRATION_SIZE = _STEPS - 1

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.ordinal.fit_data import FitData, finite_chunk, to_tensor
+from lightning_coral.arrays import to_tensor
+from lightning_coral.ordinal.bins.fit_data import FitData, finite_chunk
 
 OnProgress = Callable[[int, int, Tensor | None, Any], None]
 _CHUNKS_PER_PACK, _MAX_PACKED_SIZE = 1024, 1 << 25

@@ -1,14 +1,15 @@
-"""The built-in ordinal losses. They override only what any subclass of `OrdinalLoss` may."""
+"""The built-in ordinal losses."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner
-from lightning_coral.ordinal.bins import Bins, Numbers
-from lightning_coral.ordinal.functional import Weights, coral_terms, corn_terms
-from lightning_coral.ordinal.interpolation import log_sigmoid
-from lightning_coral.ordinal.loss_base import OrdinalLoss
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.bins.schemes import Bins, Numbers
+from lightning_coral.ordinal.distribution.interpolation import log_sigmoid
+from lightning_coral.ordinal.heads.coral import CoralHead
+from lightning_coral.ordinal.losses.base import OrdinalLoss
+from lightning_coral.ordinal.losses.functional import Weights, coral_terms, corn_terms
 
 
 class CrpsLoss(OrdinalLoss):
@@ -21,7 +22,7 @@ class CrpsLoss(OrdinalLoss):
     bounded. The defaults are the recipe that we recommend: 64 classes that reach into the tails.
 
     Args:
-        num_classes: The number of classes K, at least 2. The head must have the same number.
+        num_classes: The number of classes K, by default 64, unless `binner`, `bins` or `classes` set it.
         binner: A fitted binner to use instead of fitting one. Leave it out if `BinnerWarmup` or a checkpoint gives it.
         bins: How the edges are chosen: "quantile", "tails", "uniform", "log", or a list of K-1 edges.
         classes: The values of a rating, such as `[1, 2, 3, 4, 5]`, instead of `bins`. They set K.
@@ -36,9 +37,11 @@ class CrpsLoss(OrdinalLoss):
         tensor(0.0500)
     """
 
+    _default_num_classes = 64
+
     def __init__(
         self,
-        num_classes: int = 64,
+        num_classes: int | None = None,
         *,
         binner: RriOrdinalBinner | None = None,
         bins: Bins = "tails",
@@ -71,7 +74,7 @@ class CoralLoss(OrdinalLoss):
     back into the target's units. The fitted binner is part of the `state_dict`.
 
     Args:
-        num_classes: The number of classes K, at least 2. The head must have the same number.
+        num_classes: The number of classes K, by default 15, unless `binner`, `bins` or `classes` set it.
         binner: A fitted binner to use instead of fitting one. Leave it out if `BinnerWarmup` or a checkpoint gives it.
         bins: How the edges are chosen: "quantile", "tails", "uniform", "log", or a list of K-1 edges.
         classes: The values of a rating, such as `[1, 2, 3, 4, 5]`, instead of `bins`. They set K.
@@ -84,6 +87,8 @@ class CoralLoss(OrdinalLoss):
         >>> loss(torch.zeros(2, 2), torch.tensor([0.3, torch.nan]))
         tensor(1.3863)
     """
+
+    _head_type = CoralHead
 
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
         return coral_terms(logits, levels)
@@ -102,7 +107,7 @@ class CornLoss(OrdinalLoss):
     target's units. The fitted binner is part of the `state_dict`.
 
     Args:
-        num_classes: The number of classes K, at least 2. The head must have the same number.
+        num_classes: The number of classes K, by default 15, unless `binner`, `bins` or `classes` set it.
         binner: A fitted binner to use instead of fitting one. Leave it out if `BinnerWarmup` or a checkpoint gives it.
         bins: How the edges are chosen: "quantile", "tails", "uniform", "log", or a list of K-1 edges.
         classes: The values of a rating, such as `[1, 2, 3, 4, 5]`, instead of `bins`. They set K.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, class_centres
 
 MAX_LOGIT = 1e4
 _MAX_STDS = 4  # from a class's mean; an evenly filled class ends at 1.7

@@ -13,16 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner
-from lightning_coral.ordinal.conformal import CALIBRATION_SIZE
-
-_VECTORS = ("edges", "bin_means", "bin_stds", "bin_counts", "midpoints", "classes")
+from lightning_coral.ordinal.bins.binner import VECTORS, RriOrdinalBinner
+from lightning_coral.ordinal.distribution.calibration import CALIBRATION_SIZE
 
 
 def encode_state(num_classes: int, binner: RriOrdinalBinner, calibration: Tensor | None) -> Tensor:
     """The state, in a shape that depends on `num_classes` alone. NaN stands for what is absent."""
-    table = np.full((len(_VECTORS), num_classes), np.nan)
-    for row, name in zip(table, _VECTORS, strict=True):
+    table = np.full((len(VECTORS), num_classes), np.nan)
+    for row, name in zip(table, VECTORS, strict=True):
         if binner.is_fitted and (values := getattr(binner, name)) is not None:
             row[: len(values)] = values.tolist()
     radii = np.full(CALIBRATION_SIZE, np.nan) if calibration is None else np.array(calibration.tolist())
@@ -40,8 +38,8 @@ def decode_state(state: Tensor | Mapping[str, Any]) -> tuple[RriOrdinalBinner | 
             "The loss's entry in this state_dict is damaged, or is an average of different bins. Average only "
             "checkpoints that share one binner, or copy the loss's `_extra_state` from one of them."
         )
-    rows = table.reshape(len(_VECTORS), -1)
-    stored = {name: row[~np.isnan(row)].tolist() or None for name, row in zip(_VECTORS, rows, strict=True)}
+    rows = table.reshape(len(VECTORS), -1)
+    stored = {name: row[~np.isnan(row)].tolist() or None for name, row in zip(VECTORS, rows, strict=True)}
     binner = RriOrdinalBinner.from_dict(stored | {"num_classes": rows.shape[1]}) if stored["edges"] else None
     # The calibrations of averaged checkpoints fail their checksum, and rightly: none fits the averaged weights.
     return binner, None if radii is None or np.isnan(radii[0]) else torch.from_numpy(radii.copy())

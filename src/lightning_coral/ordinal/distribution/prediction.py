@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner
-from lightning_coral.ordinal.conformal import radius
-from lightning_coral.ordinal.interpolation import exceedance, quantiles
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.distribution.calibration import radius
+from lightning_coral.ordinal.distribution.interpolation import exceedance, quantiles
 
 _MIN_LEVEL = 1e-6
 

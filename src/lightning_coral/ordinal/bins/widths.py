@@ -7,8 +7,8 @@ far end of a tail that spans many orders of magnitude, and the bulk of the sampl
 import torch
 from torch import Tensor
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner, class_centres
-from lightning_coral.ordinal.edges import SPARE_STEP
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, class_centres
+from lightning_coral.ordinal.bins.edges import SPARE_STEP
 
 _MAX_STRETCH = 10.0
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner
-from lightning_coral.ordinal.widths import class_distances
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.bins.widths import class_distances
 
 
 def balanced_class_weights(binner: RriOrdinalBinner) -> Tensor:

@@ -18,24 +18,16 @@ import torch
 from torch import Tensor
 
 from lightning_coral.archives import check_archive
+from lightning_coral.arrays import to_numpy
 from lightning_coral.files import RemotePath, StrPath, atomic_write, parse_path
 
 # A record is the chunk's index and byte length, the float32 bytes, and a CRC-32 of all that.
 _HEADER, _CHECKSUM = struct.Struct("<QQ"), struct.Struct("<I")
 
 
-def to_tensor(values: Any, masked_as: float = np.nan) -> Tensor:
-    """Return a tensor as it is, and copy anything else into one. What a NumPy mask hides becomes `masked_as`."""
-    if isinstance(values, Tensor):
-        return values
-    array = np.ma.asanyarray(values)  # through NumPy, so that Python floats are not rounded to a low default precision
-    return torch.from_numpy(np.where(array.mask, masked_as, array.data) if array.mask.any() else np.array(array))
-
-
 def finite_chunk(values: Tensor) -> Tensor:
     """A flat float32 CPU copy of the finite entries of `values`."""
-    values = values.detach().cpu().reshape(-1)
-    source = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    source = to_numpy(values).reshape(-1)
     finite = np.isfinite(source)
     try:
         with np.errstate(over="raise"):

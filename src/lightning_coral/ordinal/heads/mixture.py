@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_coral.ordinal.binner import RriOrdinalBinner
-from lightning_coral.ordinal.head_base import HeadBase
-from lightning_coral.ordinal.widths import standardised_edges
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.bins.widths import standardised_edges
+from lightning_coral.ordinal.heads.base import HeadBase, Stage
 
 _LOGISTIC_STD = 1.8
 _OUT_OF_REACH = 1e3  # standard deviations, at which spare classes get no probability
@@ -53,8 +53,7 @@ class MixtureHead(HeadBase):
             self.linear.reset_parameters()
         self.log_gaps.zero_()
         shares = torch.arange(1, self.num_classes, device="cpu") / self.num_classes
-        self.start_thresholds.copy_(shares.logit() / _LOGISTIC_STD)
-        self._mark_reset()
+        self._set_start(shares.logit() / _LOGISTIC_STD, Stage.NEW)
 
     @torch.no_grad()
     def init_from_binner(self, binner: RriOrdinalBinner) -> None:
@@ -68,7 +67,7 @@ class MixtureHead(HeadBase):
                 f"The binner has {binner.num_classes} classes and the head {self.num_classes}. "
                 "Give the head and the loss the same num_classes."
             )
-        self._mark_started(standardised_edges(binner).clamp(max=_OUT_OF_REACH))
+        self._set_start(standardised_edges(binner).clamp(max=_OUT_OF_REACH), Stage.STARTED)
         self.log_gaps.zero_()
         self.linear.bias.zero_()
         seeded = torch.Generator().manual_seed(0)  # every rank of a distributed run must start alike
@@ -85,8 +84,8 @@ class MixtureHead(HeadBase):
             The log-odds of y > k, of shape `[..., K-1]`, which never increase with k. They are in float32 or wider.
         """
         logits = _mixture_logits(self.linear(features), self._thresholds())
-        if not torch.jit.is_scripting() and not self.is_started:
-            self._note_unstarted_use(logits)
+        if not torch.jit.is_scripting():
+            self._note_use(logits)
         return logits
 
     def extra_repr(self) -> str:

@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from lightning_coral.ordinal.edges import count_distinct, even_edges, quantile_edges, split_classes
+from lightning_coral.ordinal.bins.edges import count_distinct, even_edges, quantile_edges, split_classes
 
 Numbers = Sequence[float] | Tensor | np.ndarray
 Bins = str | Numbers
 
 _TAIL_SHARE, _GRID_POINTS = 0.0005, 4096
+_OVERRIDABLE = (15, 64)  # released programs and configs pass these beside a list of edges, which overrides them
 
 
 def fit_edges(values: np.ndarray, num_classes: int, bins: Bins) -> np.ndarray:
@@ -32,6 +34,33 @@ def fit_edges(values: np.ndarray, num_classes: int, bins: Bins) -> np.ndarray:
 def class_statistics(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Each class's mean, population standard deviation and count, `[3, K]`. An empty one's mean is its lower edge."""
     return np.array(list(map(_statistics, split_classes(values, edges), [edges[0], *edges])), dtype=np.float64).T
+
+
+def check_num_classes(num_classes: int) -> None:
+    """Raise unless `num_classes` is an integer of at least 2."""
+    if not isinstance(num_classes, int | np.integer) or num_classes < 2:
+        raise ValueError(f"`num_classes` must be an integer of at least 2, got {num_classes!r}.")
+
+
+def choose_bins(num_classes: int | None, bins: Bins, classes: list[float] | None, *, default: int) -> tuple[int, Bins]:
+    """The number of classes and the bins that a loss's arguments ask for. A rating has its edges halfway."""
+    if classes is not None:
+        if not isinstance(bins, str):
+            raise ValueError("Give the loss either `classes` or a list of edges as `bins`, not both.")
+        check_bins(bins, len(classes))
+        if len(classes) < 2 or num_classes not in (None, len(classes), *_OVERRIDABLE):
+            raise ValueError(
+                f"`classes` has {len(classes)} values, but num_classes={num_classes}. Give at least two, and leave "
+                "`num_classes` out."
+            )
+        bins = [(lower + upper) / 2 for lower, upper in pairwise(classes)]
+    if not isinstance(bins, str):
+        default = len(increasing_numbers("bins", bins)) + 1
+        if num_classes != default and num_classes in _OVERRIDABLE:
+            warnings.warn(f"num_classes={num_classes} is not used: `bins` or `classes` make {default}.", stacklevel=4)
+            num_classes = None
+    check_num_classes(num_classes := default if num_classes is None else num_classes)
+    return num_classes, check_bins(bins, num_classes)
 
 
 def check_bins(bins: Bins, num_classes: int) -> Bins:

@@ -1,0 +1,1 @@
+"""Cutting a continuous target into ordered classes."""

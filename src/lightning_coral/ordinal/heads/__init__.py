@@ -1,0 +1,1 @@
+"""Output layers whose logits are in order."""

@@ -1,0 +1,1 @@
+"""Losses on the thresholds between the classes."""
