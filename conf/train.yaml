@@ -12,6 +12,7 @@ seed: 0
 ckpt_path: null # resume from this checkpoint
 objective: null # the logged name whose final value goes to Hydra's sweeper, such as val/jedi
 lightning_package: lightning.pytorch # or pytorch_lightning, if your module imports that
+extensions: {} # add yours with +extensions.mine._target_=my.Extension
 
 hydra:
   help:

@@ -1,36 +1,67 @@
-import re
+"""Imports go one way, and nobody loads what they do not use."""
+
+import ast
 import subprocess
 import sys
 from pathlib import Path
 
+from processes import run
+from tiny_module import TINY_MODULE
+
 import lightning_coral
 
-LAYERS = {"ordinal": 0, "metrics": 0, "callbacks": 1, "geometry": 1, "nbv": 2, "cli": 3}
+ROOT = Path(lightning_coral.__file__).parent
+PLUGIN = {"callbacks", "metrics", "ordinal"}
+# What each package may import, apart from itself and the single modules at the top, such as `files`.
+ALLOWED = {
+    "ordinal": set(),
+    "metrics": set(),
+    "callbacks": {"metrics", "ordinal"},
+    "geometry": {"metrics"},
+    "nbv": {"geometry", "metrics"},  # and the names that `lightning_coral` exports, as any user's module
+    "cli": PLUGIN,
+    "cli.planner": {"cli", "nbv", "geometry", *PLUGIN},
+}
 
 
-def loaded_by(code):
-    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
-    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+def package_of(module):
+    """The longest name in ALLOWED that the module lies in, or None."""
+    inside = (name for name in ALLOWED if f"{module}.".startswith(f"lightning_coral.{name}."))
+    return max(inside, key=len, default=None)
 
 
-def test_the_plugin_loads_no_geometry():
-    assert not {"numba", "trimesh"} & loaded_by("import lightning_coral")
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_go_one_way():
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
+        package, names = package_of(".".join(path.relative_to(ROOT.parent).parts)), set(imported_by(path))
+        assert package or path.parent == ROOT, f"{path} lies in a package that ALLOWED lacks"
+        assert set(map(package_of, names)) <= {None, package, *ALLOWED.get(package, ())}, path
+        if package in (None, "geometry", *PLUGIN):
+            assert not names & {f"lightning_coral.{name}" for name in lightning_coral.__all__}, path
+
+
+def test_training_a_users_module_loads_nothing_of_the_planner(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import sys, lightning_coral.cli.train\nlightning_coral.cli.train.main()\nprint(*sys.modules)"
+    )
+    loaded = set(run(tmp_path / "train.py", *TINY_MODULE, cwd=tmp_path, fresh=True).split())
+    assert "tiny_module" in loaded
+    assert not {"lightning_coral.nbv", "lightning_coral.cli.planner", "numba", "trimesh"} & loaded
 
 
 def test_other_hydra_applications_load_no_torch_and_gain_no_groups():
     code = (
-        "import hydra; hydra.initialize(version_base=None); "
-        "assert hydra.compose(overrides=['+model=big', '+trainer=me']) == {'model': 'big', 'trainer': 'me'}"
+        "import hydra, sys; hydra.initialize(version_base=None); "
+        "assert hydra.compose(overrides=['+model=big', '+trainer=me']) == {'model': 'big', 'trainer': 'me'}; "
+        "print(*sys.modules)"
     )
-    modules = loaded_by(code)
-    assert "hydra_plugins.lightning_coral_configs" in modules
-    assert not {"torch", "lightning_coral"} & modules
-
-
-def test_imports_go_one_way():
-    for layer, height in LAYERS.items():
-        for path in (Path(lightning_coral.__file__).parent / layer).rglob("*.py"):
-            used = set(re.findall(r"^\s*from lightning_coral\.(\w+)", path.read_text(), re.MULTILINE))
-            used -= {"archives", "arrays", "files", layer}
-            assert all(LAYERS[other] < height for other in used), path
-            assert layer != "nbv" or used <= {"geometry"}, f"{path} must use the plugin's public API"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "hydra_plugins.lightning_coral_configs" in loaded and not {"torch", "lightning_coral"} & loaded

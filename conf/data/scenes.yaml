@@ -1,3 +1,4 @@
+defaults: [/extensions/scenes, _self_]
 _target_: lightning_coral.nbv.SceneData
 meshes: null # a folder of meshes and recordings, searched at any depth; null for generated scenes
 test_meshes: null # a folder or a file; null for a sixth of the scenes

@@ -1,3 +1,4 @@
+defaults: [/extensions/scorer, _self_]
 _target_: lightning_coral.nbv.CellScorer
 objective: ${ordinal.name}
 num_classes: ${ordinal.num_classes}

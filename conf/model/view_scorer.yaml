@@ -1,3 +1,4 @@
+defaults: [/extensions/scorer, _self_]
 _target_: lightning_coral.nbv.ViewScorer
 objective: ${ordinal.name}
 num_classes: ${ordinal.num_classes}

@@ -7,12 +7,14 @@ import pytest
 from hydra import compose, initialize_config_module
 from hydra.core.hydra_config import HydraConfig
 
-from lightning_coral.cli import compare, evaluate, label, train
+from lightning_coral.cli import compare, train
 from lightning_coral.cli.instantiate import build, build_trainer
+from lightning_coral.cli.planner import evaluate, label
 from lightning_coral.nbv.planning.view_planner import PRETRAINED
 
 ROOT = Path(__file__).parents[2]
 DIABETES = ["--config-dir", str(ROOT / "scripts/examples/conf"), "experiment=diabetes"]
+OPTIONS = sorted(path for path in (ROOT / "conf").glob("*/*.yaml") if path.parent.name != "extensions")
 VIEW_SCORER = "lightning_coral.nbv.ViewScorer"
 
 
@@ -96,7 +98,7 @@ def test_help_lists_the_settings(command, monkeypatch, capsys):
     assert not stop.value.code and "test_meshes" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*/*.yaml")), ids=lambda p: f"{p.parent.name}={p.stem}")
+@pytest.mark.parametrize("path", OPTIONS, ids=lambda p: f"{p.parent.name}={p.stem}")
 def test_every_config_builds(path, tmp_path):
     choice = [f"{path.parent.name}={path.stem}", f"hydra.runtime.output_dir={tmp_path}"]
     choice += ["callbacks.jedi.inputs.values=outputs.errors"] * (path.stem == "jedi")

@@ -105,7 +105,9 @@ def test_a_checkpoint_with_a_fixed_path_is_not_lost(tmp_path):
         (["ckpt_path='a=1'", r"ckpt_path=a\=1", "ckpt_path=null", "model.lr=range(1", "--config-dir=é"], None),
     ],
 )
-def test_only_paths_that_hydra_would_refuse_are_quoted(typed, quoted):
+def test_only_paths_that_hydra_would_refuse_are_quoted(typed, quoted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("l'été").mkdir()
     assert quote_paths(typed) == (quoted or typed)
 
 

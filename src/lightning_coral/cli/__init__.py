@@ -1,1 +1,5 @@
-"""The Hydra entry points."""
+"""The Hydra commands, for any LightningModule."""
+
+from lightning_coral.cli.extension import Extension
+
+__all__ = ["Extension"]

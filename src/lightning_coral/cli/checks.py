@@ -7,7 +7,6 @@ import warnings
 from typing import Any
 
 import torch
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from lightning_coral.callbacks.lightning_internals import reruns_script
@@ -16,35 +15,18 @@ from lightning_coral.cli.instantiate import target_of
 from lightning_coral.cli.settings import changed_keys, experiment_file, leaves, overridden_keys
 from lightning_coral.cli.sweeps import is_sweep, sweep_direction
 
-# The options of the config groups that are the planner's, and the class that each is for.
-_OUR_CLASSES = {
-    "model": {"view_scorer": "ViewScorer", "cell_scorer": "CellScorer", "network": "ViewNetwork"},
-    "data": {"scenes": "SceneData"},
-}
 _MAX_CLASSES = 10_000  # the confusion matrix alone then takes 0.8 GB
 _PACKAGE_HEADER = re.compile(r"(\s*#\s*@.*\n)*\s*#\s*@package ")  # Hydra reads no further than any other line
 _ORDINAL_REFERENCE = re.compile(r"\bordinal(?:\.\w+)*(?=[,}])")  # as in ${ordinal.loss} or ${oc.select:ordinal.x,1}
 _OPTIMIZER_KEY = re.compile(r"model\.(lr|learning_rate|weight_decay)")
 
 
-def uses_view_scorer(group: str) -> bool:
-    """Whether the config group "model" or "data" holds a view scorer's settings."""
-    return _our_class(group) is not None
-
-
-def check_class(config: DictConfig, group: str) -> None:
-    """Refuse a "model" or "data" class that would get another class's settings, or the other Lightning's Trainer."""
-    bases = {
-        (base.__module__.partition(".")[0], base.__name__) for base in getattr(target_of(config, group), "__mro__", ())
-    }
-    target, our_class, packages = config[group]._target_, _our_class(group), {package for package, _ in bases}
-    if uses_view_scorer(group) and ("lightning_coral", our_class) not in bases:
-        option = "model=network" if our_class != "ViewNetwork" and ("lightning_coral", "ViewNetwork") in bases else None
-        remedy = option or "experiment=custom"
-        raise ValueError(f"{group}._target_={target} would get {our_class}'s settings. Add {remedy}.")
+def check_package(config: DictConfig, group: str) -> None:
+    """Refuse a "model" or "data" class that would get the other Lightning's Trainer."""
+    packages = {base.__module__.partition(".")[0] for base in getattr(target_of(config, group), "__mro__", ())}
     for package in ("lightning.pytorch", "pytorch_lightning"):
         if package.partition(".")[0] in packages and config.lightning_package != package:
-            raise ValueError(f"{target} is written with {package}. Set lightning_package={package}.")
+            raise ValueError(f"{config[group]._target_} is written with {package}. Set lightning_package={package}.")
 
 
 def check_experiment(config: DictConfig) -> None:
@@ -53,25 +35,30 @@ def check_experiment(config: DictConfig) -> None:
         raise ValueError(f"The settings in {path} would be ignored. {MISSING_HEADER}")
 
 
+def check_num_classes(config: DictConfig, key: str) -> None:
+    """Refuse too many classes."""
+    if isinstance(value := OmegaConf.select(config, key), int) and value > _MAX_CLASSES:
+        raise ValueError(f"{key}={value} is above the limit of {_MAX_CLASSES:,}. Between 10 and 100 is usual.")
+
+
 def check_ordinal(config: DictConfig) -> None:
-    """Refuse too many classes, and `ordinal` settings that the view scorer would ignore. Warn for other modules."""
-    for key in ("ordinal.num_classes", *["model.num_classes"] * uses_view_scorer("model")):
-        if isinstance(value := OmegaConf.select(config, key), int) and value > _MAX_CLASSES:
-            raise ValueError(f"{key}={value} is above the limit of {_MAX_CLASSES:,}. Between 10 and 100 is usual.")
+    """Warn of `ordinal` settings that have no effect."""
+    if unused := unused_ordinal_keys(config):
+        advice = "Point an argument of the model at it, as in `+model.loss=${ordinal.loss}`."
+        warnings.warn(f"Setting {unused} has no effect, because nothing in the config uses it. {advice}", stacklevel=1)
+
+
+def unused_ordinal_keys(config: DictConfig) -> list[str]:
+    """The `ordinal` settings that the user gave, and to which nothing else in the config refers."""
     elsewhere = str([value for key, value in leaves(config) if not key.startswith("ordinal.")])
     used = set(_ORDINAL_REFERENCE.findall(elsewhere))
     if any(key.startswith(("ordinal.loss", "ordinal.head")) for key in used):
         used.add("ordinal.num_classes")
-    unused = sorted(
+    return sorted(
         key
         for key in changed_keys(config, "ordinal") | (overridden_keys() & {"ordinal"})
         if not any(f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for other in used)
     )
-    if uses_view_scorer("model") and any(key.startswith(("ordinal.loss.", "ordinal.head.")) for key in unused):
-        raise ValueError(f"The view scorer builds its own head and loss, and would ignore {unused}. Leave that out.")
-    if unused:
-        advice = "Point an argument of the model at it, as in `+model.loss=${ordinal.loss}`."
-        warnings.warn(f"Setting {unused} has no effect, because nothing in the config uses it. {advice}", stacklevel=1)
 
 
 def check_resumed_optimizer(config: DictConfig) -> None:
@@ -108,7 +95,3 @@ def check_launcher(trainer: Any) -> None:
         and trainer.strategy.cluster_environment.creates_processes_externally
     ):
         raise ValueError("Each rank would search by itself. Start one process, with trainer.strategy=ddp_spawn.")
-
-
-def _our_class(group: str) -> str | None:
-    return _OUR_CLASSES[group].get(HydraConfig.get().runtime.choices.get(group, ""))

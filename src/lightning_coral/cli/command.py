@@ -65,7 +65,7 @@ class _Application:
         try:
             with held_by_job, env_override({"HYDRA_FULL_ERROR": self._full_error}):
                 check_experiment(config)
-                anchor_paths(config)
+                anchor_paths(config, "ckpt_path", "runs")
                 return self._job(config)
         except Exception as error:
             settings = HydraConfig.get()

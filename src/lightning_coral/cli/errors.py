@@ -21,7 +21,7 @@ def short_message(error: BaseException) -> str | None:
     if full := next((cause for cause in _causes(error) if any(text in str(cause) for text in _NO_ROOM)), None):
         return (
             f"Error: The disk is full: {str(full).strip().splitlines()[-1]}. Free some space, or move the results with "
-            "hydra.run.dir (hydra.sweep.dir in a sweep) and the view scorer's labels with data.cache_dir."
+            "hydra.run.dir (hydra.sweep.dir in a sweep)."
         )
     cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(cause.__traceback__)]

@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 # Only what the commands write is ever moved: the folder may be the user's whole project.
 _RESULTS = ["run.json", "config.yaml", "metrics.json", "checkpoint_metrics.json", "jedi_cells", "checkpoints"]
 _RESULTS += ["binner.json", "binner-*.json", "events.out.tfevents.*", "hparams.yaml", "metrics.csv"]
-_RESULTS += ["rollout*.csv", "rollout*.png", "rollout_*.ply", "scene.png"]
 
 
 def new_folder(name: str) -> str:
@@ -30,9 +29,9 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
-def keep_earlier_results(folder: Path, needed: Iterable[Path]) -> None:
+def keep_earlier_results(folder: Path, patterns: Iterable[str], needed: Iterable[Path]) -> None:
     """Move an earlier run's results to a subfolder. Those that are or hold a `needed` file are copied there instead."""
-    if results := [path for pattern in _RESULTS for path in folder.glob(pattern)]:
+    if results := {path for pattern in (*_RESULTS, *patterns) for path in folder.glob(pattern)}:
         staying, earlier = {part for path in needed for part in (path, *path.parents)}, earlier_folder(folder)
         for path in results:
             if path.resolve() in staying:

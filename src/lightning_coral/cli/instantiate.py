@@ -12,11 +12,16 @@ from lightning_coral.cli.run_callbacks import FailOnDivergence, FailOnSigterm, S
 
 
 def build_trainer(config: DictConfig, **overrides: Any) -> Any:
-    """The Trainer, with the callbacks under `callbacks` and the commands' own. One that is null is left out."""
-    callbacks = [build(config, f"callbacks.{name}") for name, node in config.callbacks.items() if node is not None]
+    """The Trainer, with the callbacks under `callbacks` and the commands' own."""
+    callbacks = build_each(config, "callbacks")
     callbacks += instantiate(config.trainer.get("callbacks") or [], _convert_="all")
     callbacks += [FailOnDivergence(), ScoreWriter(run_folder()), FailOnSigterm()]
     return build(config, "trainer", callbacks=callbacks, **overrides)
+
+
+def build_each(config: DictConfig, group: str) -> list[Any]:
+    """The objects under `config.<group>`. One that is null is left out."""
+    return [build(config, f"{group}.{name}") for name, node in (config.get(group) or {}).items() if node is not None]
 
 
 def build(config: DictConfig, key: str, **overrides: Any) -> Any:

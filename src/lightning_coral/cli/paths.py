@@ -1,5 +1,6 @@
 """Paths among the settings: they are typed as in any shell, and start from where the command was typed."""
 
+import os
 import re
 from pathlib import Path
 
@@ -12,8 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from lightning_coral.cli.settings import as_literal
 
-_PATH_OVERRIDE = re.compile(r"""(\+*(?:\w[\w.]*)?(?:path|dir|meshes|poses|runs))=([^'"\[{].*)""")
-_SCENE_PATHS = ("data.meshes", "data.test_meshes", "data.cache_dir", "data.rig.poses")
+_UNQUOTED_OVERRIDE = re.compile(r"""(\+*\w[\w.]*)=([^'"\[{].*)""")
 
 
 def quote_paths(arguments: list[str]) -> list[str]:
@@ -21,23 +21,21 @@ def quote_paths(arguments: list[str]) -> list[str]:
     is_sweep = bool({"-m", "--multirun"} & set(arguments))
 
     def quote(argument: str) -> str:
-        if match := _PATH_OVERRIDE.fullmatch(argument):
+        if match := _UNQUOTED_OVERRIDE.fullmatch(argument):
             try:
                 OverridesParser.create().parse_overrides([argument])
             except OverrideParseException:
-                paths = match[2].split(",") if is_sweep else [match[2]]
-                return f"{match[1]}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+                key, paths = match[1], match[2].split(",") if is_sweep else [match[2]]
+                if key.endswith(("path", "dir", "runs")) or all(map(os.path.exists, map(os.path.expanduser, paths))):
+                    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
         return argument
 
     return list(map(quote, arguments))
 
 
-def anchor_paths(config: DictConfig) -> None:
-    """With `hydra.job.chdir`, let our relative paths start from the original folder, unless they lead somewhere."""
-    hydra = HydraConfig.get()
-    if not hydra.job.chdir:
-        return
-    for key in ("ckpt_path", "runs", *(_SCENE_PATHS if hydra.runtime.choices.get("data") == "scenes" else ())):
+def anchor_paths(config: DictConfig, *keys: str) -> None:
+    """With `hydra.job.chdir`, let these relative paths start from the original folder, unless they lead somewhere."""
+    for key in keys if HydraConfig.get().job.chdir else ():
         value = OmegaConf.select(config, key)
         if isinstance(value, str | int | float) and not (path := Path(str(value)).expanduser()).exists():
             OmegaConf.update(config, key, as_literal(to_absolute_path(str(path))))

@@ -13,8 +13,8 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_coral.cli.extension import Extension
 from lightning_coral.cli.folders import earlier_folder, exclusive, keep_earlier_results
-from lightning_coral.cli.picks_table import picks_table
 from lightning_coral.cli.settings import leaves, run_settings, task_overrides
 from lightning_coral.cli.sweeps import is_sweep
 from lightning_coral.files import atomic_write
@@ -27,7 +27,7 @@ def run_folder() -> Path:
     return Path(HydraConfig.get().runtime.output_dir)
 
 
-def save_config(config: DictConfig) -> None:
+def save_config(config: DictConfig, *extensions: Extension) -> None:
     """Take over the run folder, setting earlier results aside, and write the resolved config and `run.json` to it.
 
     Call it once the settings have been checked, so that a refused job leaves an earlier run as it was.
@@ -37,7 +37,8 @@ def save_config(config: DictConfig) -> None:
     # Unlike `Path`'s methods, these take any text, however long.
     named = [os.path.realpath(str(value)) for _, value in leaves(resolved) if os.path.isfile(str(value))]  # noqa: PTH113
     is_requeued = any(folder.glob("hpc_ckpt_*.ckpt"))  # Lightning resumes from these by itself
-    keep_earlier_results(folder, [*map(Path, named), *[folder.resolve() / "checkpoints"] * is_requeued])
+    patterns = [pattern for extension in extensions for pattern in extension.results]
+    keep_earlier_results(folder, patterns, [*map(Path, named), *[folder.resolve() / "checkpoints"] * is_requeued])
     if is_sweep() and hydra.job.num == 0:
         for summary in Path(hydra.runtime.cwd, hydra.sweep.dir).glob("optimization_results.yaml"):
             shutil.move(summary, earlier_folder(summary.parent))
@@ -53,11 +54,12 @@ def record_checkpoint(checkpoint: str) -> None:
     write_json(folder / "run.json", read_json(folder / "run.json") | {"checkpoint": str(name)})
 
 
-def report(metrics: Mapping[str, Any]) -> None:
+def report(metrics: Mapping[str, Any], *extensions: Extension) -> None:
     """Write `metrics.json`, which marks the run as finished, print the headline figures, and say where the rest is."""
     numbers = finite_numbers(metrics)
     write_json(run_folder() / "metrics.json", numbers)
-    print("", *(picks_table(numbers) or _plain_table(numbers)), "", sep="\n")
+    lines = [line for extension in extensions for line in extension.table(numbers)]
+    print("", *(lines or _plain_table(numbers)), "", sep="\n")
     print(f"Results:      {run_folder()}")
     print(f"TensorBoard:  tensorboard --logdir {shlex.quote(str(run_folder()))}")
 

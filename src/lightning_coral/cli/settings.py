@@ -54,10 +54,10 @@ def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
 
     A value that follows from another, or from the run's folder, stays an interpolation, and so is equal in all runs.
     """
-    settings = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
+    settings = dict(choices)
     for key, value in leaves(config):
         settings[key] = OmegaConf.select(config, key) if "${oc.env:" in str(value) else value
-    return settings
+    return {key: value for key, value in settings.items() if not key.startswith(("hydra/", "extensions."))}
 
 
 def as_literal(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`coral-train`: train and test the view scorer, or any module and datamodule that the config names."""
+"""`coral-train`: train and test the module and the datamodule that the config names."""
 
 from pathlib import Path
 
@@ -8,37 +8,38 @@ from omegaconf import DictConfig
 
 from lightning_coral.archives import check_archive
 from lightning_coral.callbacks.discovery import ordinal_losses
+from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.cli.checks import (
-    check_class,
     check_hyperparameters,
     check_launcher,
+    check_num_classes,
     check_ordinal,
+    check_package,
     check_resumed_optimizer,
-    uses_view_scorer,
 )
 from lightning_coral.cli.command import command
 from lightning_coral.cli.hparams import log_hparams
-from lightning_coral.cli.instantiate import build, build_trainer
+from lightning_coral.cli.instantiate import build, build_each, build_trainer
 from lightning_coral.cli.results import final_values, record_checkpoint, report, run_folder, save_config
 from lightning_coral.cli.shared_checkpoints import keep_shared_checkpoint, number_shared_checkpoints
-from lightning_coral.cli.stored_settings import adopt_data_settings
 from lightning_coral.cli.sweeps import check_objective, objective_value
-from lightning_coral.nbv.scorer.checkpoints import existing_checkpoint, read_checkpoint
 
 
 @command("train")
 def main(config: DictConfig) -> float | None:
     check_objective(objective := config.get("objective"))
-    has_datamodule = "_target_" in config.data or len(config.data) > 1
-    for group in ("model", "data") if has_datamodule else ("model",):
-        check_class(config, group)
-    check_ordinal(config)
+    check_num_classes(config, "ordinal.num_classes")
     if config.ckpt_path is not None:
         config.ckpt_path = str(existing_checkpoint(str(config.ckpt_path)))
-        if uses_view_scorer("model") and uses_view_scorer("data"):
-            adopt_data_settings(config, read_checkpoint(Path(config.ckpt_path)))
-        else:
-            check_archive(Path(config.ckpt_path))
+        check_archive(Path(config.ckpt_path))
+    extensions = build_each(config, "extensions")
+    for extension in extensions:
+        extension.prepare(config)
+    has_datamodule = "_target_" in config.data or len(config.data) > 1
+    for group in ("model", "data") if has_datamodule else ("model",):
+        check_package(config, group)
+    check_ordinal(config)
+    if config.ckpt_path is not None:
         check_resumed_optimizer(config)
     seed_everything(config.seed, workers=True, verbose=False)
     model = build(config, "model")
@@ -52,7 +53,7 @@ def main(config: DictConfig) -> float | None:
         check_hyperparameters(model)
         check_hyperparameters(data)
     if trainer.is_global_zero:
-        save_config(config)
+        save_config(config, *extensions)
         keep_shared_checkpoint(config)
     try:
         trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path, weights_only=True)
@@ -73,7 +74,7 @@ def main(config: DictConfig) -> float | None:
         metrics |= trainer.callback_metrics
     if checkpoint:
         record_checkpoint(checkpoint)
-    report(metrics)
+    report(metrics, *extensions)
     if checkpoint:
         print(f"Checkpoint:   {checkpoint}")
     values = final_values(run_folder())

@@ -47,8 +47,8 @@ def read_runs(root: Path, score: str) -> list[Run]:
         except (OSError, ValueError, KeyError, TypeError, YAMLError) as error:
             warnings.warn(f"Cannot read the run in {folder}: {error}", stacklevel=1)
             run = Run(folder, problem="unreadable")
-        is_evaluation = "rollout.starts" in run.settings
-        if run.cells is not None or not is_evaluation:  # `coral-eval` has no validation scores
+        is_evaluation = "trainer._target_" in run.settings and "seed" not in run.settings
+        if run.cells is not None or not is_evaluation:  # a command that trains nothing has no validation scores
             runs.append(run)
     return runs
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.files import StrPath
 from lightning_coral.nbv.data.states import TRAINING_CAPTURES
 from lightning_coral.nbv.planning.input_checks import input_warnings
@@ -19,7 +20,6 @@ from lightning_coral.nbv.scenes.rig import check_layout
 from lightning_coral.nbv.scenes.volumes import guess_volume, volume_in_sight
 from lightning_coral.nbv.scorer import ViewNetwork
 from lightning_coral.nbv.scorer.checkpoints import (
-    existing_checkpoint,
     read_checkpoint,
     restore_scorer,
     trained_captures,

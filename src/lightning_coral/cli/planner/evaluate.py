@@ -5,22 +5,26 @@ import warnings
 
 from omegaconf import DictConfig
 
+from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.cli.command import command
 from lightning_coral.cli.instantiate import build, build_trainer, target_of
+from lightning_coral.cli.paths import anchor_paths
+from lightning_coral.cli.planner.extensions import SCENE_PATHS, Scenes
+from lightning_coral.cli.planner.rollout_files import write_rollouts
+from lightning_coral.cli.planner.stored_settings import adopt_data_settings
 from lightning_coral.cli.results import report, run_folder, save_config
-from lightning_coral.cli.rollout_files import write_rollouts
-from lightning_coral.cli.stored_settings import adopt_data_settings
 from lightning_coral.nbv import SceneData, ViewNetwork, ViewPlanner, roll_out
 from lightning_coral.nbv.data.loaders import stage_states
 from lightning_coral.nbv.planning.picks import picked_rris
 from lightning_coral.nbv.planning.planners import Planner, baselines
 from lightning_coral.nbv.planning.plots import plot_scene
 from lightning_coral.nbv.planning.rollout import check_names, check_settings
-from lightning_coral.nbv.scorer.checkpoints import existing_checkpoint, read_checkpoint, restore_scorer, trained_layout
+from lightning_coral.nbv.scorer.checkpoints import read_checkpoint, restore_scorer, trained_layout
 
 
 @command("eval")
 def main(config: DictConfig) -> None:
+    anchor_paths(config, *SCENE_PATHS)
     check_settings(**config.rollout)
     if (run_folder() / "checkpoints").exists():
         raise ValueError(f"{run_folder()} holds a training run's results. Give hydra.run.dir={run_folder() / 'eval'}.")
@@ -29,7 +33,7 @@ def main(config: DictConfig) -> None:
     scorer, data = (None, build(config, "data")) if config.ckpt_path is None else _restore(config)
     if scorer and "scorer" in planners:
         raise ValueError("The name 'scorer' belongs to the network in ckpt_path. Give your planner another.")
-    save_config(config)
+    save_config(config, Scenes())
 
     trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto", enable_checkpointing=False)
     if scorer:
@@ -53,7 +57,7 @@ def main(config: DictConfig) -> None:
         logger.log_metrics({name: x for name, x in metrics.items() if name not in trainer.callback_metrics}, step=0)
         logger.finalize("success")
     print(f"\nScenes tested: {len(scenes)}, with data.rig.layout={rig.layout} and data.rig.up={rig.up}")
-    report(metrics | trainer.callback_metrics)
+    report(metrics | trainer.callback_metrics, Scenes())
 
 
 def _build_planner(config: DictConfig, name: object) -> Planner:

@@ -6,10 +6,13 @@ from omegaconf import DictConfig
 
 from lightning_coral.cli.command import command
 from lightning_coral.cli.instantiate import build
+from lightning_coral.cli.paths import anchor_paths
+from lightning_coral.cli.planner.extensions import SCENE_PATHS
 
 
 @command("label")
 def main(config: DictConfig) -> None:
+    anchor_paths(config, *SCENE_PATHS)
     rank, world_size = _rank_and_world_size()
     data = build(config, "data")
     # Whoever gives only test meshes has no use for the generated scenes yet.

@@ -45,7 +45,7 @@ def test_one_mesh_with_an_odd_name_is_tested_alone(main_job, tmp_path):
 
 
 def test_the_example_network_trains_on_raw_states_and_plans(tmp_path):
-    shutil.copy(Path(__file__).parents[2] / "scripts/examples/point_scorer.py", tmp_path)
+    shutil.copy(Path(__file__).parents[3] / "scripts/examples/point_scorer.py", tmp_path)
     target, settings = "model._target_=point_scorer.PointScorer", [*SMALL, "data.generated=9", QUIET]
     run("coral-train", "model=network", target, *settings, "hydra.run.dir=run", cwd=tmp_path)
     evaluation = ["ckpt_path=run/checkpoints/last.ckpt", "rollout.starts=1", "rollout.views=3", "hydra.run.dir=eval"]

@@ -1,0 +1,2 @@
+# @package extensions.scenes
+_target_: lightning_coral.cli.planner.extensions.Scenes

@@ -1,0 +1,2 @@
+# @package extensions.scorer
+_target_: lightning_coral.cli.planner.extensions.Scorer

@@ -1,0 +1,1 @@
+"""`coral-label`, `coral-eval`, and what the planner adds to `coral-train`."""
