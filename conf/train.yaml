@@ -17,4 +17,4 @@ extensions: {} # add yours with +extensions.mine._target_=my.Extension
 hydra:
   help:
     app_name: coral-train
-    header: Train and test the view scorer or, with experiment=custom, your own module.
+    header: Train and test your own module (start from experiment=custom ordinal=mixture), or the view scorer.

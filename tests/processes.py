@@ -1,5 +1,6 @@
 """Running the installed commands, and scripts, as real processes."""
 
+import csv
 import gc
 import json
 import multiprocessing
@@ -17,7 +18,9 @@ PATIENCE = 600  # seconds after which a process counts as hung
 
 # Importing torch and Lightning takes longer than most of the jobs, so they are forked from a process that has done it.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["lightning_coral.nbv", "pytorch_lightning", "torch._dynamo", "torch.utils.tensorboard"])
+_FORKS.set_forkserver_preload(
+    ["hydra", "lightning_coral.nbv", "pytorch_lightning", "torch._dynamo", "torch.utils.tensorboard"]
+)
 
 
 @contextmanager
@@ -54,6 +57,11 @@ def run(command, *arguments, cwd=".", fails=False, fresh=False, **environment):
 
 def metrics(folder):
     return json.loads((folder / "metrics.json").read_text())
+
+
+def leaderboard(folder):
+    with (folder / "leaderboard.csv").open(newline="", encoding="utf-8") as file:
+        return {row["run"]: row for row in csv.DictReader(file)}
 
 
 def _run_script(argv, cwd, env, pipe, fresh):

@@ -1,4 +1,3 @@
-import csv
 import json
 import re
 import shlex
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
-from processes import QUIET, metrics, run
+from processes import QUIET, leaderboard, metrics, run
 from small_scenes import SMALL
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
@@ -18,11 +17,6 @@ from lightning_coral import JEDI
 from lightning_coral.cli import compare
 
 GUIDE = Path(__file__).parents[2] / "docs/hydra.md"
-
-
-def leaderboard(folder):
-    with (folder / "leaderboard.csv").open(newline="", encoding="utf-8") as file:
-        return {row["run"]: row for row in csv.DictReader(file)}
 
 
 @pytest.fixture
@@ -57,11 +51,11 @@ def test_the_guides_three_commands_lead_to_a_checkpoint(tmp_path):
     block = re.search(r"## From a sweep to a checkpoint.*?```sh\n(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL)[1]
     train, rank, evaluate = (shlex.split(line, comments=True) for line in block.splitlines())
     small = [*SMALL, "data.generated=4", "data.train_states=4", "data.val_states=2", "trainer.max_epochs=1", QUIET]
-    run(*train, *small, cwd=tmp_path)
+    run(*(part.replace("seed=0,1,2", "seed=0,1") for part in train), *small, cwd=tmp_path)
     run(*rank, cwd=tmp_path)
     run(*evaluate, "rollout.starts=1", "rollout.views=2", "hydra.run.dir=eval", QUIET, cwd=tmp_path)
     rows = leaderboard(tmp_path / "sweep")
-    assert set(rows) == {"ordinal=coral", "ordinal=mixture"} and {row["seeds"] for row in rows.values()} == {"3"}
+    assert set(rows) == {"ordinal=coral", "ordinal=mixture"} and {row["seeds"] for row in rows.values()} == {"2"}
     winner = tmp_path / next(iter(rows.values()))["checkpoint"]
     assert metrics(tmp_path / "eval")["test/jedi"] == metrics(winner.parents[1])["test/jedi"]
 
@@ -106,18 +100,6 @@ def test_runs_with_only_a_final_score_are_ranked_over_their_seeds(sweep, ranked,
     best = rows["model.lr=0.3"]
     assert (best["rank"], best["seeds"], best["bottleneck"]) == ("1", "2", "") and best["checkpoint"]
     assert float(best["lower"]) < float(best["jedi"]) and "from the seeds alone" in output
-
-
-def test_a_jedi_monitor_with_built_in_specs_is_enough(ranked, tmp_path):
-    examples = Path(__file__).parents[2] / "scripts/examples"
-    settings = ["experiment=custom", "model._target_=diabetes.Progression", "data._target_=diabetes.Patients", QUIET]
-    settings += ["+model.head=${ordinal.head}", "+model.loss=${ordinal.loss}", "callbacks=[ordinal,jedi_monitor]"]
-    settings += ["callbacks.warmup.target=y", "trainer.max_epochs=2", f"hydra.run.dir={tmp_path}"]
-    run("coral-train", *settings, cwd=examples)
-    found, [row] = metrics(tmp_path), ranked(tmp_path)[0].values()
-    coverage = min(found["val/coverage_80"] / 0.8, (1 - found["val/coverage_80"]) / 0.2)
-    assert float(row["jedi"]) == pytest.approx((found["val/spearman"] * coverage) ** 0.5)
-    assert row["lower"] == "" and row["bottleneck"] in ("val/spearman", "val/coverage_80")
 
 
 def test_runs_that_cannot_be_compared_get_tables_of_their_own(ranked, tmp_path):

@@ -44,7 +44,6 @@ def isolated(tmp_path, monkeypatch):
         (train, ["callbacks=[ordinal,jedi]"], ["value for callbacks.jedi.inputs.values"]),
         (train, ["data.rig.width=96.0"], ["an integer"]),
         (label, ["data.cache_dir=/dev/null/cache"], ["another data.cache_dir"]),
-        (train, ["data.meshes=nowhere"], ["no mesh or folder", "nowhere"]),
         (train, ["data.mehses=x"], ["mehses", "'meshes'"]),
         (train, ["model.lr=1e-3x"], ["model.lr", "a number"]),
         (train, ["data.rig.up=w"], ["`up`"]),
@@ -60,7 +59,7 @@ def isolated(tmp_path, monkeypatch):
         (compare, ["runs=.", "confidence=95"], ["between 0 and 1"]),
         (train, ["callbacks.jedi.metric.epsilon=2"], ["epsilon"]),
         (train, ["ckpt_path=nowhere.ckpt"], ["nowhere.ckpt"]),
-        (label, ["data.meshes=nowhere"], ["no mesh or folder"]),
+        (label, ["data.meshes=nowhere"], ["no mesh or folder", "nowhere"]),
         (train, ["model=network"], ["value for model._target_"]),
         (evaluate, ["ckpt_path=nowhere.ckpt"], ["no checkpoint"]),
         (evaluate, [f"ckpt_path={PRETRAINED}/room.ckpt", "+model.width=3"], ["model.width", "from the checkpoint"]),
@@ -80,11 +79,12 @@ def test_a_mistake_ends_with_a_short_message(command, arguments, words, monkeypa
     assert not list(tmp_path.rglob("*.ckpt")) and not (tmp_path / ".label-cache").exists()
 
 
-@pytest.mark.parametrize("header", ["", "---\n# @package _global_\n", "# Mine.\n# @package _global_\n"])
-@pytest.mark.parametrize("body", ["seed: 1", "defaults:\n  - override /model: custom"])
-def test_an_experiment_needs_its_header_first(header, body, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "text", ["seed: 1", "# Mine.\n# @package _global_\nseed: 1", "defaults: [override /data: custom]"]
+)
+def test_an_experiment_needs_its_header_first(text, monkeypatch, tmp_path):
     (tmp_path / "conf/experiment").mkdir(parents=True)
-    (tmp_path / "conf/experiment/mine.yaml").write_text(header + body)
+    (tmp_path / "conf/experiment/mine.yaml").write_text(text)
     monkeypatch.setattr(sys, "argv", ["coral", "--config-dir", "conf", "experiment=mine", "hydra/job_logging=none"])
     with pytest.raises(SystemExit, match="`# @package _global_` as its first line"):
         train.main()

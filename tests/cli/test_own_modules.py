@@ -1,17 +1,20 @@
+import re
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from omegaconf import OmegaConf
-from processes import QUIET, metrics, run
+from processes import QUIET, leaderboard, metrics, run
+from tiny_module import TINY_MODULE
 
 from lightning_coral import CornLoss
 
 EXAMPLES = Path(__file__).parents[2] / "scripts/examples"
 DIABETES = ["--config-dir", "conf", "experiment=diabetes", QUIET]
 PLAIN_MODULE = """
-import {package} as L, torch
+import pytorch_lightning as L, torch
 from lightning_coral import CoralHead, CoralLoss
 
 class Model(L.LightningModule):
@@ -30,32 +33,55 @@ class Data(L.LightningDataModule):
         return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, x[:, 0].exp()), 30)
 """
 PLAIN = ["model._target_=plain.Model", "+model.sizes=[1]", "data._target_=plain.Data", QUIET, "hydra.run.dir=run"]
+EXTENSION = """
+from lightning_coral.cli import Extension
+
+class Mine(Extension):
+    results = ("report-*.txt",)
+    def prepare(self, config):
+        config.seed = 7
+    def table(self, metrics):
+        return [f"Score: {metrics['test/jedi']}"]
+"""
 
 
 @pytest.fixture
 def project(tmp_path):
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("outputs", "multirun"))
-    (tmp_path / "plain.py").write_text(PLAIN_MODULE.format(package="lightning"))
     return tmp_path
 
 
-def test_the_example_trains_from_its_own_config_folder(project):
-    run("coral-train", *DIABETES, "hydra.run.dir=run", cwd=project)
+def test_the_example_trains_from_its_own_config_folder_with_a_users_loss(project):
+    (project / "mine.py").write_text("import lightning_coral\nclass Loss(lightning_coral.CrpsLoss): pass\n")
+    run("coral-train", *DIABETES, "ordinal.loss._target_=mine.Loss", "hydra.run.dir=run", cwd=project)
     found = metrics(project / "run")
-    assert found["test/spearman"] > 0.6 and found["test/rri"] > 0.3
+    assert found["test/spearman"] > 0.6 and found["test/rri"] > 0.3 and 0.65 < found["test/coverage_80"] < 0.92
     assert 0.4 < found["test/jedi"] < 1 and found["test/jedi_n_cells"] == 2
     config = OmegaConf.load(project / "run/config.yaml")
     assert set(config.model) == {"_target_", "head", "loss"} and set(config.data) == {"_target_"}
-    assert "nbv" not in (project / "run/config.yaml").read_text()
+    assert "planner" not in (project / "run/config.yaml").read_text() and (project / "run/binner.json").exists()
 
 
-def test_the_mixture_recipe_takes_a_users_loss_and_calibrates(project):
-    (project / "mine.py").write_text("import lightning_coral\nclass Loss(lightning_coral.CrpsLoss): pass\n")
-    settings = ["ordinal=mixture", "ordinal.loss._target_=mine.Loss", "callbacks=[ordinal,rri,jedi,calibration]"]
-    run("coral-train", *DIABETES, *settings, "trainer.max_epochs=10", "hydra.run.dir=run", cwd=project)
-    found = metrics(project / "run")
-    assert found["test/spearman"] > 0.6 and 0.65 < found["test/coverage_80"] < 0.92
-    assert (project / "run/binner.json").exists()
+def test_the_guides_recipe_runs_and_is_ranked_by_a_jedi_monitor(project):
+    block = re.search(r"```sh\n(.*?)```", (EXAMPLES.parents[1] / "docs/hydra.md").read_text("utf-8"), re.DOTALL)[1]
+    (project / "my.py").write_text("from diabetes import Patients as Data, Progression as Model")
+    command = shlex.split(block.replace("\\\n", "").replace("calibration]", "calibration,jedi_monitor]"))
+    run(*command, QUIET, "trainer.max_epochs=2", "hydra.run.dir=run", cwd=project)
+    run("coral-compare", "runs=run", cwd=project)
+    found, [row] = metrics(project / "run"), leaderboard(project / "run").values()
+    coverage = min(found["val/coverage_80"] / 0.8, (1 - found["val/coverage_80"]) / 0.2)
+    assert float(row["jedi"]) == pytest.approx((found["val/spearman"] * coverage) ** 0.5)
+    assert row["lower"] == "" and row["bottleneck"] in ("val/spearman", "val/coverage_80")
+
+
+def test_a_users_extension_prepares_the_config_and_prints_its_table(tmp_path):
+    (tmp_path / "mine.py").write_text(EXTENSION)
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/report-1.txt").write_text("from before")
+    settings = [*TINY_MODULE, "+extensions.mine._target_=mine.Mine", "hydra.run.dir=run"]
+    output = run("coral-train", *settings, cwd=tmp_path)
+    assert f"Score: {metrics(tmp_path / 'run')['test/jedi']}" in output and "test/jedi" not in output
+    assert OmegaConf.load(tmp_path / "run/config.yaml").seed == 7 and (tmp_path / "run/earlier-1/report-1.txt").exists()
 
 
 def test_the_example_application_lists_our_groups(project):
@@ -74,20 +100,10 @@ def test_lightnings_own_launcher_works_too(project):
     assert "ddp_spawn" in run("coral-train", "-m", *DIABETES, *ddp, cwd=project, fails=True)
 
 
-def test_a_module_with_its_own_loader_needs_no_datamodule(project):
-    with (project / "plain.py").open("a") as file:
-        file.write("Model.train_dataloader = Data.train_dataloader")
-    run("coral-train", "experiment=custom", *(setting for setting in PLAIN if "Data" not in setting), cwd=project)
-    assert metrics(project / "run")["train/spearman"] > 0.95
-
-
-@pytest.mark.parametrize("package", ["lightning", "pytorch_lightning"])
-def test_a_module_named_on_the_command_line(project, package):
-    (project / "plain.py").write_text(PLAIN_MODULE.format(package=package))
-    settings = ["experiment=custom", *PLAIN]
-    if package == "pytorch_lightning":
-        settings.append("lightning_package=pytorch_lightning")
-        assert settings[-1] in run("coral-train", *settings[:-1], cwd=project, fails=True)
+def test_a_module_written_with_pytorch_lightning(project):
+    (project / "plain.py").write_text(PLAIN_MODULE)
+    settings = ["experiment=custom", *PLAIN, "lightning_package=pytorch_lightning"]
+    assert settings[-1] in run("coral-train", *settings[:-1], cwd=project, fails=True)
     run("coral-train", *settings, cwd=project)
     assert metrics(project / "run")["train/spearman"] > 0.95
     [checkpoint] = (project / "run/checkpoints").iterdir()

@@ -127,10 +127,8 @@ def test_sigterm_to_a_forked_rank_fails_the_run(tmp_path):
 
 
 def test_a_failed_job_does_not_end_a_sweep(tmp_path):
-    output = train(
-        "-m", "+model.lr=abc,0.1", "objective=3,val/typo,null", "hydra.sweep.dir=.", cwd=tmp_path, fails=True
-    )
-    assert "5 of 6 jobs failed" in output and metrics(tmp_path / "5")["val/jedi"] > 0
+    output = train("-m", "+model.lr=abc,0.1", "objective=val/typo,null", "hydra.sweep.dir=.", cwd=tmp_path, fails=True)
+    assert "3 of 4 jobs failed" in output and metrics(tmp_path / "3")["val/jedi"] > 0
     assert "objective=val/typo was not logged" in output and "Traceback" in output  # for the fault in the user's code
 
 

@@ -1,6 +1,6 @@
 defaults:
-  - lightning_coral/ordinal: coral
-  - lightning_coral/callbacks: [ordinal, jedi]
+  - lightning_coral/ordinal: mixture
+  - lightning_coral/callbacks: [ordinal, calibration, jedi]
   - lightning_coral/trainer: default
   - _self_
 

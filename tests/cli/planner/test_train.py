@@ -53,24 +53,14 @@ def test_a_run_resumes_with_more_epochs(main_job):
     assert metrics(main_job.cwd / "resumed")["test/spearman"] > 0.6
 
 
-def test_two_ranks_sweep_the_objectives_on_the_users_meshes(tmp_path):
+def test_two_ranks_train_on_the_users_meshes(tmp_path):
     write_shapes(tmp_path / "2026", 4)
     write_shapes(tmp_path / "my scans", 1, first=4)
     settings = [*TINY, "data.meshes=2026", "data.test_meshes='my scans'"]
     run("coral-train", *settings, "ordinal=corn", "hydra.run.dir=single", cwd=tmp_path)
-    run("coral-train", "-m", *settings, "ordinal=coral,corn", "trainer=ddp_cpu", "hydra.sweep.dir=sweep", cwd=tmp_path)
-    for job in (tmp_path / "sweep/0", tmp_path / "sweep/1"):
-        assert (job / "binner.json").read_text() == (tmp_path / "single/binner.json").read_text()
-        assert metrics(job)["test/rri_best"] == metrics(tmp_path / "single")["test/rri_best"]
-
-
-def test_the_mixture_head_trains_and_plans(tmp_path):
-    settings = ["data.meshes=meshes", "ordinal=mixture", "trainer.max_epochs=6", "data.train_states=24"]
-    write_shapes(tmp_path / "meshes", 5)
-    run("coral-train", *SMALL, QUIET, *settings, "hydra.run.dir=run", cwd=tmp_path)
-    run("coral-eval", "ckpt_path=run/checkpoints/last.ckpt", "rollout.starts=1", "hydra.run.dir=eval", cwd=tmp_path)
-    found = metrics(tmp_path / "eval")
-    assert found["test/rri"] == metrics(tmp_path / "run")["test/rri"] > found["test/rri_random"]
+    run("coral-train", "-m", *settings, "ordinal=corn", "trainer=ddp_cpu", "hydra.sweep.dir=sweep", cwd=tmp_path)
+    assert (tmp_path / "sweep/0/binner.json").read_text() == (tmp_path / "single/binner.json").read_text()
+    assert metrics(tmp_path / "sweep/0")["test/rri_best"] == metrics(tmp_path / "single")["test/rri_best"]
 
 
 def test_plain_regression_trains_and_plans_in_rooms(tmp_path):

@@ -2,7 +2,8 @@
 defaults:
   - override /model: custom
   - override /data: custom
-  - override /callbacks: [ordinal, rri, jedi]
+  - override /ordinal: mixture
+  - override /callbacks: [ordinal, calibration, rri, jedi]
 
 model:
   _target_: diabetes.Progression
@@ -10,8 +11,6 @@ model:
   loss: ${ordinal.loss}
 data:
   _target_: diabetes.Patients
-ordinal:
-  num_classes: 8
 callbacks:
   warmup: { target: y }
   rri:
