@@ -25,7 +25,8 @@ def scene_errors(scores: np.ndarray, scenes: np.ndarray, resamples: int, rng: np
         scenes, n_scenes = (rng.permutation(n_scenes) % _MAX_UNITS)[scenes], _MAX_UNITS
     sums, sizes = np.stack([np.bincount(scenes, row - row.mean()) for row in scores]), np.bincount(scenes)
     drawn = rng.integers(n_scenes, size=(resamples, n_scenes))
-    counts = np.stack([np.bincount(row, minlength=n_scenes) for row in drawn], axis=1).astype(np.float64)
+    drawn += n_scenes * np.arange(resamples)[:, None]
+    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).T.astype(np.float64)
     return (sums @ counts) / (sizes @ counts) * np.sqrt(n_scenes / rng.chisquare(n_scenes - 1, resamples))
 
 

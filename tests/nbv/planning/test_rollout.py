@@ -4,8 +4,7 @@ import trimesh
 from scipy.spatial import KDTree
 from small_scenes import RIG, shape
 
-from lightning_coral.nbv import Heuristic, SceneData, roll_out
-from lightning_coral.nbv.planning.results import bootstrap_interval
+from lightning_coral.nbv import Heuristic, Rollouts, SceneData, roll_out
 
 MESHES = [shape(seed).apply_scale(100).apply_translation([1000, 0, 0]) for seed in range(3)]
 
@@ -58,13 +57,20 @@ def test_comparisons_are_paired_with_the_best_baseline(rollouts):
     assert lead.baseline == best and lead.lower < lead.value < lead.upper
     assert lead.value == pytest.approx(1 - (errors["oracle"] / errors[best]).prod() ** (1 / 3))
     assert rollouts.compare(best, "lead_at_4")[1:] == (0, 0, 0)
-    assert rollouts.compare("first", "coverage_auc").upper < 0
+    assert rollouts.compare("first", "coverage_auc").value < 0
 
 
-def test_the_interval_is_that_of_a_mean():
-    errors = np.random.default_rng(0).normal(1, 0.1, 400)
-    expected = errors.mean() + np.array([-1.96, 1.96]) * errors.std() / 20
-    np.testing.assert_allclose(bootstrap_interval(errors), expected, atol=1e-3)
+@pytest.mark.parametrize("scenes", [2, 6, 10])
+def test_intervals_hold_95_percent_with_few_scenes(scenes):
+    rng, held = np.random.default_rng(0), []
+    for _ in range(400):
+        errors = {name: np.ones((scenes, 1, 2)) for name in ("heuristic", "farthest", "coverage", "random")}
+        errors["mine"] = rng.lognormal(-1, 0.3, (scenes, 1, 2))
+        found = Rollouts([None] * scenes, errors, dict.fromkeys(["error", "coverage", "path", "rri"], errors))
+        lead, gap = (found.compare("mine", measure) for measure in ("lead_at_2", "coverage_at_2"))
+        (lower, upper), mean = found.interval("mine")[:, 1], np.exp(-1 + 0.3**2 / 2)
+        held.append([lead.lower < 1 - np.exp(-1) < lead.upper, gap.lower < mean - 1 < gap.upper, lower < mean < upper])
+    assert np.mean(held, axis=0) == pytest.approx(0.95, abs=0.03)
 
 
 def test_one_scene_has_an_interval_over_its_starts(data, rollouts):

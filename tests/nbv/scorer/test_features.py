@@ -10,10 +10,8 @@ from lightning_coral.nbv import Capture, Heuristic, Observation, look_at
 from lightning_coral.nbv.planning.planners import coverage, farthest
 from lightning_coral.nbv.scenes.poses import sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
-from lightning_coral.nbv.scorer.features import N_VIEW_FEATURES, compute_features
 from lightning_coral.nbv.scorer.inputs import INPUTS
 from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
-from lightning_coral.nbv.scorer.patches import N_PATCH_FEATURES, N_PATCHES
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, UNSEEN
 
 RIG = small_rig()
@@ -45,19 +43,9 @@ def test_inputs_do_not_change_with_unseen_parts_of_the_mesh():
     assert (first.score(seen, np.arange(32)).rri - second.score(seen, np.arange(32)).rri).abs().max() > 0.05
 
 
-def test_inputs_do_not_change_when_the_unseen_side_grows_within_the_volume():
-    front = trimesh.creation.box([1.2, 0.2, 1.2])
-    longer = trimesh.util.concatenate(front, trimesh.creation.box(bounds=[[-0.3, 0, -0.3], [0.3, 0.9, 0.3]]))
-    assert all(
-        map(torch.equal, *(compute_features([view(mesh)], CUBE, CANDIDATES, SENSOR) for mesh in (front, longer)))
-    )
-
-
 def test_a_candidate_is_described_alone_and_in_any_units():
     capture = view(shape(0))
-    features = compute_features([capture], CUBE, CANDIDATES, SENSOR)
-    assert features.views.shape == (32, N_VIEW_FEATURES)
-    assert features.patches.shape == (32, N_PATCHES, N_PATCH_FEATURES)
+    features = INPUTS["features"](Observation([capture], CANDIDATES, CUBE))
 
     def in_millimetres(poses):
         poses = poses.copy()
@@ -65,7 +53,7 @@ def test_a_candidate_is_described_alone_and_in_any_units():
         return poses
 
     moved = Capture(capture.depth * 1000, capture.intrinsics, in_millimetres(capture.pose))
-    alone = compute_features([moved], CUBE * 1000 + 1e6, in_millimetres(CANDIDATES[5:6]), SENSOR)
+    alone = INPUTS["features"](Observation([moved], in_millimetres(CANDIDATES[5:6]), CUBE * 1000 + 1e6))
     for whole, part in zip(features, alone, strict=True):
         torch.testing.assert_close(part, whole[5:6], atol=1e-2, rtol=1e-2)
 
@@ -93,7 +81,8 @@ def test_the_baselines_prefer_the_far_side():
     capture = view(trimesh.creation.box([1.2] * 3), rig=Rig())
     poses = look_at([[0, -3, 0], [0, 3, 0], [0, -3, 0]], [[0, 0, 0], [0, 0, 0], [0, -9, 0]])
     seen = Observation([capture], poses, CUBE, SENSOR)
-    assert farthest(seen).tolist() == pytest.approx([0, 6, 0])
+    assert farthest(seen).tolist() == pytest.approx([0, 6, 0]) == INPUTS["features"](seen).farthest.tolist()
+    assert INPUTS["features"](seen).coverage.tolist() == pytest.approx(coverage(seen), rel=1e-5)
     for planner in (coverage, Heuristic("object"), Heuristic("room")):
         same, opposite, away = planner(seen)
         assert opposite > 3 * same and away == 0

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import trimesh
 from matplotlib import colormaps
 
 from lightning_coral.files import StrPath
@@ -16,7 +15,17 @@ def export_scan(path: StrPath, scan: Observation) -> None:
     size = 0.06 * np.ptp(scan.volume, axis=0).max()
     clouds = [np.vstack([inside(scan.volume, view.points()), _outline(view, size)]) for view in scan.captures]
     colours = colormaps["tab10"](np.arange(len(clouds)) % 10, bytes=True).repeat([*map(len, clouds)], axis=0)
-    Path(path).write_bytes(trimesh.PointCloud(np.vstack(clouds), colours).export(file_type="ply"))
+    write_cloud(path, np.vstack(clouds), colours)
+
+
+def write_cloud(path: StrPath, points: np.ndarray, colours: np.ndarray) -> None:
+    """Write points `[N, 3]` with their RGBA bytes `[N, 4]` as a binary PLY file."""
+    rows = np.empty(len(points), [("point", "<f8", 3), ("colour", "u1", 4)])
+    rows["point"], rows["colour"] = points, colours
+    fields = [*(f"double {axis}" for axis in "xyz"), *(f"uchar {part}" for part in ("red", "green", "blue", "alpha"))]
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
+    header += [*(f"property {field}" for field in fields), "end_header\n"]
+    Path(path).write_bytes("\n".join(header).encode() + rows.tobytes())
 
 
 def _outline(capture: Capture, size: float) -> np.ndarray:

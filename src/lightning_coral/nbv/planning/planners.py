@@ -10,7 +10,7 @@ from lightning_coral.arrays import to_float64
 from lightning_coral.nbv.planning.heuristic import Heuristic
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
-from lightning_coral.nbv.scorer.surface_priors import SurfacePriors, visible_unknown_volume
+from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
 Planner = Callable[[Observation], Any]
 BASELINES, ORACLE = ("heuristic", "farthest", "coverage", "random"), "oracle"
@@ -36,7 +36,7 @@ def farthest(observation: Observation) -> np.ndarray:
 def coverage(observation: Observation) -> np.ndarray:
     """The unknown volume in sight."""
     grid = OccupancyGrid(observation.captures, observation.volume)
-    return visible_unknown_volume(SurfacePriors(grid).render(grid.to_grid(observation.candidates), observation.sensor))
+    return SurfacePriors(grid).unknown_volume(grid.to_grid(observation.candidates), observation.sensor)
 
 
 def checked_scores(name: str, planner: Planner, observation: Observation) -> np.ndarray:

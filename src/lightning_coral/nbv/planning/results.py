@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_coral.files import StrPath
+from lightning_coral.metrics.bootstrap import scene_errors
 from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.planning.export import export_scan
 from lightning_coral.nbv.planning.measures import HIGHER_IS_BETTER
@@ -28,8 +29,8 @@ class Comparison(NamedTuple):
 class Rollouts:
     """The result of `roll_out`. Every array has the shape `[scene, start, view]`.
 
-    Intervals are 95% bootstrap intervals over the scenes or, if there is only one, over its starts. Those of a single
-    scan are NaN.
+    Intervals are 95% bootstrap intervals over the scenes or, if there is only one, over its starts. They are widened to
+    hold 95% with few of those too. Those of a single scan are NaN.
 
     Args:
         scenes: The scenes that were scanned, each with its `name`.
@@ -80,7 +81,9 @@ class Rollouts:
             planner: The planner's name.
             measure: A key of `values`.
         """
-        return bootstrap_interval(_units(self.values[measure][planner]))
+        units = _units(self.values[measure][planner]).T
+        mean, margins = units.mean(1), _margins(units)
+        return mean * np.exp(margins / mean) if measure == "error" else mean + margins  # errors differ by factors
 
     def compare(self, planner: str, measure: str = "lead_at_5") -> Comparison:
         """Compare a planner, scan by scan, with the untrained planner that is best by a measure.
@@ -100,17 +103,15 @@ class Rollouts:
         values = {name: np.log(part.mean(1)) if is_lead else part for name, part in scalars[scalar].items()}
         sign = 1 if HIGHER_IS_BETTER.get(scalar.partition("_at_")[0], True) else -1
         best = max(BASELINES, key=lambda name: sign * values[name].mean())
-        pairs = _units(np.stack([scalars[scalar][planner], scalars[scalar][best]], axis=-1))
-        resampled = pairs[_resamples(len(pairs))]
+        ours, theirs = (_units(scalars[scalar][name]) for name in (planner, best))
         if not is_lead:
-            estimate, spread = np.subtract(*pairs.mean(0)), np.subtract(*resampled.mean(1).T)
-        elif len(self.scenes) == 1:
-            estimate, spread = 1 - np.divide(*pairs.mean(0)), 1 - np.divide(*resampled.mean(1).T)
-        else:
-            estimate = 1 - np.exp(np.subtract(*np.log(pairs).mean(0)))
-            spread = 1 - np.exp(np.subtract(*np.log(resampled).mean(1).T))
-        lower, upper = np.quantile(spread, [0.025, 0.975]) if len(pairs) > 1 else (np.nan, np.nan)
-        return Comparison(best, float(estimate), float(lower), float(upper))
+            gaps = ours - theirs
+        elif len(self.scenes) > 1:
+            gaps = np.log(ours / theirs)
+        else:  # the logarithm of the means' ratio, and each start's part in it
+            gaps = np.log(ours.mean() / theirs.mean()) + ours / ours.mean() - theirs / theirs.mean()
+        figures = gaps.mean() + np.append(0, _margins(gaps[None]))
+        return Comparison(best, *(1 - np.exp(figures[[0, 2, 1]]) if is_lead else figures).tolist())
 
     def export(self, path: StrPath, planner: str, scene: int = 0, start: int = 0) -> None:
         """Write one scan's cloud and cameras as a PLY file in the mesh's coordinates, with a colour for each view.
@@ -125,17 +126,14 @@ class Rollouts:
         export_scan(path, self.scenes[scene].labels().observe(views[views >= 0].tolist(), views[:0]))
 
 
-def bootstrap_interval(values: np.ndarray) -> np.ndarray:
-    """The 95% interval `[2, ...]` of the mean of `values` `[N, ...]`."""
-    if len(values) < 2:
-        return np.full((2, *values.shape[1:]), np.nan)
-    return np.quantile([values[rows].mean(0) for rows in _resamples(len(values))], [0.025, 0.975], axis=0)
+def _margins(values: np.ndarray) -> np.ndarray:
+    """What to add to the means of `values` `[M, units]` for the ends `[2, M]` of their 95% intervals."""
+    if (count := values.shape[1]) < 2:
+        return np.full((2, len(values)), np.nan)
+    errors = scene_errors(values, np.arange(count), _RESAMPLES, np.random.default_rng(0))
+    return np.quantile(np.abs(errors), 0.95, axis=1) * [[-1], [1]]
 
 
 def _units(values: np.ndarray) -> np.ndarray:
     """What is resampled of `[scene, start, ...]`: the scenes' means, or the starts of the only scene."""
     return values[0] if len(values) == 1 else values.mean(1)
-
-
-def _resamples(count: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))

@@ -10,7 +10,7 @@ from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.cells import N_CELLS, N_PRIORS, Cells
 from lightning_coral.nbv.scorer.features import describe_placement
 from lightning_coral.nbv.scorer.occupancy import FOCAL, OccupancyGrid
-from lightning_coral.nbv.scorer.sight import sight_features
+from lightning_coral.nbv.scorer.sight import cell_features
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
 N_STATE_FEATURES, N_CANDIDATE_FEATURES = N_PRIORS + 12, 33
@@ -47,7 +47,7 @@ def cell_inputs(observation: Observation, cells: Cells | None = None) -> CellInp
     rendered, seen = SurfacePriors(grid).render_groups(poses, sensor, cells.of_voxels(), N_CELLS + 1)
     in_sight = np.log(rendered.reshape(len(poses), -1) + 1e-3) / 2 + 1
     views = np.column_stack([*describe_placement(grid, poses).values(), in_sight]).clip(-4, 4)
-    sight = sight_features(cells, poses, sensor, seen[:, :N_CELLS])
+    sight = cell_features(cells, poses, sensor, seen[:, :N_CELLS])
     parts = (np.array(state), cells.features(), cells.counts, sight, views)
     inputs = CellInputs(*(torch.from_numpy(part).float() for part in parts))
     return inputs._replace(sight=inputs.sight.half())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lightning_coral.geometry.kernels.jit import kernel
-from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid
+from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid, PointStatistics
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, UNSEEN
 
 N_CELLS, SIDE = 256, 4
@@ -52,11 +52,7 @@ class Cells:
 
         moments = np.zeros((*self.shape, 7, 7))
         _add_points(grid.points, grid.sightlines, grid.weights, moments)
-        moments = moments[self._chosen]
-        self.density = moments[:, 0, 0].copy()
-        moments /= self.density.clip(min=1e-9)[:, None, None]
-        self.offset, self.seen_from, self.seen_along = moments[:, 0, 1:4], moments[:, 0, 4:], moments[:, 4:, 4:]
-        self.spread = moments[:, 1:4, 1:4] - self.offset[:, None] * self.offset[..., None]
+        self.points = PointStatistics(moments[self._chosen])
 
     def features(self) -> np.ndarray:
         """`[N_CELLS, N_CELL_FEATURES]`, of about unit size, starting with the logarithm of each prior's error."""
@@ -70,10 +66,10 @@ class Cells:
             2 * np.sqrt(around[self._chosen]),
             np.log1p(self.gaps).T / 2,
             np.linalg.norm(self.openings[0], axis=1),
-            np.log1p(self.density) / 2,
-            2 * np.linalg.norm(self.seen_from, axis=1),  # low where both sides have been seen
-            3 * np.linalg.norm(self.offset, axis=1),
-            2 * self.spread.trace(axis1=1, axis2=2),
+            np.log1p(self.points.density) / 2,
+            2 * np.linalg.norm(self.points.seen_from, axis=1),  # low where both sides have been seen
+            3 * np.linalg.norm(self.points.offset, axis=1),
+            2 * self.points.spread.trace(axis1=1, axis2=2),
             *self._placement(),
         ]
         return np.column_stack(columns).astype(np.float32)

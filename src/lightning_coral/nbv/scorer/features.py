@@ -1,17 +1,16 @@
-"""The scorer's inputs and the classic planners' scores, from the captures, the working volume and candidate poses."""
+"""What `ViewScorer` is given."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.nbv.scenes.cameras import Capture, normalize
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras import normalize
+from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid
-from lightning_coral.nbv.scorer.patches import Patches
-from lightning_coral.nbv.scorer.surface_priors import SurfacePriors, visible_unknown_volume
+from lightning_coral.nbv.scorer.sight import patch_features
+from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
 N_VIEW_FEATURES = 79
 
@@ -21,26 +20,20 @@ class Features(NamedTuple):
 
     views: Tensor  # [C, N_VIEW_FEATURES]
     patches: Tensor  # [C, N_PATCHES, N_PATCH_FEATURES], in half precision to spare memory
-    farthest: Tensor  # [C]: the distance to the nearest earlier camera
-    coverage: Tensor  # [C]: the unknown volume in sight
+
+    # Configs that were written for the first release select two baselines' scores by these names.
+    farthest = property(lambda self: self.views[..., 0])
+    coverage = property(lambda self: self.views[..., 55] ** 2)
 
 
-def compute_features(
-    captures: Sequence[Capture], volume: np.ndarray, candidates: np.ndarray, sensor: Sensor
-) -> Features:
-    """The features of the poses `candidates` `[C, 4, 4]` of `sensor`, given what `captures` show of `volume`."""
-    grid = OccupancyGrid(captures, volume)
-    priors, patches, poses = SurfacePriors(grid), Patches(grid), grid.to_grid(candidates)
-    rendered, placement = priors.render(poses, sensor), describe_placement(grid, poses)
-    seen = rendered.reshape(len(poses), -1)
-    state = np.concatenate([priors.summary, patches.summary, [np.log(len(captures))]])
-    views = np.column_stack([*placement.values(), np.log(seen + 1e-3), np.sqrt(seen), np.tile(state, (len(poses), 1))])
-    return Features(
-        torch.from_numpy(views).float(),
-        torch.from_numpy(patches.seen_from(poses, sensor)).half(),
-        torch.from_numpy(placement["nearest camera"]).float(),
-        torch.from_numpy(visible_unknown_volume(rendered)).float(),
-    )
+def view_features(observation: Observation) -> Features:
+    """The features of an observation's candidates."""
+    grid, sensor = OccupancyGrid(observation.captures, observation.volume), observation.sensor
+    priors, poses = SurfacePriors(grid), grid.to_grid(observation.candidates)
+    seen, (patches, summary) = priors.render(poses, sensor).reshape(len(poses), -1), patch_features(grid, poses, sensor)
+    state = np.tile([*priors.summary, *summary, np.log(len(observation.captures))], (len(poses), 1))
+    views = np.column_stack([*describe_placement(grid, poses).values(), np.log(seen + 1e-3), np.sqrt(seen), state])
+    return Features(torch.from_numpy(views).float(), torch.from_numpy(patches).half())
 
 
 def describe_placement(grid: OccupancyGrid, poses: np.ndarray) -> dict[str, np.ndarray]:

@@ -62,3 +62,17 @@ class OccupancyGrid:
         points = self.to_voxels(capture.points())
         points = points[((points >= 0) & (points < self.shape)).all(1)]
         return points, eye - points, np.full(len(points), FOCAL**2 / np.linalg.det(capture.intrinsics))
+
+
+class PointStatistics:
+    """The density, shape and viewing directions of N groups of points.
+
+    They come from the groups' sums `[N, 7, 7]` of the outer products of (1, offset, direction to the camera), which
+    give all means and second moments at once.
+    """
+
+    def __init__(self, moments: np.ndarray) -> None:
+        self.density = moments[:, 0, 0]
+        means = moments / self.density.clip(min=1e-9)[:, None, None]
+        self.offset, self.seen_from, self.seen_along = means[:, 0, 1:4], means[:, 0, 4:], means[:, 4:, 4:]
+        self.spread = means[:, 1:4, 1:4] - self.offset[:, None] * self.offset[..., None]

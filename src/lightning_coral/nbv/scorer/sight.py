@@ -1,56 +1,94 @@
-"""How each candidate would see each cell."""
+"""How each candidate would see each patch of the cloud, and each cell of the volume."""
 
 import numpy as np
 
 from lightning_coral.geometry.kernels.jit import kernel
+from lightning_coral.nbv.scenes.cameras import normalize
 from lightning_coral.nbv.scenes.sensor import Sensor
 from lightning_coral.nbv.scorer.cells import SIDE, Cells
-from lightning_coral.nbv.scorer.occupancy import FOCAL
+from lightning_coral.nbv.scorer.occupancy import FOCAL, OccupancyGrid, PointStatistics
 from lightning_coral.nbv.scorer.voxel_kernels import HIDDEN, SURFACE, UNSEEN, count_crossed
 
-N_SIGHT_FEATURES = 30
+N_PATCHES, N_PATCH_FEATURES, N_SIGHT_FEATURES = 128, 13, 30
+_PATCH_RADIUS = 2.0  # voxels
 _ROWS, _COLUMNS = 9, 12
 
 
-def sight_features(cells: Cells, poses: np.ndarray, sensor: Sensor, seen: np.ndarray) -> np.ndarray:
+class _Sightlines:
+    """The lines from P places in the grid to C cameras. All results are `[C, P]`."""
+
+    def __init__(self, grid: OccupancyGrid, places: np.ndarray, poses: np.ndarray, sensor: Sensor, dtype: type) -> None:
+        self._grid, self._eyes, self._dtype = grid, poses[:, :3, 3].copy(), dtype
+        lines: np.ndarray = (self._eyes[:, None] - places).astype(dtype)
+        self.ranges = np.sqrt(np.einsum("cpi,cpi->cp", lines, lines)).clip(min=1)
+        self._rays = lines / self.ranges[..., None]
+        u, v, depth = np.moveaxis(-self._rays @ (poses[:, :3, :3] @ sensor.intrinsics.T).astype(dtype), -1, 0)
+        u, v = (u / depth.clip(min=1e-6) + 0.5) / sensor.width, (v / depth.clip(min=1e-6) + 0.5) / sensor.height
+        self.off_centre = np.where(depth > 0, np.maximum(abs(2 * u - 1), abs(2 * v - 1)), np.inf)  # 1 at the border
+
+    def along(self, vectors: np.ndarray) -> np.ndarray:
+        return np.einsum("cpi,pi->cp", self._rays, vectors.astype(self._dtype))
+
+    def between(self, matrices: np.ndarray) -> np.ndarray:
+        return np.einsum("pci,cpi->cp", self._rays.swapaxes(0, 1) @ matrices.astype(self._dtype), self._rays)
+
+    def crossed(self, starts: np.ndarray) -> np.ndarray:
+        """The logarithms of how many surface, hidden and unseen voxels lie on the way from `starts`, `[3, C, P]`."""
+        counts = np.zeros((*self.ranges.shape, 4), np.float32)
+        count_crossed(self._grid.occupancy, np.ascontiguousarray(starts), self._eyes, counts)
+        return np.log1p(np.moveaxis(counts[..., [SURFACE, HIDDEN, UNSEEN]], -1, 0))
+
+
+def patch_features(grid: OccupancyGrid, poses: np.ndarray, sensor: Sensor) -> tuple[np.ndarray, np.ndarray]:
+    """Features `[C, N_PATCHES, N_PATCH_FEATURES]` of evenly spread patches of the cloud, and a summary of them all.
+
+    Once the large holes are closed, and on thin objects from the start, most of the error lies in gaps smaller than a
+    voxel. A view then helps by adding points where they are sparse, at an edge, or on the far side of a sheet.
+    """
+    cloud, centres, gaps = grid.points.T.copy(), np.empty((N_PATCHES, 3)), np.full(len(grid.points), np.inf)
+    _sample_farthest_points(cloud, centres, gaps)
+    moments = np.zeros((N_PATCHES, 7, 7))
+    _add_moments(cloud, normalize(grid.sightlines), grid.weights, centres, moments)
+    patches, lines = PointStatistics(moments), _Sightlines(grid, centres, poses, sensor, np.float64)
+    features = [
+        (5.5 - 5 * lines.off_centre).clip(0, 1),  # 1 in the image, and 0 outside
+        2 * np.log(FOCAL / lines.ranges) - 0.7,  # the density of the new points
+        np.log(patches.density) - 3,  # and that of the old ones
+        2 * lines.along(patches.seen_from),
+        3 * lines.between(patches.seen_along) - 1,
+        3 * np.linalg.norm(patches.seen_from, axis=1) - 2,  # low where both sides have been seen
+        5 * lines.along(patches.offset),
+        5 * np.linalg.norm(patches.offset, axis=1) - 1,  # high at the cloud's edge
+        10 * lines.between(patches.spread) - 1,  # high at a grazing angle
+        10 * patches.spread.trace(axis1=1, axis2=2) - 3,
+        *lines.crossed(centres) - 0.7,
+    ]
+    squared_range = (grid.sightlines**2).sum(1).mean()  # sensor noise grows with it
+    sizes = [gaps.max() + 0.1, grid.weights.sum(), (1 / patches.density).mean(), squared_range]
+    summary = np.append(np.log(sizes), np.log(patches.density).mean())
+    return np.stack(np.broadcast_arrays(*features), axis=-1, dtype=np.float32), summary
+
+
+def cell_features(cells: Cells, poses: np.ndarray, sensor: Sensor, seen: np.ndarray) -> np.ndarray:
     """Features `[C, N_CELLS, N_SIGHT_FEATURES]` of about unit size, for poses in the grid's coordinates.
 
     `seen` `[C, N_CELLS, 8]` is the share of each cell's error that is in sight under each of the `SurfacePriors`.
     """
-    eyes = poses[:, :3, 3].copy()
-    surface = cells.centres + cells.offset * SIDE / 2
-    middle = np.where(cells.density[:, None] > 0, surface, cells.targets[1])
-    lines = (eyes[:, None] - middle).astype(np.float32)
-    ranges = np.sqrt(np.einsum("cpi,cpi->cp", lines, lines)).clip(min=1)
-    rays = lines / ranges[..., None]
-    u, v, depth = np.moveaxis(-rays @ (poses[:, :3, :3] @ sensor.intrinsics.T).astype(np.float32), -1, 0)
-    u, v = (u / depth.clip(min=1e-6) + 0.5) / sensor.width, (v / depth.clip(min=1e-6) + 0.5) / sensor.height
-    off_centre = np.where(depth > 0, np.maximum(abs(2 * u - 1), abs(2 * v - 1)), np.inf)
-
-    def along(vectors: np.ndarray) -> np.ndarray:
-        return np.einsum("cpi,pi->cp", rays, vectors.astype(np.float32))
-
-    def between(matrices: np.ndarray) -> np.ndarray:
-        return np.einsum("pci,cpi->cp", rays.swapaxes(0, 1) @ matrices.astype(np.float32), rays)
-
-    def crossed(starts: np.ndarray) -> np.ndarray:
-        counts = np.zeros((*ranges.shape, 4), np.float32)
-        count_crossed(cells.grid.occupancy, np.ascontiguousarray(starts), eyes, counts)
-        return np.log1p(np.moveaxis(counts[..., [SURFACE, HIDDEN, UNSEEN]], -1, 0)) / 2
-
-    reach = _distances_to_view(cells, poses, sensor)
+    points = cells.points
+    middle = np.where(points.density[:, None] > 0, cells.centres + points.offset * SIDE / 2, cells.targets[1])
+    lines, reach = _Sightlines(cells.grid, middle, poses, sensor, np.float32), _distances_to_view(cells, poses, sensor)
     features = [
-        ((1 - off_centre) * ranges / (4 * SIDE) + 0.5).clip(0, 1),  # about the share of the cell in the image
-        1 / (0.5 + off_centre),
-        np.log(FOCAL / ranges) - 1,  # the density of the new points
-        2 * along(cells.seen_from),
-        2 * between(cells.seen_along),
-        2 * along(cells.offset),
-        5 * between(cells.spread),  # high at a grazing angle
-        along(cells.targets[0] - middle),
-        *(2 * along(opening) for opening in cells.openings),
-        *crossed(middle),
-        *crossed(cells.targets[0]),
+        ((1 - lines.off_centre) * lines.ranges / (4 * SIDE) + 0.5).clip(0, 1),  # about the cell's share in the image
+        1 / (0.5 + lines.off_centre),
+        np.log(FOCAL / lines.ranges) - 1,  # the density of the new points
+        2 * lines.along(points.seen_from),
+        2 * lines.between(points.seen_along),
+        2 * lines.along(points.offset),
+        5 * lines.between(points.spread),  # high at a grazing angle
+        lines.along(cells.targets[0] - middle),
+        *(2 * lines.along(opening) for opening in cells.openings),
+        *lines.crossed(middle) / 2,
+        *lines.crossed(cells.targets[0]) / 2,
         *np.log1p(reach) / 4,
         *(1 - reach / (cells.gaps[1] ** 2 + 1).astype(np.float32)).clip(min=0),  # the share of the error removed
         *np.moveaxis(np.sqrt(seen.clip(max=4), dtype=np.float32), -1, 0),
@@ -108,3 +146,35 @@ def _cast(
                 to_end[n] = min(to_end[n], across + (along - end) * (along - end))
                 to_hidden[n] = min(to_hidden[n], across + (along - hidden) * (along - hidden))
                 to_ray[n] = min(to_ray[n], across + beyond * beyond)
+
+
+@kernel
+def _sample_farthest_points(cloud: np.ndarray, centres: np.ndarray, gaps: np.ndarray) -> None:
+    """Farthest point sampling of `cloud` `[3, N]`. `gaps` starts at inf and ends as squared distances to `centres`."""
+    xs, ys, zs = cloud[0], cloud[1], cloud[2]
+    for patch in range(len(centres)):
+        farthest, widest = 0, -1.0
+        for n in range(len(gaps)):
+            if gaps[n] > widest:
+                farthest, widest = n, gaps[n]
+        x, y, z = xs[farthest], ys[farthest], zs[farthest]
+        centres[patch, 0], centres[patch, 1], centres[patch, 2] = x, y, z
+        for n in range(len(gaps)):
+            gaps[n] = min(gaps[n], (xs[n] - x) ** 2 + (ys[n] - y) ** 2 + (zs[n] - z) ** 2)
+
+
+@kernel
+def _add_moments(
+    cloud: np.ndarray, directions: np.ndarray, weights: np.ndarray, centres: np.ndarray, moments: np.ndarray
+) -> None:
+    xs, ys, zs = cloud[0], cloud[1], cloud[2]
+    for patch in range(len(centres)):
+        x, y, z = centres[patch, 0], centres[patch, 1], centres[patch, 2]
+        for n in range(len(xs)):
+            dx, dy, dz = (xs[n] - x) / _PATCH_RADIUS, (ys[n] - y) / _PATCH_RADIUS, (zs[n] - z) / _PATCH_RADIUS
+            nearness = 1 - dx * dx - dy * dy - dz * dz
+            if nearness > 0:
+                terms = (1.0, dx, dy, dz, directions[n, 0], directions[n, 1], directions[n, 2])
+                for i in range(7):
+                    for j in range(7):
+                        moments[patch, i, j] += weights[n] * nearness * terms[i] * terms[j]

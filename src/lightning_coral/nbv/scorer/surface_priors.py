@@ -63,6 +63,10 @@ class SurfacePriors:
         index = _THIN if prior == "thin" else _COVERAGE
         return self.render(poses, sensor)[:, 2, index] * RESOLUTION**2 / self._mass[index].clip(min=1)
 
+    def unknown_volume(self, poses: np.ndarray, sensor: Sensor) -> np.ndarray:
+        """For grid poses, in proportion to the unknown volume in sight, up to the known surface."""
+        return self.render(poses, sensor)[:, 2, _COVERAGE]
+
     def render_groups(
         self, poses: np.ndarray, sensor: Sensor, groups: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -82,8 +86,3 @@ class SurfacePriors:
         image = sensor.width * sensor.height / np.linalg.det(sensor.intrinsics)
         sums[:, 1:] *= image / RESOLUTION**2
         return sums / len(rays), by_group * (image / len(rays))
-
-
-def visible_unknown_volume(rendered: np.ndarray) -> np.ndarray:
-    """In proportion to the unknown volume that each candidate sees, up to the known surface."""
-    return rendered[:, 2, _COVERAGE]

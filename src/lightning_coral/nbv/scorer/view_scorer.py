@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lightning_coral.nbv.scorer.features import N_VIEW_FEATURES, Features
 from lightning_coral.nbv.scorer.network import ViewNetwork
-from lightning_coral.nbv.scorer.patches import N_PATCH_FEATURES
+from lightning_coral.nbv.scorer.sight import N_PATCH_FEATURES
 
 
 class ViewScorer(ViewNetwork):
