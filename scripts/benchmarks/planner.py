@@ -16,7 +16,6 @@ from oracle_views import print_header, print_row
 
 from lightning_coral.nbv import Rollouts, SceneData, ViewPlanner, roll_out
 from lightning_coral.nbv.data.loaders import stage_states
-from lightning_coral.nbv.planning.picks import picked_rris
 from lightning_coral.nbv.planning.planners import baselines
 from lightning_coral.nbv.planning.plots import draw_error_curves
 
@@ -44,8 +43,13 @@ def single_steps(planner: ViewPlanner, data: SceneData, with_volume: bool = True
 
 def baseline_shares(data: SceneData) -> dict[str, float]:
     states = stage_states("test", data.unseen_scenes, data.settings)
-    picks = picked_rris(baselines(data.cache.rig.layout), states)
-    return {name: rri / picks["best"] for name, rri in picks.items()} | {"oracle": 1}
+    rows, planners = [], baselines(data.cache.rig.layout)
+    for state in (states[index] for index in range(len(states))):
+        candidates = state.candidates[state.valid]
+        true, seen = state.labels.score(state.captured, candidates).rri, state.labels.observe(state.captured, candidates)
+        picks = {name: true[planner(seen).argmax()] for name, planner in planners.items()}
+        rows.append(picks | {"random": true.mean(), "oracle": true.max()})
+    return {name: float(sum(row[name] for row in rows) / sum(row["oracle"] for row in rows)) for name in rows[0]}
 
 
 def run(settings: dict, checkpoint: Path | None, views: int, starts: int) -> tuple[Rollouts, dict[str, dict]]:

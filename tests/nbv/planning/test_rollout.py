@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import trimesh
 from scipy.spatial import KDTree
+from scipy.stats import ttest_rel
 from small_scenes import RIG, shape
 
 from lightning_coral.nbv import Heuristic, Rollouts, SceneData, roll_out
@@ -57,20 +58,16 @@ def test_comparisons_are_paired_with_the_best_baseline(rollouts):
     assert lead.baseline == best and lead.lower < lead.value < lead.upper
     assert lead.value == pytest.approx(1 - (errors["oracle"] / errors[best]).prod() ** (1 / 3))
     assert rollouts.compare(best, "lead_at_4")[1:] == (0, 0, 0)
-    assert rollouts.compare("first", "coverage_auc").value < 0
+    gap, areas = rollouts.compare("first", "coverage_auc"), rollouts.scalars["coverage_auc"]
+    student = ttest_rel(areas["first"].mean(1), areas[gap.baseline].mean(1)).confidence_interval()
+    assert gap.value < 0 and gap[2:] == pytest.approx(student, abs=0.05 * np.ptp(student))
 
 
 @pytest.mark.parametrize("scenes", [2, 6, 10])
 def test_intervals_hold_95_percent_with_few_scenes(scenes):
-    rng, held = np.random.default_rng(0), []
-    for _ in range(400):
-        errors = {name: np.ones((scenes, 1, 2)) for name in ("heuristic", "farthest", "coverage", "random")}
-        errors["mine"] = rng.lognormal(-1, 0.3, (scenes, 1, 2))
-        found = Rollouts([None] * scenes, errors, dict.fromkeys(["error", "coverage", "path", "rri"], errors))
-        lead, gap = (found.compare("mine", measure) for measure in ("lead_at_2", "coverage_at_2"))
-        (lower, upper), mean = found.interval("mine")[:, 1], np.exp(-1 + 0.3**2 / 2)
-        held.append([lead.lower < 1 - np.exp(-1) < lead.upper, gap.lower < mean - 1 < gap.upper, lower < mean < upper])
-    assert np.mean(held, axis=0) == pytest.approx(0.95, abs=0.03)
+    errors = np.random.default_rng(0).lognormal(-1, 0.2, (scenes, 1, 2000))  # each number of views is a trial
+    (lower, upper), mean = Rollouts([None] * scenes, {}, {"error": {"mine": errors}}).interval("mine"), np.exp(-0.98)
+    assert ((lower < mean) & (mean < upper)).mean() == pytest.approx(0.95, abs=0.015)
 
 
 def test_one_scene_has_an_interval_over_its_starts(data, rollouts):

@@ -58,6 +58,9 @@ class SceneData(LightningDataModule):
             `CellScorer`. The default is the `inputs` of the Trainer's module, or else "features".
         drop_duplicates: Whether meshes that seem to be copies of each other count as one scene. Without it, only
             identical files do.
+
+    Attributes:
+        skipped: Why each scene that could not be labelled was left out, by its name.
     """
 
     def __init__(
@@ -94,6 +97,7 @@ class SceneData(LightningDataModule):
         self.settings: Any = self.hparams
         check_settings(self.settings)
         self.cache = LabelCache(cache_dir, Rig(**rig), surface_samples)
+        self.skipped: dict[str, str] = {}
         self._labelled: set[str] = set()
         self._provenance = Provenance()
 
@@ -178,7 +182,7 @@ class SceneData(LightningDataModule):
 
     def _label(self, *groups: str) -> None:
         if sources := [source for group in groups if group not in self._labelled for source in getattr(self, group)]:
-            self.cache.fill(sources)
+            self.skipped |= self.cache.fill(sources)
         self._labelled.update(groups)
 
     def _distinct_scenes(self, sources: list[Source]) -> list[Scene]:

@@ -56,6 +56,7 @@ class Samples(Dataset):
             "valid": torch.from_numpy(state.valid),
             "before": torch.stack([result.pm_acc_before, result.pm_comp_before], dim=-1).float(),
             "after": torch.stack([result.pm_acc_after, result.pm_comp_after], dim=-1).float(),
+            "index": index,
             "scene": state.scene.digest,
             "phase": len(state.captured),
             "baselines": {name: torch.from_numpy(planner(seen)).float() for name, planner in self._baselines.items()},

@@ -1,25 +1,33 @@
-"""The RRI of what planners pick in the test states, one step at a time."""
+"""What the monitors in `conf/callbacks/planners.yaml` need to test planners without a scorer, and users' planners."""
 
-from collections.abc import Mapping
+from typing import Any
 
 import torch
+from lightning.pytorch import LightningModule
 
-from lightning_coral import RRI
+from lightning_coral import RRI, MetricMonitor
 from lightning_coral.nbv.data.states import States
 from lightning_coral.nbv.planning.planners import Planner, checked_scores
+from lightning_coral.nbv.scorer.network import true_outputs
 
 
-def picked_rris(planners: Mapping[str, Planner], states: States) -> dict[str, float]:
-    """The mean true RRI of each planner's pick, and that of the "best" and of a "random" valid candidate."""
-    means = {name: RRI() for name in (*planners, "best", "random")}
-    for state in (states[index] for index in range(len(states))):
-        if not len(candidates := state.candidates[state.valid]):
-            continue
-        result = state.labels.score(state.captured, candidates, states.weighting)
-        scores = {"best": result.rri, "random": torch.zeros(len(candidates))}
-        for name in (name for name in planners if name != "random"):
-            observation = state.labels.observe(state.captured, candidates, state.rng)
-            scores[name] = torch.from_numpy(checked_scores(name, planners[name], observation))
-        for name, mean in means.items():
-            mean.update(result.pm_dist_before, result.pm_dist_after, scores=scores[name])
-    return {name: float(mean.compute()) for name, mean in means.items()}
+class NoScorer(LightningModule):
+    """Stands in for the network in a test of planners alone."""
+
+    def test_step(self, batch: dict[str, Any], batch_idx: int) -> dict[str, Any]:
+        return true_outputs(batch)
+
+
+def pick_monitor(name: str, planner: Planner, states: States) -> MetricMonitor:
+    """Logs `test/rri_<name>` for one more planner, which runs in the main thread and in the meshes' coordinates."""
+
+    def scores(step: dict[str, Any]) -> torch.Tensor:
+        found = torch.zeros(step["batch"]["valid"].shape)
+        for row, state in zip(found.numpy(), map(states.__getitem__, step["batch"]["index"].tolist()), strict=True):
+            if state.valid.any():
+                seen = state.labels.observe(state.captured, state.candidates[state.valid], state.rng)
+                row[state.valid] = checked_scores(name, planner, seen)
+        return found.to(step["batch"]["valid"].device)
+
+    inputs = {"before": "outputs.before", "after": "outputs.after", "mask": "batch.valid", "scores": scores}
+    return MetricMonitor(f"rri_{name}", RRI(), inputs, stages=["test"])

@@ -13,7 +13,7 @@ from lightning_coral.nbv.planning.export import export_scan
 from lightning_coral.nbv.planning.measures import HIGHER_IS_BETTER
 from lightning_coral.nbv.planning.planners import BASELINES
 
-_RESAMPLES = 2000
+_RESAMPLES = 4000
 
 
 class Comparison(NamedTuple):

@@ -85,9 +85,7 @@ class ViewNetwork(LightningModule):
 
     def validation_step(self, batch: dict[str, Any], batch_idx: int) -> dict[str, Any]:
         scores = self._step(batch, "test" if self.trainer.testing else "val")[1]
-        before, after = (DistanceBreakdown(*batch[key].unbind(-1)) for key in ("before", "after"))
-        outputs = {"scores": scores, "constant": torch.zeros_like(scores), "before": before, "after": after}
-        return outputs | _jedi_rows(scores, batch)
+        return {"scores": scores} | true_outputs(batch) | _jedi_rows(scores, batch)
 
     test_step = validation_step
 
@@ -128,6 +126,12 @@ def class_name(network: type) -> str:
     """The name that checkpoints give a class. Ours go by their public names, since their modules may move."""
     module = "lightning_coral.nbv" if network.__module__.startswith("lightning_coral.") else network.__module__
     return f"{module}.{network.__qualname__}"
+
+
+def true_outputs(batch: dict[str, Any]) -> dict[str, Any]:
+    """What the monitors read from a step, whoever scores: the errors, and the scores of a random pick."""
+    before, after = (DistanceBreakdown(*batch[key].unbind(-1)) for key in ("before", "after"))
+    return {"constant": torch.zeros_like(batch["rri"]), "before": before, "after": after}
 
 
 def _jedi_rows(scores: Tensor, batch: dict[str, Any]) -> dict[str, Any]:
