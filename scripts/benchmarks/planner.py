@@ -46,7 +46,10 @@ def baseline_shares(data: SceneData) -> dict[str, float]:
     rows, planners = [], baselines(data.cache.rig.layout)
     for state in (states[index] for index in range(len(states))):
         candidates = state.candidates[state.valid]
-        true, seen = state.labels.score(state.captured, candidates).rri, state.labels.observe(state.captured, candidates)
+        true, seen = (
+            state.labels.score(state.captured, candidates).rri,
+            state.labels.observe(state.captured, candidates),
+        )
         picks = {name: true[planner(seen).argmax()] for name, planner in planners.items()}
         rows.append(picks | {"random": true.mean(), "oracle": true.max()})
     return {name: float(sum(row[name] for row in rows) / sum(row["oracle"] for row in rows)) for name in rows[0]}

@@ -7,11 +7,10 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, DistanceBreakdown, MixtureHead, SelectionRegret
+from lightning_coral import CoralLoss, CornLoss, CrpsLoss, DistanceBreakdown, SelectionRegret
 
 FORMAT_VERSION = 1  # of the inputs and the networks: a checkpoint's weights fit no others
 _LOSSES = {"coral": CoralLoss, "corn": CornLoss, "mixture": CrpsLoss, "mse": None}
-_HEADS = {"coral": CoralHead, "mixture": MixtureHead}  # the other objectives take a linear layer
 _RANKING_SCALE = 20  # of the ranking loss's softmax: a lead of 0.05 in RRI is one unit of log-odds
 
 
@@ -60,9 +59,7 @@ class ViewNetwork(LightningModule):
         Args:
             in_features: The number of features that it reads for each candidate.
         """
-        if self.objective in _HEADS:
-            return _HEADS[self.objective](in_features, self.num_classes)
-        return nn.Linear(in_features, 1 if self.loss is None else self.num_classes - 1)
+        return nn.Linear(in_features, 1) if self.loss is None else self.loss.make_head(in_features)
 
     def expected_rri(self, outputs: Tensor) -> Tensor:
         """Each candidate's expected RRI, `[..., C]`.
