@@ -15,8 +15,8 @@ from lightning_coral.cli.planner.stored_settings import adopt_data_settings
 from lightning_coral.cli.results import report, run_folder, save_config
 from lightning_coral.nbv import SceneData, ViewNetwork, ViewPlanner, roll_out
 from lightning_coral.nbv.data.loaders import stage_states
-from lightning_coral.nbv.planning.picks import picked_rris
-from lightning_coral.nbv.planning.planners import Planner, baselines
+from lightning_coral.nbv.planning.picks import NoScorer, pick_monitor
+from lightning_coral.nbv.planning.planners import Planner
 from lightning_coral.nbv.planning.plots import plot_scene
 from lightning_coral.nbv.planning.rollout import check_names, check_settings
 from lightning_coral.nbv.scorer.checkpoints import read_checkpoint, restore_scorer, trained_layout
@@ -35,26 +35,24 @@ def main(config: DictConfig) -> None:
         raise ValueError("The name 'scorer' belongs to the network in ckpt_path. Give your planner another.")
     save_config(config, Scenes())
 
+    if scorer is None:
+        config.callbacks = {**config.callbacks, "monitor": None, "rri": None, "jedi": None}
     trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto", enable_checkpointing=False)
-    if scorer:
-        trainer.test(scorer.scorer, datamodule=data, verbose=False)
-        scorer.scorer.float().cpu().eval()
     data.prepare_test_data()
     scenes, rig = data.unseen_scenes, data.cache.rig
-    untested = {
-        name: planner
-        for name, planner in (planners | baselines(rig.layout)).items()
-        if f"test/rri_{name}" not in trainer.callback_metrics or name in planners
-    }
-    picks = picked_rris(untested, stage_states("test", scenes, data.settings))
+    states = stage_states("test", scenes, data.settings)
+    trainer.callbacks += [pick_monitor(name, planner, states) for name, planner in planners.items()]
+    trainer.test(scorer.scorer if scorer else NoScorer(), datamodule=data, verbose=False)
+    if scorer:
+        scorer.scorer.float().cpu().eval()
     rollouts = roll_out(({"scorer": scorer} if scorer else {}) | planners, data, scenes=scenes, **config.rollout)
 
     write_rollouts(rollouts, run_folder())
     if scorer:
         plot_scene(scorer, scenes[0], rig, data.settings.weighting).savefig(run_folder() / "scene.png", dpi=130)
-    metrics = {f"test/rri_{name}": rri for name, rri in picks.items()} | rollouts.metrics()
+    metrics = rollouts.metrics()
     for logger in trainer.loggers:
-        logger.log_metrics({name: x for name, x in metrics.items() if name not in trainer.callback_metrics}, step=0)
+        logger.log_metrics(metrics, step=0)
         logger.finalize("success")
     print(f"\nScenes tested: {len(scenes)}, with data.rig.layout={rig.layout} and data.rig.up={rig.up}")
     report(metrics | trainer.callback_metrics, Scenes())

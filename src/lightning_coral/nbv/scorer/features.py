@@ -21,9 +21,15 @@ class Features(NamedTuple):
     views: Tensor  # [C, N_VIEW_FEATURES]
     patches: Tensor  # [C, N_PATCHES, N_PATCH_FEATURES], in half precision to spare memory
 
-    # Configs that were written for the first release select two baselines' scores by these names.
-    farthest = property(lambda self: self.views[..., 0])
-    coverage = property(lambda self: self.views[..., 55] ** 2)
+    @property
+    def farthest(self) -> Tensor:
+        """That baseline's scores, which configs of the first release select here."""
+        return self.views[..., 0]
+
+    @property
+    def coverage(self) -> Tensor:
+        """The same for that baseline."""
+        return self.views[..., 55] ** 2
 
 
 def view_features(observation: Observation) -> Features:
