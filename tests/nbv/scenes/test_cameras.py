@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from PIL import Image
 from small_scenes import shape, small_rig
 
 from lightning_coral.geometry.surface import Surface
@@ -46,6 +47,16 @@ def test_only_measured_pixels_become_points():
     np.testing.assert_allclose(Capture(depth, np.eye(3), torch.eye(4)).points(), [[6, 0, 2]])
 
 
+def test_a_depth_beyond_the_range_is_free_space_and_an_unknown_one_stays_unknown(tmp_path):
+    capture = Capture([[0, np.nan, 65535, 2, 3.3, 3.4, np.inf]], K, np.eye(4), max_depth=torch.tensor(3.3))
+    np.testing.assert_array_equal(capture.depth, [[0, np.nan, 0, 2, 3.3, np.inf, np.inf]])
+    assert capture.thinned(2).max_depth == pytest.approx(3.3)
+    Image.fromarray(np.array([[0, 65535, 3300, 3301]], np.uint16)).save(tmp_path / "depth.png")
+    capture = Capture.from_image(tmp_path / "depth.png", K, np.eye(4), max_depth=3.3)
+    np.testing.assert_allclose(capture.depth, [[0, 0, 3.3, np.inf]])
+    assert capture.max_depth == 3.3 and Capture([[1e4]], K, np.eye(4)).max_depth is None
+
+
 @pytest.mark.parametrize("target", [[0, 0, 1], [0, 0, -1], [1, 2, 3]])
 def test_look_at_is_rigid_also_straight_up(target):
     pose = look_at([0, 0, 0], target)
@@ -59,6 +70,7 @@ def test_look_at_is_rigid_also_straight_up(target):
     [
         ({"depth": np.ones((2, 2, 1))}, r"one depth image \[H, W\]"),
         ({"depth": -np.ones((2, 2))}, "must not be negative"),
+        *(({"max_depth": bad}, "`max_depth` must be a length") for bad in (0, -1, np.nan, "3", True, [1, 2])),
         ({"intrinsics": K.T}, "Intrinsics must be"),
         ({"pose": np.eye(4)[:3]}, "4x4"),
         ({"pose": np.diag([1, -1, 1, 1])}, "mirroring"),

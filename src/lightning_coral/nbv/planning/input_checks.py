@@ -1,6 +1,7 @@
 """Signs that a robot's input follows another convention than ours, or is unlike all that a scorer was trained on."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -82,7 +83,7 @@ def _mistake_in_clouds(captures: list[Capture], volume: np.ndarray | None) -> st
     """The mistake whose repair makes captures agree that contradict each other, or brings them into the volume."""
     given_agreement, given_inside = _plausibility(captures, volume)
     for message, repair in _REPAIRS.items():
-        repaired = [Capture(capture.depth, capture.intrinsics, repair(capture.pose)) for capture in captures]
+        repaired = [replace(capture, pose=repair(capture.pose)) for capture in captures]
         agreement, now_inside = _plausibility(repaired, volume)
         reconciles = given_agreement < 0 and agreement > 0.02
         brings_inside = given_inside < 0.5 and now_inside > 0.98 and agreement >= given_agreement
@@ -114,9 +115,10 @@ def _plausibility(captures: list[Capture], volume: np.ndarray | None) -> tuple[f
 
 
 def _depths_in(capture: Capture, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For the points in a capture's image, their depth and the one that it measured there."""
+    """For the points in a capture's image and range, their depth and the one that it measured there."""
     pixels, depths = _project(points, capture.intrinsics, capture.pose)
-    seen = (depths > 0) & ((pixels >= 0) & (pixels < capture.depth.shape[::-1])).all(-1)
+    in_range = (depths > 0) & (depths < (capture.max_depth or np.inf))
+    seen = in_range & ((pixels >= 0) & (pixels < capture.depth.shape[::-1])).all(-1)
     columns, rows = pixels[seen].astype(int).T
     return depths[seen], capture.depth[rows, columns]
 
@@ -150,7 +152,7 @@ def _object_warnings(observation: Observation, captures: list[Capture], cloud: n
 
 
 def _room_warnings(observation: Observation, captures: list[Capture], cloud: np.ndarray) -> Iterator[str]:
-    background = np.mean([np.isinf(capture.depth).mean() for capture in captures])
+    background = np.mean([np.isinf(view.depth).mean() * (view.max_depth is None) for view in captures])
     if len(observation.candidates) >= 8 and background > 0.3 and _surround(observation.candidates, cloud.mean(0)):
         yield "The captures look like an object's, but the scorer is for rooms. Use `ViewPlanner.pretrained('object')`."
 

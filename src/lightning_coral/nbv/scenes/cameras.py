@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from lightning_coral.arrays import to_float64
+from lightning_coral.arrays import to_float64, to_numpy
 from lightning_coral.files import StrPath
 
 _SATURATED = 65535  # what 16-bit sensors write where they measured nothing
@@ -28,6 +28,8 @@ class Capture:
             measured, so that space stays unknown.
         intrinsics: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]` or `[fx, fy, cx, cy]`, in the pixels of this image.
         pose: The rigid 4x4 matrix from camera to world coordinates. The camera's x points right, y down and z forward.
+        max_depth: The sensor's range, as the greatest z that it measures. `inf` then says that the space is empty only
+            that far, and a depth beyond the range becomes `inf`. With None, the range has no end.
 
     >>> Capture([[2.0, np.inf]], np.eye(3), np.eye(4)).points()
     array([[0., 0., 2.]])
@@ -36,8 +38,9 @@ class Capture:
     depth: np.ndarray
     intrinsics: np.ndarray
     pose: np.ndarray
+    max_depth: float | None = None
 
-    def __init__(self, depth: Any, intrinsics: Any, pose: Any) -> None:
+    def __init__(self, depth: Any, intrinsics: Any, pose: Any, max_depth: float | None = None) -> None:
         self.depth, self.intrinsics, self.pose = to_float64(depth), as_intrinsics(intrinsics), as_poses(pose, "pose")
         if self.depth.ndim != 2 or self.pose.ndim != 2:
             raise ValueError(
@@ -48,10 +51,20 @@ class Capture:
         self.depth[saturated | np.isneginf(self.depth)] = 0
         if (self.depth < 0).any():
             raise ValueError("Depth must not be negative: it is z, which points forward in OpenCV's convention.")
+        self.max_depth = _as_range(max_depth)
+        if self.max_depth is not None:  # the margin keeps a depth at the very end, however it was rounded
+            self.depth[self.depth > self.max_depth * (1 + 1e-6)] = np.inf
 
     @classmethod
     def from_image(
-        cls, path: StrPath, intrinsics: Any, pose: Any, *, scale: float = 0.001, missing: Sequence[int] = (_SATURATED,)
+        cls,
+        path: StrPath,
+        intrinsics: Any,
+        pose: Any,
+        *,
+        scale: float = 0.001,
+        missing: Sequence[int] = (_SATURATED,),
+        max_depth: float | None = None,
     ) -> Self:
         """Read a 16-bit depth image, such as a Kinect's or a RealSense's PNG file.
 
@@ -62,6 +75,7 @@ class Capture:
             scale: The length of one step of a pixel's value, in the pose's units. The default reads millimetres as
                 metres. TUM's and ICL-NUIM's images need 1 / 5000.
             missing: The values, beside 0, that say that nothing was measured.
+            max_depth: The sensor's range in the pose's units, as for `Capture`.
         """
         if not 0 < scale < math.inf:
             raise ValueError(f"`scale` must be a length above 0, such as 0.001 for millimetres, got {scale!r}.")
@@ -69,7 +83,7 @@ class Capture:
             if not image.mode.startswith("I"):
                 raise ValueError(f"{path} is no 16-bit depth image: its mode is {image.mode}. Give the raw depth.")
             steps = np.asarray(image)
-        return cls(np.where(np.isin(steps, missing), 0, steps * scale), intrinsics, pose)
+        return cls(np.where(np.isin(steps, missing), 0, steps * scale), intrinsics, pose, max_depth)
 
     def points(self) -> np.ndarray:
         """The measured pixels in world coordinates, `[N, 3]`."""
@@ -84,7 +98,18 @@ class Capture:
             max_pixels: About how many pixels may remain. A capture with no more than that is returned as it is.
         """
         n = math.ceil(math.sqrt(self.depth.size / max_pixels))
-        return self if n <= 1 else Capture(self.depth[::n, ::n], self.intrinsics / [[n], [n], [1]], self.pose)
+        if n <= 1:
+            return self
+        return Capture(self.depth[::n, ::n], self.intrinsics / [[n], [n], [1]], self.pose, self.max_depth)
+
+
+def _as_range(max_depth: Any) -> float | None:
+    if max_depth is None:
+        return None
+    length = to_numpy(max_depth)
+    if length.shape or length.dtype.kind not in "iuf" or not length > 0:
+        raise ValueError(f"`max_depth` must be a length above 0 in the pose's units, or None, got {max_depth!r}.")
+    return float(length) if length < np.inf else None
 
 
 def ray_directions(intrinsics: np.ndarray, pose: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
