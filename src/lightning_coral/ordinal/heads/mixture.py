@@ -111,9 +111,7 @@ def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC
     weight, above = weight.softmax(-2), outputs.new_zeros(())
     for m in range(weight.shape[-2]):  # one at a time, so that the intermediate results stay in the cache
         above = above + weight[..., m, :] * (sharpness[..., m, :] * (location[..., m, :] - thresholds)).sigmoid()
-    logits = (above + floor).log() - (1 + floor - above).log()
-    # Rounding could swap two logits that are all but equal. ONNX has no running minimum, and `decode` sorts anyway.
-    return logits if torch.compiler.is_compiling() else logits.cummin(-1).values
+    return (above + floor).log() - (1 + floor - above).log()
 
 
 def _sharded_like(parameter: Any, whole: Tensor) -> Tensor:
