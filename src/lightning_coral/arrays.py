@@ -33,6 +33,11 @@ def to_tensor(values: Any, masked_as: float = np.nan) -> Tensor:
     return torch.from_numpy(np.array(array, array.dtype.newbyteorder("=")))
 
 
+def masked_rows(array: np.ndarray) -> np.ndarray:
+    """Which entries of the first axis have a value that a NumPy mask hides."""
+    return np.logical_or.reduce(np.ma.getmaskarray(array), axis=tuple(range(1, array.ndim)))
+
+
 def _holds_masks_or_tensors(values: Any) -> bool:
     """`np.asarray` would drop those masks, and refuse tensors with a gradient or on another device."""
     if not isinstance(values, list | tuple):

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lightning_coral.arrays import to_numpy
-from lightning_coral.geometry.input_checks import as_coordinates, as_mesh, result_type
+from lightning_coral.geometry.input_checks import as_cloud, as_mesh, result_type
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.metrics import DistanceBreakdown
 
@@ -21,6 +21,7 @@ def point_mesh_distance(points: Tensor, vertices: Tensor, faces: Tensor) -> Dist
 
     Their sum, `bidirectional`, is what PyTorch3D's `point_mesh_face_distance` defines. The work is done on the CPU in
     float64, and the search index is built on each call. To score many clouds against one mesh, use `RriOracle`.
+    What a NumPy mask hides is left out: points, faces, and the faces of masked vertices.
 
     Args:
         points: The cloud, of shape `[N, 3]`, with at least one point.
@@ -41,7 +42,18 @@ def point_mesh_distance(points: Tensor, vertices: Tensor, faces: Tensor) -> Dist
         >>> distance.accuracy, distance.completeness
         (tensor(5.), tensor(1.))
     """
-    return DistanceBreakdown(*_PointMeshDistance.apply(*map(torch.as_tensor, (points, vertices, faces))))
+    cloud, (positions, triples) = as_cloud(points, "points"), as_mesh(vertices, faces)
+    if not len(cloud):
+        raise ValueError("`points` is empty or all masked, and a face has no distance to nothing. Pass at least one.")
+    inputs = _as_tensor(points, cloud), _as_tensor(vertices, positions), torch.tensor(triples)
+    return DistanceBreakdown(*_PointMeshDistance.apply(*inputs))
+
+
+def _as_tensor(given: Any, checked: np.ndarray) -> Tensor:
+    """A tensor itself, which may need a gradient, or else the checked coordinates in the precision that was given."""
+    if isinstance(given, Tensor):
+        return given
+    return torch.tensor(checked, dtype=torch.float32 if to_numpy(given).itemsize <= 4 else torch.float64)
 
 
 class _PointMeshDistance(torch.autograd.Function):
@@ -49,10 +61,8 @@ class _PointMeshDistance(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, points: Tensor, vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
-        cloud = as_coordinates(points, "points")
-        if not len(cloud):
-            raise ValueError("`points` is empty, and a face has no distance to an empty cloud. Pass at least one.")
-        surface = Surface(*as_mesh(vertices, faces))
+        cloud, positions = (np.ascontiguousarray(to_numpy(x, np.float64)) for x in (points, vertices))
+        surface = Surface(positions, to_numpy(faces))
         to_mesh, to_cloud = surface.nearest_faces(cloud), surface.nearest_points(cloud)
         ctx.save_for_backward(points, vertices, faces)
         ctx.nearest_faces, ctx.nearest_points = to_mesh.indices, to_cloud.indices

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.arrays import to_numpy
+from lightning_coral.arrays import masked_rows, to_numpy
 
 Array: TypeAlias = Tensor | np.ndarray
 
@@ -21,13 +21,22 @@ def result_type(points: Array) -> tuple[torch.device, torch.dtype]:
     return torch.device("cpu"), torch.float64
 
 
+def as_cloud(values: Array, name: str) -> np.ndarray:
+    """Finite float64 `[N, 3]`, where N may be 0. A point with a masked coordinate is left out."""
+    array = to_numpy(values)
+    points = as_coordinates(array, name)
+    return points[~masked_rows(array)] if np.ma.is_masked(array) else points
+
+
 def as_coordinates(values: Array, name: str) -> np.ndarray:
-    """Finite float64 `[N, 3]`, where N may be 0."""
+    """Finite float64 `[N, 3]`, where N may be 0. A row with a masked coordinate keeps its place, and holds zeros."""
     array = to_numpy(values)
     if array.shape == (0,):
         return np.empty((0, 3))
     if array.ndim != 2 or array.shape[1] != 3:
         raise ValueError(f"`{name}` must be one set of xyz coordinates, [N, 3], but has shape {list(array.shape)}.")
+    if np.ma.is_masked(array):
+        array = np.where(masked_rows(array)[:, None], 0, array)
     array = np.ascontiguousarray(array, np.float64)
     if len(array) and not -_LARGEST_COORDINATE <= array.min() <= array.max() <= _LARGEST_COORDINATE:
         row = np.argmin((np.abs(array) <= _LARGEST_COORDINATE).all(1))
@@ -37,8 +46,12 @@ def as_coordinates(values: Array, name: str) -> np.ndarray:
 
 
 def as_mesh(vertices: Array, faces: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Finite float64 vertices, and at least one int64 face that indexes them."""
-    vertices, faces = as_coordinates(vertices, "vertices"), to_numpy(faces)
+    """Finite float64 vertices, and at least one int64 face that indexes them.
+
+    A face is left out if one of its indices is masked, or a coordinate of one of its vertices.
+    """
+    given, faces = to_numpy(vertices), to_numpy(faces)
+    vertices = as_coordinates(given, "vertices")
     if not faces.size:
         raise ValueError("`faces` is empty, and distances need at least one triangle. Mesh a point cloud first.")
     if faces.ndim != 2 or faces.shape[1] != 3:
@@ -47,10 +60,15 @@ def as_mesh(vertices: Array, faces: Array) -> tuple[np.ndarray, np.ndarray]:
         )
     if not np.issubdtype(faces.dtype, np.integer):
         raise ValueError(f"`faces` must be integers that index `vertices`, but is {faces.dtype}.")
-    if faces.min() < 0 or faces.max() >= len(vertices):
-        row = np.argmax(((faces < 0) | (faces >= len(vertices))).any(1))
+    kept = np.asarray(faces)[~masked_rows(faces)] if np.ma.is_masked(faces) else np.asarray(faces)
+    if len(kept) and (kept.min() < 0 or kept.max() >= len(vertices)):
+        row = np.argmax(((faces < 0) | (faces >= len(vertices))).any(1) & ~masked_rows(faces))
         raise ValueError(
             f"`faces` has an index out of range: face {row} is {faces[row].tolist()}. "
             f"There are {len(vertices)} vertices, numbered from 0."
         )
-    return vertices, np.ascontiguousarray(faces, np.int64)
+    if np.ma.is_masked(given):
+        kept = kept[~masked_rows(given)[kept].any(1)]
+    if not len(kept):
+        raise ValueError("Every face is masked, or has a masked vertex. Distances need at least one triangle.")
+    return vertices, np.ascontiguousarray(kept, np.int64)

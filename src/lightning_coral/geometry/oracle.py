@@ -10,7 +10,7 @@ import torch
 
 from lightning_coral.arrays import to_float64, to_numpy
 from lightning_coral.geometry.crop import Corners, Crop
-from lightning_coral.geometry.input_checks import Array, as_coordinates, as_mesh, result_type
+from lightning_coral.geometry.input_checks import Array, as_cloud, as_mesh, result_type
 from lightning_coral.geometry.kernels.voxels import fuse
 from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 from lightning_coral.geometry.surface import Surface
@@ -31,7 +31,8 @@ class RriOracle:
 
     Args:
         vertices: The mesh's vertex positions, as a tensor or array of shape `[V, 3]`.
-        faces: The mesh's triangles, as integer indices into `vertices`, of shape `[F, 3]`.
+        faces: The mesh's triangles, as integer indices into `vertices`, of shape `[F, 3]`. A face that a NumPy mask
+            hides, or whose vertex it hides, is left out.
         weighting: How triangles count in completeness and recall. `"face"` counts each once, and `"area"` weights each
             by its area. With `surface_samples` no triangle is counted, so both give the same result.
         surface_samples: If it is given, completeness and recall are measured from this many fixed points, spread evenly
@@ -106,7 +107,8 @@ class RriOracle:
     ) -> RriResult:
         """Compute the RRI of adding each of C candidate views, on its own, to a cloud.
 
-        All clouds are tensors on any device or NumPy arrays, in the mesh's frame and units.
+        All clouds are tensors on any device or NumPy arrays, in the mesh's frame and units. Points that a NumPy mask
+        hides are left out.
 
         Args:
             points: The cloud captured so far, of shape `[N, 3]`.
@@ -152,7 +154,7 @@ class RriOracle:
         return RriResult(**{name: x.to(dtype).to(device) for name, x in vars(result).items() if x is not None})
 
     def _cropped_cloud(self, points: Array, name: str) -> np.ndarray:
-        points = as_coordinates(points, name)
+        points = as_cloud(points, name)
         return points if self._crop is None else self._crop.points(points)
 
     def _target_distances(self, points: np.ndarray) -> np.ndarray:
@@ -188,7 +190,7 @@ def _unpad(candidates: Array | Sequence[Array], lengths: Array | Sequence[int] |
     views = list(candidates)
     if lengths is None:
         return views
-    counts = to_numpy(lengths)
+    counts = np.ma.filled(to_numpy(lengths), 0)
     if counts.shape != (len(views),) or (views and not np.issubdtype(counts.dtype, np.integer)):
         raise ValueError(f"`lengths` must be {len(views)} integers, one per candidate, got {lengths!r}.")
     for index, (view, count) in enumerate(zip(views, counts, strict=True)):
