@@ -58,6 +58,37 @@ def test_a_mirrored_part_still_faces_outwards(file, load):
     assert trimesh.triangles.cross(load()).tolist() == [[0, 0, 2]]
 
 
+@pytest.mark.parametrize("how", ["node", "parent", "matrix", "instance", "joint", "morph", "line"])
+def test_a_part_that_is_shrunk_to_nothing_has_no_faces(file, load, how):
+    mesh, away = file.mesh(TRIANGLE), {"translation": [7.1, 8.2, 9.3], "rotation": [0.1, 0.2, 0.3, 0.4]}
+    if how == "joint":
+        skin = {"JOINTS_0": file.accessor([[0] * 4] * 3, "u2"), "WEIGHTS_0": file.accessor([[0.3, 0.7, 0, 0]] * 3)}
+        joint = file.add("nodes", scale=[0, 0, 0], **away)
+        file.add("nodes", mesh=file.mesh(TRIANGLE, skin), skin=file.add("skins", joints=[joint]))
+    elif how == "parent":
+        file.add("nodes", scale=[0, 0, 0], children=[file.add("nodes", mesh=mesh, **away)], **away)
+    elif how == "morph":
+        file.add("nodes", mesh=file.mesh(TRIANGLE, targets=[{"POSITION": file.accessor(-TRIANGLE)}]), weights=[1])
+    else:
+        instancing = {"EXT_mesh_gpu_instancing": {"attributes": {"SCALE": file.accessor([0 * X])}}}
+        nodes = {
+            "node": {"scale": [0, 0, 0], **away},
+            "line": {"scale": [1, 0, 0], **away},
+            "matrix": {"matrix": [0] * 15 + [1]},
+            "instance": {"extensions": instancing},
+        }
+        file.add("nodes", mesh=mesh, **nodes[how])
+    with pytest.raises(ValueError, match="empty of geometry"):
+        load()
+    file.add("nodes", mesh=mesh)
+    assert load().tolist() == [TRIANGLE.tolist()]
+
+
+def test_a_flattened_part_keeps_the_faces_that_have_an_area(file, load):
+    file.add("nodes", mesh=file.mesh(np.vstack([TRIANGLE, TRIANGLE[:, ::-1]])), scale=[1e-9, 1e-9, 0])
+    np.testing.assert_allclose(load(), [TRIANGLE * 1e-9])
+
+
 def test_parts_anywhere_in_a_deep_hierarchy(file, load):
     mesh, children = file.mesh(TRIANGLE), []
     file.add("cameras", type="perspective", perspective={"yfov": 1, "znear": 1})

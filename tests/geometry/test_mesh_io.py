@@ -119,12 +119,31 @@ def test_size_limits(load):
         load("ply", bytes(1001), max_bytes=1000)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "end", [b"f 1 2 3\nv 9 9 9", b"v 9 9 9\nf 1 2 3", b"v 9 9 9\r\nf 1/1 2/1 3/1 ", b"f 1 2 3\nv 9 9 9\nl 1 4"]
+)
+def test_an_obj_may_end_without_a_line_break_and_have_a_stray_vertex(tmp_path, end):
+    (tmp_path / "scan.obj").write_bytes(TRIANGLE + end)
+    vertices, faces = load_mesh(tmp_path / "scan.obj")
+    assert vertices[faces].tolist() == [[[0, 0, 0], [1, 0, 0], [0, 1, 0]]]
+
+
+def test_an_obj_with_many_stray_vertices_and_an_open_end_is_read_with_a_warning(tmp_path, load):
+    (tmp_path / "scan.obj").write_bytes(TRIANGLE * 9 + b"f 1 2 3")
+    with pytest.warns(UserWarning, match="may be cut off.* 24 of its 27"):
+        assert len(load_mesh(tmp_path / "scan.obj")[1]) == 1
+    with pytest.raises(ValueError, match="cut off"):
+        load("obj", TRIANGLE + b"f 1//1 2//1 3")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(("suffix", "data"), FILES)
 def test_a_cut_off_file_is_named(load, suffix, data):
-    # An OBJ that is cut once all its vertices are in use cannot be told from a whole one.
+    # An OBJ that is cut after a whole corner is legal, so it only draws a warning, while many vertices are unused.
     end = data.index(b"\nf ") + 60 if suffix == "obj" else len(data.rstrip()) - 4
     for size in np.linspace(60, end, 40).astype(int):
-        with pytest.raises(ValueError, match=rf"scan\.{suffix} .*cut off"):
+        with pytest.raises((ValueError, UserWarning), match=rf"scan\.{suffix} .*cut off"):
             load(suffix, data[:size].rstrip(b"\n") if suffix == "obj" else data[:size])
 
 

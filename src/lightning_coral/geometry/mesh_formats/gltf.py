@@ -20,6 +20,7 @@ _KNOWN_EXTENSIONS = re.compile(
     r"|[A-Z0-9]+_(materials?|textures?|lights|techniques?|animation|audio|xmp)(_.*)?"
 )
 _AT_REST = {"translation": [0, 0, 0], "rotation": [0, 0, 0, 1], "scale": [1, 1, 1]}
+_ROUNDING = 1e-14  # relative, after a chain of float64 transforms
 
 
 def read_gltf(path: Path, limits: Limits) -> Polygons:
@@ -41,9 +42,13 @@ def read_gltf(path: Path, limits: Limits) -> Polygons:
             vertices = _morph(data, node, primitive, used)
             faces = _assemble(primitive.get("mode", _TRIANGLES), vertices, indices)
             if "skin" in node and "JOINTS_0" in primitive["attributes"]:  # the joints place it, and the node does not
-                vertices = _skin(data, node, primitive, used, vertices, world)
+                vertices, may_collapse = _skin(data, node, primitive, used, vertices, world), True
             else:
-                vertices, faces = _place(vertices, faces, world[index] @ _instances(data, node))
+                matrices = world[index] @ _instances(data, node)
+                vertices, faces = _place(vertices, faces, matrices)
+                may_collapse = "targets" in primitive or _flatten(matrices)
+            if may_collapse:
+                vertices, faces = _without_collapsed(vertices, faces)
             all_vertices.append(vertices)
             all_faces.append(faces + vertex_count)
             vertex_count += len(vertices)
@@ -131,6 +136,22 @@ def _place(vertices: np.ndarray, faces: np.ndarray, matrices: np.ndarray) -> tup
     linear, offsets = matrices[:, :3, :3], len(vertices) * np.arange(len(matrices))
     faces = np.where(np.linalg.det(linear)[:, None, None] < 0, faces[:, ::-1], faces) + offsets[:, None, None]
     return (vertices @ linear.mT + matrices[:, None, :3, 3]).reshape(-1, 3), faces.reshape(-1, 3)
+
+
+def _flatten(matrices: np.ndarray) -> bool:
+    """Whether one of the matrices squeezes space into a plane, a line or a point."""
+    linear = matrices[:, :3, :3]
+    return bool((np.abs(np.linalg.det(linear)) <= _ROUNDING * np.abs(linear).max((1, 2)) ** 3).any())
+
+
+def _without_collapsed(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Leave out the faces that have no area. A scale of 0 is how glTF files hide a part."""
+    corners = vertices[faces]
+    edges = corners[:, 1:] - corners[:, :1]
+    rounding = _ROUNDING * np.abs(corners).max((1, 2)) * np.abs(edges).max((1, 2))
+    is_collapsed = (np.abs(np.cross(edges[:, 0], edges[:, 1])).max(1) <= rounding) & np.isfinite(rounding)
+    used, indices = renumber(faces[~is_collapsed].ravel(), len(vertices))
+    return vertices[used], indices.reshape(-1, 3)
 
 
 def _count_instances(data: GltfData, node: Json) -> int:

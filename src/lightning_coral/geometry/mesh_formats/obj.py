@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import warnings
 from array import array
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from lightning_coral.geometry.mesh_formats.text import bad_row, split_rows
 # Before a new statement, a backslash is the end of a Windows path or half of a CJK character.
 _CONTINUATION = re.compile(rb"\\[ \t]*(?:\r\n?+|\n)(?![ \t]*[A-Za-z#])")
 _UNSUPPORTED = dict.fromkeys(["surf", "bsp", "bzp", "cdp"], "a free-form surface") | {"call": "another file included"}
+_STRAY_VERTICES = 10  # as many as editing a mesh commonly leaves behind
 
 
 def read_obj(path: Path, limits: Limits) -> Polygons:
@@ -29,10 +31,21 @@ def read_obj(path: Path, limits: Limits) -> Polygons:
             f"and its vertices are numbered 1 to {len(vertices)}"
         )
     used, corners = renumber(corners - 1, len(vertices))
-    # OBJ states no counts. Either sign alone is common in a whole file.
-    if len(used) < len(vertices) and re.search(rb"[\r\n]f [^\r\n]*\Z", data[-1000:]):
-        raise damaged("it stops within a face's line, with vertices unused (if it is whole, end it with a line break)")
+    if last_face := re.search(rb"[\r\n]f ([^\r\n#]*)\Z", data[-1000:]):
+        _check_open_end(path, last_face[1].split(), len(used), len(vertices))
     return Polygons(vertices[used], corners, sizes)
+
+
+def _check_open_end(path: Path, fields: list[bytes], used: int, count: int) -> None:
+    """Look for signs of a cut in a file whose last face has no line break. OBJ states no counts that would prove it."""
+    if fields[-1].count(b"/") < min(field.count(b"/") for field in fields[:-1]):
+        raise damaged("it stops within the last corner of a face")
+    if count - used > _STRAY_VERTICES:
+        warnings.warn(
+            f"{path} may be cut off: it stops in a face's line, and {count - used:,} of its {count:,} vertices are "
+            "unused. Copy it again or, if it is whole, end it with a line break.",
+            stacklevel=4,
+        )
 
 
 def _parse(data: bytes) -> Polygons:
