@@ -11,6 +11,7 @@ from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv import Capture, look_at
 
 K = np.array([[60.0, 0, 20.5], [0, 50, 11.25], [0, 0, 1]])
+PADDED = np.block([[K, np.zeros((3, 1))], [np.zeros(3), 1]])
 
 
 @pytest.mark.parametrize("max_pixels", [10_000, 100])
@@ -42,6 +43,24 @@ def test_our_view_equals_one_that_trimesh_and_libigl_render():
     assert igl.point_mesh_squared_distance(points, mesh.vertices, mesh.faces)[0].max() < 1e-10
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        PADDED,
+        PADDED[:3],
+        PADDED.ravel(),
+        PADDED[:3].ravel().tolist(),
+        tuple(K.ravel()),
+        torch.tensor(PADDED, dtype=torch.float32)[None],
+        np.linalg.inv(np.linalg.inv(K)),
+        [[60, 50, 20.5, 11.25]],
+        {"width": 40, "cx": 20.5, "cy": 11.25, "fx": 60, "fy": 50},
+    ],
+)
+def test_intrinsics_in_any_usual_form(form):
+    np.testing.assert_allclose(Capture(np.ones((30, 40)), form, np.eye(4)).intrinsics, K)
+
+
 def test_only_measured_pixels_become_points():
     depth = torch.tensor([[0, torch.nan, torch.inf, 2]])
     np.testing.assert_allclose(Capture(depth, np.eye(3), torch.eye(4)).points(), [[6, 0, 2]])
@@ -71,7 +90,20 @@ def test_look_at_is_rigid_also_straight_up(target):
         ({"depth": np.ones((2, 2, 1))}, r"one depth image \[H, W\]"),
         ({"depth": -np.ones((2, 2))}, "must not be negative"),
         *(({"max_depth": bad}, "`max_depth` must be a length") for bad in (0, -1, np.nan, "3", True, [1, 2])),
-        ({"intrinsics": K.T}, "Intrinsics must be"),
+        ({"intrinsics": K.T}, "Intrinsics must be.*Transpose it"),
+        ({"intrinsics": K.ravel("F")}, "Transpose it"),
+        ({"intrinsics": K / 2}, "scale only the first two rows"),
+        ({"intrinsics": [481.2, -480, 319.5, 239.5]}, "drop its sign"),
+        ({"intrinsics": np.c_[K, [-6, 0, 0]]}, "Move that into the pose"),
+        ({"intrinsics": K @ look_at([0, 0, 0], [1, 2, 3])[:3]}, "Move that into the pose"),
+        ({"intrinsics": [[1.3, 0, 0, 0], [0, 1.7, 0, 0], [0, 0, -1, -0.2], [0, 0, -1, 0]]}, "renderer's projection"),
+        ({"intrinsics": [0.9, 1.2, 0.5, 0.5], "depth": np.ones((48, 64))}, "multiply fx and cx by the width, 64"),
+        ({"intrinsics": np.ma.masked_equal(K, 60)}, "masked"),
+        *(
+            ({"intrinsics": bad}, r"\[fx, fy, cx, cy\]")
+            for bad in (None, "K.txt", {"fx": 1}, object(), [K, K], [1, 2, 3])
+        ),
+        ({"pose": np.ma.masked_equal(np.eye(4), 1)}, "masked"),
         ({"pose": np.eye(4)[:3]}, "4x4"),
         ({"pose": np.diag([1, -1, 1, 1])}, "mirroring"),
         ({"pose": look_at([1, 2, 3], [0, 0, 0]).T}, "last column"),

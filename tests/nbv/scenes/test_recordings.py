@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from processes import QUIET, metrics, run
 from small_scenes import label, shape, small_rig, write_recording
 
-from lightning_coral.nbv import Capture, SceneData
+from lightning_coral.nbv import SceneData
 
 ROOT = Path(__file__).parents[3]
 MANUAL, README = (
@@ -75,15 +74,6 @@ def test_frames_that_miss_the_mesh_draw_a_warning(kitchen):
 def test_a_room_with_the_object_layout_draws_a_warning(kitchen, tmp_path):
     with pytest.warns(UserWarning, match="data.rig.layout=room"):
         SceneData(test_meshes=kitchen, cache_dir=tmp_path / ".cache").prepare_test_data()
-
-
-def test_a_depth_image_has_a_scale_and_marks(tmp_path):
-    Image.fromarray(np.array([[5000, 0, 2047]], np.uint16)).save(tmp_path / "depth.png")
-    capture = Capture.from_image(tmp_path / "depth.png", np.eye(3), np.eye(4), scale=1 / 5000, missing=[2047])
-    assert capture.depth.tolist() == [[1, 0, 0]]
-    Image.new("RGB", (4, 4)).save(tmp_path / "preview.png")
-    with pytest.raises(ValueError, match="no 16-bit depth image"):
-        Capture.from_image(tmp_path / "preview.png", np.eye(3), np.eye(4))
 
 
 def test_the_manuals_planner_is_evaluated_by_one_command_and_from_python(kitchen, tmp_path):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import permutations
+from itertools import islice, permutations
 
 import numpy as np
 
 from lightning_coral.nbv.scenes.cameras import Capture, normalize
+from lightning_coral.nbv.scenes.intrinsics import off_centre_warning
 from lightning_coral.nbv.scenes.observation import Observation, inside
 
 _DEPTH_UNITS = (
@@ -30,7 +31,7 @@ def input_warnings(observation: Observation, layout: str, max_captures: int, *, 
     captures = observation.captures
     few = [capture.thinned(1200) for capture in captures[:: len(captures) // 8 + 1]]
     cloud = np.concatenate([capture.points() for capture in few])
-    yield from _intrinsics_warnings(captures)
+    yield from islice(filter(None, (off_centre_warning(x.intrinsics, *x.depth.shape) for x in captures)), 1)
     if len(captures) > 3 * max_captures:
         yield (
             f"There are {len(captures)} captures, and the scorer was trained on at most {max_captures}. Its RRIs and "
@@ -47,17 +48,6 @@ def input_warnings(observation: Observation, layout: str, max_captures: int, *, 
         known = np.vstack([known, observation.candidates[:, :3, 3]])
     if has_volume and len(known) and np.ptp(known, axis=0).max() < 0.15 * np.ptp(observation.volume, axis=0).max():
         yield "The working volume is many times larger than all that has been seen. Give a `volume` that fits closely."
-
-
-def _intrinsics_warnings(captures: list[Capture]) -> Iterator[str]:
-    for capture in captures:
-        size = np.array(capture.depth.shape[::-1])
-        if (np.abs(capture.intrinsics[:2, 2] / size - 0.5) > 0.3).any():
-            yield (
-                f"The principal point {capture.intrinsics[:2, 2].tolist()} is far from the centre of the "
-                f"{size[0]}x{size[1]} depth image. Give the intrinsics in that image's pixels."
-            )
-            return
 
 
 def _mistaken_convention(observation: Observation, captures: list[Capture], has_volume: bool) -> str | None:

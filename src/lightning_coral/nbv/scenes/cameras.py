@@ -5,15 +5,17 @@ x points right, y down and z forward. Pixel (0, 0) is the centre of the top left
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
 
 from lightning_coral.arrays import to_float64, to_numpy
 from lightning_coral.files import StrPath
+from lightning_coral.nbv.scenes.depth_images import read_steps
+from lightning_coral.nbv.scenes.intrinsics import as_intrinsics, check_in_pixels
 
 _SATURATED = 65535  # what 16-bit sensors write where they measured nothing
 
@@ -26,7 +28,8 @@ class Capture:
         depth: The z of each pixel, `[H, W]`, in the pose's units. `inf` says that the ray met nothing, so the space
             along it is empty. 0, NaN, `-inf`, a mask, and a 16-bit sensor's 65535 or 65.535 say that nothing was
             measured, so that space stays unknown.
-        intrinsics: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]` or `[fx, fy, cx, cy]`, in the pixels of this image.
+        intrinsics: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]` or `[fx, fy, cx, cy]`, in the pixels of this image. The
+            matrix may also be padded to 3x4 or 4x4, or be flat, row by row. A mapping may name the four numbers.
         pose: The rigid 4x4 matrix from camera to world coordinates. The camera's x points right, y down and z forward.
         max_depth: The sensor's range, as the greatest z that it measures. `inf` then says that the space is empty only
             that far, and a depth beyond the range becomes `inf`. With None, the range has no end.
@@ -47,6 +50,7 @@ class Capture:
                 f"A capture takes one depth image [H, W] and one pose [4, 4], got {list(self.depth.shape)} and "
                 f"{list(self.pose.shape)}."
             )
+        check_in_pixels(self.intrinsics, *self.depth.shape)
         saturated = (self.depth == _SATURATED) | (np.abs(self.depth - _SATURATED / 1000) < 1e-5)
         self.depth[saturated | np.isneginf(self.depth)] = 0
         if (self.depth < 0).any():
@@ -69,7 +73,7 @@ class Capture:
         """Read a 16-bit depth image, such as a Kinect's or a RealSense's PNG file.
 
         Args:
-            path: The image file.
+            path: A PNG, TIFF, PGM or JPEG 2000 file. Its numbers are read as stored, whatever range it declares.
             intrinsics: The camera matrix, as for `Capture`.
             pose: The camera-to-world matrix, as for `Capture`.
             scale: The length of one step of a pixel's value, in the pose's units. The default reads millimetres as
@@ -79,11 +83,12 @@ class Capture:
         """
         if not 0 < scale < math.inf:
             raise ValueError(f"`scale` must be a length above 0, such as 0.001 for millimetres, got {scale!r}.")
-        with Image.open(path) as image:
-            if not image.mode.startswith("I"):
-                raise ValueError(f"{path} is no 16-bit depth image: its mode is {image.mode}. Give the raw depth.")
-            steps = np.asarray(image)
-        return cls(np.where(np.isin(steps, missing), 0, steps * scale), intrinsics, pose, max_depth)
+        if scale >= 100:  # Open3D's and many data sets' "depth scale" divides
+            warnings.warn(
+                f"`scale` is the length of one step. For {scale:g} steps a metre, give 1 / {scale:g}.", stacklevel=2
+            )
+        steps = read_steps(path)
+        return cls(np.where(np.isin(steps, missing), 0, steps * float(scale)), intrinsics, pose, max_depth)
 
     def points(self) -> np.ndarray:
         """The measured pixels in world coordinates, `[N, 3]`."""
@@ -152,23 +157,15 @@ def normalize(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-300)
 
 
-def as_intrinsics(values: Any) -> np.ndarray:
-    """A checked 3x3 camera matrix, from one or from `[fx, fy, cx, cy]`."""
-    matrix = to_float64(values)
-    if matrix.shape == (4,):
-        fx, fy, cx, cy = matrix
-        matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    is_valid = matrix.shape == (3, 3) and np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()
-    if not (is_valid and np.array_equal(matrix[2], [0, 0, 1])):
-        raise ValueError(f"Intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] in pixels, got {matrix.tolist()}.")
-    return matrix
-
-
 def as_poses(values: Any, name: str) -> np.ndarray:
     """Checked rigid poses `[..., 4, 4]`. `name` is the argument to blame."""
     poses = to_float64(values)
-    if poses.shape[-2:] != (4, 4) or not np.isfinite(poses).all():
+    if poses.shape[-2:] != (4, 4):
         raise ValueError(f"`{name}` must hold finite 4x4 camera-to-world matrices, got shape {list(poses.shape)}.")
+    if not np.isfinite(poses).all():
+        raise ValueError(
+            f"`{name}` must hold finite 4x4 matrices, but has masked or non-finite values. Leave those out."
+        )
     rotations = poses[..., :3, :3]
     is_rotation = np.abs(rotations @ rotations.mT - np.eye(3)).max(initial=0) < 1e-2
     if not (is_rotation and (np.linalg.det(rotations) > 0).all() and np.allclose(poses[..., 3, :], [0, 0, 0, 1])):

@@ -10,8 +10,9 @@ import numpy as np
 
 from lightning_coral.geometry import MESH_SUFFIXES
 from lightning_coral.geometry.threads import thread_map
-from lightning_coral.nbv.scenes.cameras import Capture, as_intrinsics, as_poses
+from lightning_coral.nbv.scenes.cameras import Capture, as_poses
 from lightning_coral.nbv.scenes.generated import Mesh
+from lightning_coral.nbv.scenes.intrinsics import as_intrinsics
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
 from lightning_coral.nbv.scenes.observation import inside
 from lightning_coral.nbv.scenes.poses import read_numbers

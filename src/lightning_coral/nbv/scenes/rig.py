@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import as_intrinsics
+from lightning_coral.nbv.scenes.intrinsics import as_intrinsics
 from lightning_coral.nbv.scenes.sensor import Sensor
 
 LAYOUTS = ("object", "room")
