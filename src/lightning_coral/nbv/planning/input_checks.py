@@ -7,12 +7,13 @@ from itertools import islice, permutations
 import numpy as np
 
 from lightning_coral.nbv.scenes.cameras import Capture, normalize
+from lightning_coral.nbv.scenes.depth_scale import depth_scale_warning
 from lightning_coral.nbv.scenes.intrinsics import off_centre_warning
 from lightning_coral.nbv.scenes.observation import Observation, inside
 
 _DEPTH_UNITS = (
-    "The depths seem to be in millimetres, and the poses in metres. They need the same units: divide the depths by "
-    "1000, or read them with `Capture.from_image`."
+    "The depth scale seems wrong: the depths seem to be in millimetres, and the poses in metres. They need the same "
+    "units: divide the depths by 1000, or read them with `Capture.from_image`."
 )
 _POSE_UNITS = "The poses seem to be in millimetres, and the depths in metres. Divide `pose[:3, 3]` by 1000."
 _INVERTED = "The poses seem to go from world to camera. Give `np.linalg.inv(pose)`, from camera to world."
@@ -56,7 +57,11 @@ def _mistaken_convention(observation: Observation, captures: list[Capture], has_
     if mistake := _mistake_in_units(captures, np.concatenate([taken, observation.candidates])):
         return mistake
     volume = observation.volume if has_volume else None
-    return _mistake_in_clouds(captures, volume) or _mistake_in_rotations(taken, observation.candidates)
+    return (
+        depth_scale_warning(observation.captures)
+        or _mistake_in_clouds(captures, volume)
+        or _mistake_in_rotations(taken, observation.candidates)
+    )
 
 
 def _mistake_in_units(captures: list[Capture], poses: np.ndarray) -> str | None:
