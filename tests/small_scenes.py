@@ -37,7 +37,7 @@ def label(vertices, faces, rig, surface_samples=None):
 
 
 def write_recording(folder, index=0, frames=20):
-    """A furnished room in the 7-Scenes layout, with a Kinect's marks in two corners. Returns the true captures."""
+    """A furnished room in the 3DMatch layout, with a Kinect's marks in two corners. Returns the true captures."""
     rig = Rig("room", views=4 * frames, width=64, height=48)
     vertices, faces = GeneratedScene(1000 + index, rig, varied=True).load()
     labels = label(vertices, faces, rig, 100)

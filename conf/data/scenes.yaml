@@ -18,11 +18,12 @@ rig: # the labels depend on these, on surface_samples and on the mesh alone; len
   fov: 60 # horizontal, in degrees
   noise: 0.002 # a depth's standard deviation, as a share of it
   seed: 0
-  intrinsics: null # [fx, fy, cx, cy] in pixels, in place of fov
+  intrinsics: null # [fx, fy, cx, cy] in pixels, in place of fov, and for recordings that have none
   near: 0 # the sensor measures nothing nearer,
   far: null # and nothing farther
   poses: null # your own: a .npy or text file of 4x4 matrices, or a folder with one such file for each mesh
-  depth_scale: 0.001 # the length of one step in a recording's 16-bit images
+  depth_scale: null # the length of one step in a recording's depth images; null for their layout's own
+  frame_step: 1 # use every n-th frame of a recording
 
 weighting: face # or "area", which weights completeness by triangle area
 train_states: null # of each scene; null for 48 of a generated one, and 9,600 over all meshes (16 to 400 each)

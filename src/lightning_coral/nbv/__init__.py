@@ -7,6 +7,7 @@ from lightning_coral.nbv.planning.rollout import roll_out
 from lightning_coral.nbv.planning.view_planner import RankedView, ViewPlanner
 from lightning_coral.nbv.scenes.cameras import Capture, look_at
 from lightning_coral.nbv.scenes.observation import Observation
+from lightning_coral.nbv.scenes.recordings import read_recording
 from lightning_coral.nbv.scorer import CellScorer, ViewNetwork, ViewScorer
 from lightning_coral.nbv.scorer.raw_state import RawState
 
@@ -23,5 +24,6 @@ __all__ = [
     "ViewPlanner",
     "ViewScorer",
     "look_at",
+    "read_recording",
     "roll_out",
 ]

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +10,8 @@ from processes import QUIET, metrics, run
 from small_scenes import label, shape, small_rig, write_recording
 
 from lightning_coral.nbv import SceneData
+from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.sources import mesh_sources
 
 ROOT = Path(__file__).parents[3]
 MANUAL, README = (
@@ -42,6 +45,16 @@ def test_its_views_are_its_frames(recording):
         assert found.depth[0, 0] == found.depth[-1, -1] == 0
         np.testing.assert_allclose(found.depth[1:-1], np.nan_to_num(true.depth[1:-1], posinf=0), atol=6e-4)
         np.testing.assert_allclose(found.pose, true.pose, atol=1e-9)
+
+
+def test_its_labels_keep_their_released_name(recording, tmp_path):
+    folder = recording[0]
+    digest = hashlib.sha256(hashlib.sha256((folder / "mesh.ply").read_bytes()).hexdigest().encode())
+    for file in sorted(set(folder.iterdir()) - {folder / "mesh.ply"}):
+        digest.update(file.read_bytes())
+    [source] = mesh_sources(folder)
+    assert source.digest == digest.hexdigest()
+    assert source.complete(Rig()).key == Rig(depth_scale=0.001).key == Rig().key
 
 
 def test_text_as_people_save_it_and_a_lost_frame(recording, kitchen):

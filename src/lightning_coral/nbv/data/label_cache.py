@@ -121,7 +121,7 @@ class LabelCache:
         )
 
     def _settings(self, source: Source) -> dict[str, Any]:
-        settings = self.rig.key
+        settings = (source.complete(self.rig) if isinstance(source, Recording) else self.rig).key
         if not isinstance(source, Recording) and (poses := given_poses(self.rig, source.name)) is not None:
             settings["poses"] = _hash(poses.tolist())
         return settings | ({} if self.surface_samples is None else {"surface_samples": self.surface_samples})

@@ -7,6 +7,7 @@ import numpy as np
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv.scenes.cameras import as_poses, look_at, normalize
 from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.text_files import read_numbers
 
 _CLEARANCE = {"object": 0.15, "room": 0.04}  # from any surface, in half-lengths of the working volume
 
@@ -44,11 +45,3 @@ def given_poses(rig: Rig, scene: str) -> np.ndarray | None:
     if numbers.size % 16 or numbers.shape[-1] not in (4, 16):
         raise ValueError(f"{path} has the shape {list(numbers.shape)}. Give 4x4 matrices, or 16 numbers a line.")
     return as_poses(numbers.reshape(-1, 4, 4), str(path))
-
-
-def read_numbers(path: Path) -> np.ndarray:
-    """The matrix in a text file, whose numbers are parted by spaces or commas."""
-    try:
-        return np.loadtxt(path.read_text("utf-8-sig").replace(",", " ").splitlines(), ndmin=2)
-    except ValueError as error:
-        raise ValueError(f"{path} must hold rows of numbers in UTF-8, and nothing else: {error}") from None

@@ -1,31 +1,73 @@
-"""A recorded sequence in the 7-Scenes layout: depth images with their poses, and a reference mesh."""
+"""A recorded sequence of depth images with their poses: as captures, and with a reference mesh as a scene."""
 
 import hashlib
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from lightning_coral.geometry import MESH_SUFFIXES
+from lightning_coral.files import StrPath
 from lightning_coral.geometry.threads import thread_map
-from lightning_coral.nbv.scenes.cameras import Capture, as_poses
+from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.depth_scale import depth_scale_warning, spread_evenly
 from lightning_coral.nbv.scenes.generated import Mesh
-from lightning_coral.nbv.scenes.intrinsics import as_intrinsics
+from lightning_coral.nbv.scenes.intrinsics import off_centre_warning
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
 from lightning_coral.nbv.scenes.observation import inside
-from lightning_coral.nbv.scenes.poses import read_numbers
+from lightning_coral.nbv.scenes.other_layouts import refuse_depth_frames
+from lightning_coral.nbv.scenes.recording_layouts import INTRINSICS, Frames, find_reader, meshes_in, scene_folders
 from lightning_coral.nbv.scenes.rig import MAX_VIEWS, Rig
 from lightning_coral.nbv.scenes.scans import Scan, set_stage
 
-DEPTH_SUFFIX, POSE_SUFFIX, INTRINSICS = ".depth.png", ".pose.txt", "camera-intrinsics.txt"
 _MAX_PIXELS = 160 * 120  # of a frame: larger ones are thinned
+_PREFERRED_MESHES = ("mesh.*", "*_vh_clean_2.ply", "*_vh_clean.ply", "*")  # ScanNet ships several
+
+
+def read_recording(
+    folder: StrPath,
+    intrinsics: Any = None,
+    *,
+    scale: float | None = None,
+    start: int = 0,
+    step: int = 1,
+    max_depth: float | None = None,
+) -> Iterator[Capture]:
+    """Read the frames of a folder in the layout of 7-Scenes, 3DMatch, ScanNet's exports or TUM RGB-D. It needs no mesh.
+
+    Args:
+        folder: A scene, or one of its sequences.
+        intrinsics: The depth camera's matrix, as for `Capture`. By default it is the folder's own, but 7-Scenes and TUM
+            RGB-D ship none.
+        scale: The length of one step of a pixel's value, if it is not the layout's own.
+        start: The first frame to read, counted from 0.
+        step: Read only every n-th frame.
+        max_depth: The sensor's range, as for `Capture`.
+
+    Returns:
+        The captures in the order of recording, each read when it is needed. Frames without a pose are left out.
+    """
+    if start < 0 or step < 1:
+        raise ValueError(f"`start` must be at least 0 and `step` at least 1, got {start} and {step}.")
+    frames = _read_frames(folder := Path(folder).expanduser())
+    if (intrinsics := frames.intrinsics if intrinsics is None else intrinsics) is None:
+        raise _lacks_intrinsics(folder, "give `intrinsics`")
+    scale = frames.scale if scale is None else scale
+
+    def read(view: int) -> Capture:
+        return Capture.from_image(frames.images[view], intrinsics, frames.poses[view], scale=scale, max_depth=max_depth)
+
+    views = [view for view in range(start, len(frames.images), step) if np.isfinite(frames.poses[view]).all()]
+    _check_cameras(str(folder), read, views)
+    return map(read, views)
 
 
 @dataclass
 class Recording:
-    """A folder of frames that has not been read yet. Its views are its frames, in the order of their names."""
+    """A folder of frames that has not been read yet, as a scene whose views are those frames."""
 
     name: str
     path: Path
@@ -33,10 +75,8 @@ class Recording:
     @cached_property
     def digest(self) -> str:
         """The SHA-256 of the mesh, the intrinsics and the frames."""
-        digest = hashlib.sha256(self._mesh.digest.encode())
-        for file in (self.path / INTRINSICS, *(file for frame in self._frames for file in frame)):
-            if not file.exists():
-                raise FileNotFoundError(f"The recording lacks {file}. Add it.")
+        files, digest = self._frames.files, hashlib.sha256(self._mesh.digest.encode())
+        for file in files:
             digest.update(file.read_bytes())
         return digest.hexdigest()
 
@@ -44,28 +84,34 @@ class Recording:
         """The reference mesh's vertices and faces."""
         return self._mesh.load()
 
+    def complete(self, rig: Rig) -> Rig:
+        """The rig with the layout's own depth scale, unless it has one."""
+        return replace(rig, depth_scale=rig.depth_scale or self._frames.scale)
+
     def scan(self, mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
         """The frames. One whose pose is not finite, as trackers write when they are lost, is invalid."""
-        intrinsics = read_numbers(self.path / INTRINSICS)
-        intrinsics = as_intrinsics(intrinsics[:3, :3] if intrinsics.shape == (4, 4) else intrinsics.squeeze())
-        poses = [read_numbers(file) for _, file in self._frames]
-        valid = np.array([np.isfinite(pose).all() for pose in poses])
-        for view, (_, file) in enumerate(self._frames):
-            pose = poses[view].reshape(4, 4) if poses[view].size == 16 else poses[view]
-            poses[view] = as_poses(pose, str(file)) if valid[view] else np.eye(4)
+        frames = self._frames
+        images, poses = frames.images[:: rig.frame_step], frames.poses[:: rig.frame_step]
+        if len(images) > MAX_VIEWS:
+            remedy = f"Keep every n-th, as with data.rig.frame_step={len(frames.images) // 1000}."
+            raise ValueError(f"It has {len(images):,} frames, over the limit of {MAX_VIEWS:,}. {remedy}")
+        if (intrinsics := rig.intrinsics if frames.intrinsics is None else frames.intrinsics) is None:
+            raise _lacks_intrinsics(self.path, "set data.rig.intrinsics=[fx,fy,cx,cy]")
+        valid = np.isfinite(poses).all((1, 2))
+        poses, scale = np.where(valid[:, None, None], poses, np.eye(4)), rig.depth_scale or frames.scale
 
         def read(view: int) -> Capture:
-            capture = Capture.from_image(self._frames[view][0], intrinsics, poses[view], scale=rig.depth_scale)
-            return capture.thinned(_MAX_PIXELS)
+            return Capture.from_image(images[view], intrinsics, poses[view], scale=scale)
 
-        captures = thread_map(read, range(len(poses)))
+        _check_cameras(self.name, read, np.flatnonzero(valid).tolist())
+        captures = thread_map(lambda view: read(view).thinned(_MAX_PIXELS), range(len(poses)))
         if len({(capture.depth.shape, capture.intrinsics.tobytes()) for capture in captures}) > 1:
             raise ValueError("Its depth images differ in size. Give each camera's frames a folder of their own.")
         depths = np.array([capture.depth for capture in captures], np.float32)
         depths[~valid[:, None, None] | (depths < rig.near) | (depths > (rig.far or np.inf))] = 0
         stage = set_stage(mesh, rig.layout, rng)
         depths /= stage.scale
-        scan = Scan(stage, captures[0].intrinsics, stage.place(np.array(poses)), valid, depths, has_background=True)
+        scan = Scan(stage, captures[0].intrinsics, stage.place(poses), valid, depths, has_background=True)
         self._check_fit(scan)
         if rig.layout == "object" and len(inside(stage.volume, scan.poses[valid, :3, 3])) > 0.8 * valid.sum():
             advice = "If it shows a room, set data.rig.layout=room."
@@ -73,21 +119,23 @@ class Recording:
         return scan
 
     @cached_property
-    def _frames(self) -> list[tuple[Path, Path]]:
-        """Each frame's depth image and pose file. Sorting by length first puts frame 9 before frame 10."""
-        images = sorted(self.path.glob(f"[!.]*{DEPTH_SUFFIX}"), key=lambda image: (len(image.name), image.name))
-        if len(images) > MAX_VIEWS:
-            raise ValueError(f"It has {len(images):,} frames, over the limit of {MAX_VIEWS:,}. Keep every n-th.")
-        return [(image, image.with_name(image.name.removesuffix(DEPTH_SUFFIX) + POSE_SUFFIX)) for image in images]
+    def _frames(self) -> Frames:
+        return _read_frames(self.path)
 
     @cached_property
     def _mesh(self) -> MeshFile:
-        meshes = sorted(file for file in self.path.glob("[!.]*") if file.suffix.lower() in MESH_SUFFIXES)
-        meshes = [file for file in meshes if file.stem == "mesh"] or meshes
-        if len(meshes) != 1:
-            found = [file.name for file in meshes]
+        meshes = next(filter(None, map(meshes_in, scene_folders(self.path))), [])
+        if not meshes:
+            needs = " --intrinsics FX FY CX CY" * (self._frames.intrinsics is None)
+            raise ValueError(
+                "A recording needs one reference mesh, and it has none. Add it as mesh.ply, or fuse one: "
+                f"python scripts/fuse_mesh.py {self.path}{needs}"
+            )
+        best = next(filter(None, ([file for file in meshes if file.match(name)] for name in _PREFERRED_MESHES)))
+        if len(best) > 1:
+            found = [file.name for file in best]
             raise ValueError(f"A recording needs one reference mesh, and it has {found}. Name that one mesh.ply.")
-        return MeshFile(self.name, meshes[0])
+        return MeshFile(self.name, best[0])
 
     def _check_fit(self, scan: Scan) -> None:
         """Warn if the frames miss the mesh, since labels would then measure a mistake."""
@@ -100,3 +148,34 @@ class Recording:
                 "and that the poses go from camera to world, with z forward and y down.",
                 stacklevel=1,
             )
+
+
+def _read_frames(folder: Path) -> Frames:
+    names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    if reader := find_reader(folder, names):
+        frames = reader(folder)
+        if missing := next((image for image in frames.images if not image.exists()), None):
+            raise FileNotFoundError(f"The recording lacks {missing}. Add it, or remove its line from the list.")
+        return frames
+    for inner in (folder, *filter(Path.is_dir, map(folder.joinpath, names))):
+        if not find_reader(inner, inner_names := [path.name for path in inner.iterdir()]):
+            refuse_depth_frames(inner, inner_names)
+    raise ValueError(
+        f"{folder} is no recording of 7-Scenes, 3DMatch, ScanNet or TUM RGB-D: it holds {names[:10]}. Give one scene's "
+        "folder, unpacked. docs/recordings.md lists the files."
+    )
+
+
+def _lacks_intrinsics(folder: Path, remedy: str) -> ValueError:
+    return ValueError(
+        f"{folder} lacks the depth camera's intrinsics. Save them there as {INTRINSICS}, or {remedy}. As fx, fy, cx "
+        "and cy, 7-Scenes publishes [585, 585, 320, 240], and TUM RGB-D recommends [525, 525, 319.5, 239.5]."
+    )
+
+
+def _check_cameras(name: str, read: Callable[[int], Capture], views: list[int]) -> None:
+    """Warn if a few of the frames show that the intrinsics or the depth scale are wrong."""
+    if captures := [read(views[index]) for index in spread_evenly(len(views))]:
+        first = captures[0]
+        if message := off_centre_warning(first.intrinsics, *first.depth.shape) or depth_scale_warning(captures):
+            warnings.warn(f"{name}: {message}", stacklevel=3)

@@ -32,7 +32,8 @@ class Rig:
         near: The least depth that the sensor measures.
         far: The greatest depth that it measures, if there is one.
         poses: The poses to take instead of drawing them: `[V, 4, 4]`, a file of those, or a folder of such files.
-        depth_scale: The length of one step in a recording's 16-bit depth images.
+        depth_scale: The length of one step in a recording's depth images, if it is not their layout's own.
+        frame_step: Of a recording, only every n-th frame is a view.
     """
 
     layout: str = "object"
@@ -47,7 +48,8 @@ class Rig:
     near: float = 0.0
     far: float | None = None
     poses: Any = None
-    depth_scale: float = 0.001
+    depth_scale: float | None = None
+    frame_step: int = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "up", str(self.up).lower().removeprefix("+"))
@@ -61,7 +63,9 @@ class Rig:
         self._require("noise", 0 <= self._number("noise") <= 0.1, "between 0 and 0.1")
         self._require("near", 0 <= self._number("near") < math.inf, "a length of at least 0")
         self._require("far", self.far is None or self._number("far") > self.near, "a length above `near`, or null")
-        self._require("depth_scale", 0 < self._number("depth_scale") < math.inf, "a length above 0")
+        if self.depth_scale is not None:
+            self._require("depth_scale", 0 < self._number("depth_scale") < math.inf, "a length above 0, or null")
+        self._require("frame_step", isinstance(self.frame_step, int) and self.frame_step > 0, "an integer above 0")
         if self.intrinsics is not None:
             object.__setattr__(self, "intrinsics", as_intrinsics(self.intrinsics).tolist())
 
@@ -81,7 +85,8 @@ class Rig:
     @property
     def key(self) -> dict[str, Any]:
         """The settings that name a cache entry. Optional ones count only when set, so adding one renames no entry."""
-        return {name: x for name, x in asdict(self).items() if name in _ALWAYS_IN_KEY or x != getattr(Rig, name)}
+        settings = asdict(self) | ({"depth_scale": None} if self.depth_scale == 0.001 else {})  # the released default
+        return {name: x for name, x in settings.items() if name in _ALWAYS_IN_KEY or x != getattr(Rig, name)}
 
     def _number(self, name: str) -> float:
         """Make a setting a float, since 60 and 60.0 must name the same cache entry."""

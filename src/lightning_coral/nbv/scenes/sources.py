@@ -12,14 +12,17 @@ from lightning_coral.geometry import MESH_SUFFIXES
 from lightning_coral.nbv.scenes.generated import Mesh, generate_object, generate_room
 from lightning_coral.nbv.scenes.interiors import generate_interior
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
+from lightning_coral.nbv.scenes.other_layouts import refuse_depth_frames
 from lightning_coral.nbv.scenes.poses import given_poses
-from lightning_coral.nbv.scenes.recordings import DEPTH_SUFFIX, POSE_SUFFIX, Recording
+from lightning_coral.nbv.scenes.recording_layouts import find_reader
+from lightning_coral.nbv.scenes.recordings import Recording
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.scans import Scan, simulate
 from lightning_coral.nbv.scenes.varied import varied_scan
 
 MAX_GENERATED = 100_000
 _UNREAD_FORMATS = ".3ds .3mf .abc .blend .dae .fbx .iges .igs .step .stp .usd .usda .usdc .usdz .vtk .wrl .x3d"
+_UNPACK = " To use a recording's own views, unpack its zip files, or export its frames as docs/recordings.md shows."
 
 
 class GeneratedScene:
@@ -65,7 +68,8 @@ def mesh_sources(root: str | Path) -> list[Source]:
     meshes = [path for path in files if path.suffix.lower() in MESH_SUFFIXES]
     if not meshes and not recordings:
         found = sorted({path.suffix or path.name for path in files} | {*unreadable})
-        raise FileNotFoundError(f"{root} holds no recording and no {', '.join(MESH_SUFFIXES)} file, only {found[:20]}.")
+        lack = f"{root} holds no recording and no {', '.join(MESH_SUFFIXES)} file, only {found[:20]}."
+        raise FileNotFoundError(lack + _UNPACK * any(map(_is_packed_recording, files)))
     _warn_of_the_rest(root, files, unreadable)
     return [
         (Recording if path in recordings else MeshFile)(path.relative_to(root).as_posix().strip(".") or root.name, path)
@@ -81,11 +85,12 @@ def _walk(root: Path) -> tuple[list[Path], list[Path], list[str]]:
         folder, names = Path(name), [name for name in names if not name.startswith(".")]
         is_new = folder.resolve() not in visited
         visited.add(folder.resolve())
-        is_recording = all(any(name.endswith(suffix) for name in names) for suffix in (DEPTH_SUFFIX, POSE_SUFFIX))
+        is_recording = find_reader(folder, [*names, *subfolders]) is not None
         subfolders[:] = sorted(name for name in subfolders if is_new and not is_recording and not name.startswith("."))
         if is_new and is_recording:
             recordings.append(folder)
         elif is_new:
+            refuse_depth_frames(folder, names)
             files += [folder / name for name in names]
     return files, recordings, [error.filename for error in errors]
 
@@ -95,8 +100,16 @@ def _warn_of_the_rest(root: Path, files: list[Path], unreadable: list[str]) -> N
     counts = Counter(suffix for file in files if (suffix := file.suffix.lower()) in _UNREAD_FORMATS.split())
     parts = [f"{count} {suffix} file{'s' * (count > 1)}" for suffix, count in sorted(counts.items())]
     remedy = f" Convert the files to one of {', '.join(MESH_SUFFIXES)}." if parts else ""
+    if packed := [file.name for file in files if _is_packed_recording(file)]:
+        parts.append(f"the packed frames in {packed[:5]}")
+        remedy += _UNPACK
     if unreadable:
         parts.append(f"{len(unreadable)} unreadable folder{'s' * (len(unreadable) > 1)} {unreadable[:5]}")
         remedy += " Check the folders' permissions."
     if parts:
         warnings.warn(f"Left out of {root}: {', '.join(parts)}.{remedy}", stacklevel=1)
+
+
+def _is_packed_recording(file: Path) -> bool:
+    """As 7-Scenes and ScanNet are downloaded, and as ROS records."""
+    return file.match("seq-*.zip") or file.suffix in (".sens", ".bag")
