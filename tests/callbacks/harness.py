@@ -3,9 +3,9 @@
 import lightning as L
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, StackDataset, TensorDataset
 
-from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, RriOrdinalBinner
+from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, CrpsLoss, RriOrdinalBinner
 
 K = 4
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -75,6 +75,44 @@ class Scorer(L.LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters(), lr=self.lr)
+
+
+def series(n):
+    """Two steps ahead for each of `n` series, whose scales span six orders of magnitude."""
+    x, z = table(n, 2)
+    offset, scale = 100 * x[:, :1, 1], 10 ** torch.linspace(-3, 3, n)[:, None]
+    return {"x": x, "y": offset + scale * z, "offset": offset, "scale": scale, "group": torch.arange(2).expand(n, 2)}
+
+
+def row_loader(columns, batch_size=200):
+    return DataLoader(StackDataset(**columns), batch_size=batch_size)
+
+
+class RowModel(L.LightningModule):
+    """Trains on dicts, and gives the loss whatever they hold besides `x` and `y`."""
+
+    def __init__(self, **settings):
+        super().__init__()
+        torch.manual_seed(0)
+        self.loss = CrpsLoss(num_groups=2, **settings)
+        self.head = self.loss.make_head(3)
+
+    def forward(self, x):
+        return self.head(x)
+
+    def step(self, batch):
+        return self.loss(self(batch["x"]), batch["y"], **{k: v for k, v in batch.items() if k not in ("x", "y")})
+
+    def training_step(self, batch):
+        return self.step(batch)
+
+    validation_step = test_step = training_step
+
+    def predict_step(self, batch):
+        return self.loss.decode(self(batch["x"]), **{k: batch[k] for k in ("offset", "scale", "group") if k in batch})
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters(), lr=0.01)
 
 
 class Rows(IterableDataset):

@@ -15,7 +15,7 @@ from sklearn.metrics import (
 
 from lightning_coral import CoralLoss, CornLoss
 
-LEVELS = np.arange(1, 20) / 20
+LEVELS = np.arange(2, 100, 4) / 100
 
 
 def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=False, candidates=False):
@@ -47,7 +47,10 @@ def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=Fals
         "macro_mae": np.mean([mean_absolute_error(truth[truth == k], label[truth == k]) for k in set(truth)]),
         "crps": 2
         * np.mean([mean_pinball_loss(target[valid], q, alpha=a) for q, a in zip(quantiles, LEVELS, strict=True)]),
-        "coverage_80": np.mean((quantiles[1] <= target[valid]) & (target[valid] <= quantiles[17])),
+        "coverage_80": np.mean((quantiles[2] <= target[valid]) & (target[valid] <= quantiles[22])),
+        "out_of_range": np.mean(
+            target[valid].astype(np.float32).clip(*binner.span) != target[valid].astype(np.float32)
+        ),
         "spearman": spearmanr(value[valid], target[valid]).statistic,
         "kappa": cohen_kappa_score(truth, label, labels=classes, weights="quadratic"),
     }

@@ -88,7 +88,7 @@ def test_padding_stays_out_of_a_sampled_calibration(low_limits, monkeypatch):
     validate(modules[0], [(x[:1], y[:1])], IntervalCalibration())
     monkeypatch.setattr(calibration, "_padded_batch_size", lambda *args: 2)
     validate(modules[1], [(x, y)], IntervalCalibration())
-    torch.testing.assert_close(*(module.loss.calibration[100:900] for module in modules), rtol=0, atol=0.15)
+    torch.testing.assert_close(*(module.loss.calibration.radii[0, 40:360] for module in modules), rtol=0, atol=0.15)
 
 
 @pytest.mark.parametrize("n_valid", [0, 1, 500])

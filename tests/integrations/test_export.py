@@ -10,7 +10,6 @@ from torch import nn
 from torch.testing import assert_close
 
 from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
-from lightning_coral.ordinal.distribution.calibration import calibrate
 
 GENERATOR = torch.Generator().manual_seed(0)
 X = torch.randn(500, 4, generator=GENERATOR)
@@ -45,7 +44,7 @@ def test_onnx_runtime_gives_the_same_numbers_for_any_batch(recipe):
         loss(head(X), target).backward()
         optimizer.step()
     if recipe != "coral":
-        loss.calibration = calibrate(2 * X[:, 2:].abs())
+        loss.calibrate(head(X), target.roll(1))
     model = Served(head, loss).eval()
     program = torch.export.export(model, (X[:7],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
     session = onnxruntime.InferenceSession(torch.onnx.export(program, verbose=False).model_proto.SerializeToString())
@@ -53,6 +52,29 @@ def test_onnx_runtime_gives_the_same_numbers_for_any_batch(recipe):
         expected = [part.detach() for part in model(x)]
         assert_close(list(program.module()(x)), expected, rtol=1e-4, atol=1e-4)
         assert_close(list(map(torch.from_numpy, session.run(None, {"x": x.numpy()}))), expected, rtol=1e-3, atol=1e-3)
+
+
+class ServedRows(Served):
+    def forward(self, x, offset, scale, group):
+        prediction = self.loss.decode(self.head(x), offset=offset, scale=scale, group=group)
+        calibrated = prediction.calibrated()
+        return prediction.value, *prediction.interval(0.8), calibrated.quantile(0.9), calibrated.cdf(5.0)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_offsets_scales_groups_and_bounds_are_exported(whole):
+    loss, y = CrpsLoss(16, num_groups=2, bounds=(0, None)), (5 * SKEWED).round() if whole else 5 * SKEWED
+    row = {"offset": X[:, 2].abs(), "scale": X[:, 3].abs() + 0.5, "group": (X[:, 1] > 0).long()}
+    loss.fit_binner(y, offset=row["offset"], scale=row["scale"])
+    model, inputs = ServedRows(loss.make_head(4), loss).eval(), {"x": X} | row
+    loss.calibrate(model.head(X), y, **row)
+    row["scale"][:2] = torch.tensor([0, -1])
+    shapes = [{0: torch.export.Dim("batch")}] * 4
+    program = torch.export.export(model, tuple(x[:7] for x in inputs.values()), dynamic_shapes=shapes)
+    session = onnxruntime.InferenceSession(torch.onnx.export(program, verbose=False).model_proto.SerializeToString())
+    served = session.run(None, {name: x.numpy() for name, x in inputs.items()})
+    expected = [part.detach() for part in model(**inputs)]
+    assert_close(list(map(torch.from_numpy, served)), expected, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
 def test_the_manuals_example_serves_the_readmes_model(tmp_path, monkeypatch):

@@ -87,7 +87,7 @@ def test_an_unfitted_binner_does_nothing(unfitted, tmp_path):
 
 def test_the_file_gives_every_bit_back(fitted, tmp_path):
     path = fitted.save(tmp_path / "b.json")
-    assert set(json.loads(path.read_text())) == {"num_classes", "edges", "bin_means", "bin_stds", "bin_counts"}
+    assert set(json.loads(path.read_text())) == {"num_classes", "edges", "bin_means", "bin_stds", "bin_counts", "span"}
     assert_close(vars(RriOrdinalBinner.load(path)), vars(fitted), rtol=0, atol=0)
 
 

@@ -24,7 +24,7 @@ AWKWARD = {
 
 
 def fit(values, num_classes, bins):
-    return CoralLoss(num_classes, bins=bins).fit_binner(values)
+    return RriOrdinalBinner.fit_from_iterable([values], num_classes=num_classes, bins=bins)
 
 
 @pytest.mark.parametrize(("bins", "scale"), [("uniform", lambda y: y), ("log", np.log)])

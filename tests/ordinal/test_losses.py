@@ -169,11 +169,9 @@ def test_class_weights_of_another_kind_are_refused(weights):
 
 
 @pytest.mark.parametrize("loss", [CoralLoss(K, binner=BINNER), coral_loss])
-def test_arguments_that_are_no_tensors_are_named(loss):
+def test_a_target_that_is_no_tensor_is_named(loss):
     with pytest.raises(TypeError, match="target is a list"):
         loss(torch.zeros(2, K - 1), [0, 1])
-    with pytest.raises(TypeError, match="weight is a float"):
-        loss(torch.zeros(2, K - 1), torch.tensor([0, 1]), weight=2.0)
 
 
 def test_crps_is_half_the_squared_energy_distance_over_the_mean_width():

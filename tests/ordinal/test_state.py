@@ -12,7 +12,6 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
 
 from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
-from lightning_coral.ordinal.distribution.calibration import calibrate
 
 K = 6
 X = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
@@ -30,7 +29,7 @@ class Model(nn.Module):
 
     def start(self, target=Y):
         self.head.init_from_binner(self.loss.fit_binner(target))
-        self.loss.calibration = calibrate(X[:, :2].abs())
+        self.loss.calibrate(self(X), target)
         return self
 
     def step(self):
@@ -63,13 +62,13 @@ def test_casting_the_whole_state_keeps_the_bins_and_the_calibration(dtype):
     model = Model().start()
     restored = loaded({key: value.to(dtype) for key, value in model.state_dict().items()})
     assert_same_bins(restored, model)
-    assert restored.head.is_started and torch.equal(restored.loss.calibration, model.loss.calibration)
+    assert restored.head.is_started and restored.loss.calibration.equals(model.loss.calibration)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_averaging_checkpoints_keeps_the_bins_and_drops_their_calibrations(dtype):
     models = [Model().start().step() for _ in range(3)]
-    models[0].loss.calibration = calibrate(X[:, 2:].abs())
+    models[0].loss.calibrate(models[0](X), Y)
     states = [model.state_dict() for model in models]
     soup = loaded(
         {key: sum(w * s[key].to(dtype) for w, s in zip((0.6, 0.3, 0.1), states, strict=True)) for key in states[0]}

@@ -4,9 +4,9 @@ import math
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DistributedSampler
 from torch.utils.hooks import RemovableHandle
@@ -18,15 +18,19 @@ from lightning_coral.callbacks.ranks import gather
 from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.callbacks.selectors import Selector
 from lightning_coral.ordinal import OrdinalLoss
-from lightning_coral.ordinal.distribution.calibration import calibrate, conformal_scores
+from lightning_coral.ordinal.distribution.calibration import Calibration
+from lightning_coral.ordinal.distribution.conformal import Scores, fit_calibration
+from lightning_coral.ordinal.distribution.prediction import score_targets
+from lightning_coral.ordinal.rows import check_rows
 
 
 class IntervalCalibration(Callback):
-    """Calibrate `prediction.interval(confidence)` on the targets of each validation, by split conformal prediction.
+    """Calibrate `prediction.interval` and `prediction.calibrated` on each validation, by split conformal prediction.
 
     Afterwards the intervals hold the stated share of new targets on average, if those come from the same distribution
-    as the validation's. `validation_step` must call the loss. The calibration is part of the loss's `state_dict`. It is
-    dropped when training goes on, so a checkpoint never holds that of other weights.
+    as the validation's. `validation_step` must call the loss, and all the keywords of that call count. The calibration
+    is part of the loss's `state_dict`. It is dropped when training goes on, so a checkpoint never holds that of other
+    weights.
 
     Its memory does not grow with the number of targets. Beyond 131,072 targets in a call (fewer with more than 64
     classes) or 1,048,576 in a validation, it calibrates on a random sample of them.
@@ -87,9 +91,10 @@ class IntervalCalibration(Callback):
             return
         for name, own in self._scores.items():
             first, *others = gather(trainer, own.reservoir)
-            scores = torch.from_numpy(first.merge(others).even_columns()).T
-            _set_calibration(trainer, name, calibrate(scores) if len(scores) else None)
-            if not len(scores):
+            scores = Scores(*first.merge(others).columns()[:-1])
+            scores = scores._replace(weight=scores.weight * first.columns()[-1])
+            _set_calibration(trainer, name, fit_calibration(scores, own.loss.num_groups) if len(scores.at) else None)
+            if not len(scores.at):
                 warnings.warn(
                     f"IntervalCalibration saw no valid target for {name!r}. Call the loss in `validation_step`.",
                     stacklevel=2,
@@ -127,7 +132,7 @@ class _Scores:
     """The conformal scores of one loss in one validation."""
 
     def __init__(self, loss: OrdinalLoss) -> None:
-        self.loss, self.reservoir, self._budget = loss, Reservoir(2), EpochBudget()
+        self.loss, self.reservoir, self._budget = loss, Reservoir(len(Scores._fields)), EpochBudget()
 
     def add(self, call: LossCall, *, is_padded: bool) -> None:
         """Add the scores of a call's valid targets. If it `is_padded`, those of its last sample are left out."""
@@ -135,13 +140,17 @@ class _Scores:
             valid, drawn = call.sets.valid, call.sets.positions
             positions = torch.arange(len(valid), device=valid.device) if drawn is None else drawn
             valid &= (positions < (call.shape[0] - 1) * math.prod(call.shape[1:])).unsqueeze(-1)
-        logits, target, valid, _, counts, _ = self._budget.limit(call)
-        scores = conformal_scores(self.loss.decode(logits[valid])._logits, self.loss.binner, target[valid]).cpu()
-        counts = torch.ones(len(scores)) if counts is None else counts[valid[:, 0]].cpu()
-        self.reservoir.add(*scores.numpy().T, counts=counts.numpy())
+        logits, target, valid, rows, counts, _ = self._budget.limit(call)
+        check_rows(rows.map(torch.Tensor.cpu), self.loss.num_groups, valid.cpu())
+        if counts is not None:  # a sampled target weighs as much as those that it stands for
+            rows = rows._replace(weight=counts.unsqueeze(-1) * (1 if rows.weight is None else rows.weight))
+        rows = rows.map(lambda column: column[valid])
+        prediction = self.loss.decode(logits[valid], **rows.keywords("offset", "scale", "group"))
+        scores = score_targets(prediction, target[valid], rows)
+        self.reservoir.add(*scores, counts=np.ones_like(scores.weight))
 
 
-def _set_calibration(trainer: Trainer, loss_name: str, calibration: Tensor | None) -> None:
+def _set_calibration(trainer: Trainer, loss_name: str, calibration: Calibration | None) -> None:
     """Weight averaging validates the averaged weights, and writes its own copy of the module to checkpoints."""
     for module in (trainer.lightning_module, *averaged_copies(trainer)):
         module.get_submodule(loss_name).calibration = calibration  # type: ignore[assignment]

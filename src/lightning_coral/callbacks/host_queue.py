@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map
 
 
 class HostQueue:
@@ -17,9 +18,9 @@ class HostQueue:
         self._copies: deque[tuple[list[Any], torch.cuda.Event | None]] = deque()
 
     def put(self, values: Iterable[Any], device: torch.device) -> None:
-        """Start to copy tensors or predictions that lie on `device`."""
+        """Start to copy tensors or predictions that lie on `device`, or tuples of them."""
         is_cuda = device.type == "cuda"
-        copies = [value.to("cpu", non_blocking=is_cuda) for value in values]
+        copies = tree_map(lambda value: None if value is None else value.to("cpu", non_blocking=is_cuda), list(values))
         self._copies.append((copies, torch.cuda.current_stream(device).record_event() if is_cuda else None))
 
     def get(self, *, wait: bool) -> Iterator[list[Any]]:

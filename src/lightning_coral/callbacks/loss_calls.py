@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lightning_coral.callbacks.sampling import EXACT_PER_EPOCH, draw, take
 from lightning_coral.ordinal import OrdinalLoss
+from lightning_coral.ordinal.rows import KEYWORDS, Rows, broadcast_rows, widen
 
 _EXACT_PER_CALL, _EXACT_LOGITS_PER_CALL = 1 << 17, 1 << 23
 _SAMPLE_PER_CALL, _LATE_SAMPLE_PER_CALL = 1 << 13, 1 << 11
@@ -17,13 +18,14 @@ _SAMPLE_PER_CALL, _LATE_SAMPLE_PER_CALL = 1 << 13, 1 << 11
 class Sets(NamedTuple):
     """Targets as `[sets, candidates]`, with the logits' axis after that. A plain target is a set of one.
 
-    In a sample, `counts` says how many sets each stands for, and `positions` where it was drawn.
+    The mask is part of `valid`, not of `rows`. In a sample, `counts` says how many sets each stands for, and
+    `positions` where it was drawn.
     """
 
     logits: Tensor
     target: Tensor
     valid: Tensor
-    weight: Tensor | None
+    rows: Rows
     counts: Tensor | None = None
     positions: Tensor | None = None
 
@@ -41,20 +43,23 @@ class RecordingHook:
     """Between `start` and `stop` it copies each call, or a sample of a large one. `torch.compile` can trace it."""
 
     def __init__(self, candidates: bool = False) -> None:
-        self.candidates, self.on = candidates, False
+        self.candidates, self.on, self._is_compiled = candidates, False, False
         self.calls: list[LossCall] = []
         with torch.inference_mode(False):  # or training could not change it
             self._seed = torch.zeros((), dtype=torch.int64, device="cpu")  # a new int would be compiled anew
 
     def __call__(self, loss: OrdinalLoss, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
         if self.on:
-            given = loss_arguments(args, kwargs)
-            if "logits" not in given or "target" not in given:
+            logits, target, rows = loss_arguments(args, kwargs)
+            if logits is None or target is None:
                 raise TypeError(
                     f"The callbacks cannot tell the logits and the target among the arguments of {type(loss).__name__}"
                     ". Pass them first and by position, or name them `logits` and `target`."
                 )
-            self.calls.append(self._record(loss, tree_leaves(output)[0].detach(), **given))  # it may return more
+            self.calls.append(
+                self._record(loss, tree_leaves(output)[0].detach(), logits, target, rows)
+            )  # it may return more
+            self._is_compiled = torch.compiler.is_compiling()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return RecordingHook, ()  # nobody empties the hook in a copy of the module, so that one stays off
@@ -67,29 +72,23 @@ class RecordingHook:
     def stop(self) -> list[LossCall]:
         """Stop recording, and hand over the calls."""
         calls, self.calls, self.on = self.calls, [], False
-        return calls
+        # Copies that a graph made are its outputs, which CUDA graphs overwrite in the next step.
+        return tree_map_only(Tensor, Tensor.clone, calls) if self._is_compiled else calls
 
-    def _record(
-        self,
-        loss: OrdinalLoss,
-        output: Tensor,
-        logits: Tensor,
-        target: Tensor,
-        mask: Tensor | None = None,
-        weight: Tensor | None = None,
-    ) -> LossCall:
+    def _record(self, loss: OrdinalLoss, output: Tensor, logits: Tensor, target: Tensor, rows: Rows) -> LossCall:
         if self.candidates and target.ndim == 0:
             raise ValueError("OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar.")
-        target, n_logits = as_float(target), logits.shape[-1]
-        valid = valid_targets(target, mask)
-        weight = None if weight is None else weight.expand(target.shape)
-        if target.numel() > min(_EXACT_PER_CALL, max(_EXACT_LOGITS_PER_CALL // n_logits, _SAMPLE_PER_CALL)):
+        if not target.is_floating_point():  # torch has few operations for the unsigned types that depth images come in
+            target = target.float() if rows.offset is None else widen(target)
+        valid, weight = rows.predictable(rows.valid(target)), loss.row_weights(target, **rows.keywords()).sum()
+        sets = Sets(logits, target, valid, Rows(None, *rows[1:]))
+        if target.numel() > min(_EXACT_PER_CALL, max(_EXACT_LOGITS_PER_CALL // logits.shape[-1], _SAMPLE_PER_CALL)):
             shape = (1, *target.shape) if self.candidates else (*target.shape, 1)
-            sets = _sample(_reshape(Sets(logits, target, valid, weight), shape), _SAMPLE_PER_CALL, self._seed)
+            sets = _sample(_reshape(sets, shape), _SAMPLE_PER_CALL, self._seed)
         else:  # the step may change its tensors later
-            sets = Sets(logits.clone(), target.clone(), valid, None if weight is None else weight.clone())
+            sets = Sets(logits.clone(), target.clone(), valid, sets.rows.map(torch.clone))
             sets = _reshape(sets, (-1, max(target.shape[-1], 1) if self.candidates else 1))
-        return LossCall(sets, tuple(target.shape), *_totals(loss, output, target, valid, weight))
+        return LossCall(sets, tuple(target.shape), _total_loss(loss, output, valid, weight), weight)
 
 
 class EpochBudget:
@@ -116,46 +115,33 @@ def _sample(sets: Sets, n_targets: int, seed: Tensor | int) -> Sets:
         take(sets.logits, positions, n_axes),
         take(sets.target, positions, n_axes),
         take(sets.valid, positions, n_axes) & (counts > 0).unsqueeze(-1),
-        None if sets.weight is None else take(sets.weight, positions, n_axes),
+        sets.rows.map(lambda column: take(column, positions, n_axes)),
         counts if sets.counts is None else counts * sets.counts[positions],
         positions,
     )
 
 
-def loss_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
-    """The tensors that a loss was called with, detached, by the names in `OrdinalLoss.forward`."""
-    names = ("logits", "target", "mask", "weight")  # a subclass may take all four by position
-    given = dict(zip(names, args, strict=False), **kwargs)
-    return {name: given[name].detach() for name in names if isinstance(given.get(name), Tensor)}
-
-
-def as_float(target: Tensor) -> Tensor:
-    """Round integers as the loss does. Torch has few operations for the unsigned ones that depth images come in."""
-    return target if target.is_floating_point() else target.float()
-
-
-def valid_targets(target: Tensor, mask: Tensor | None) -> Tensor:
-    """Where a call's targets count."""
-    finite = target.abs() < torch.inf  # half the work of `isfinite`
-    return finite if mask is None else finite & mask.bool()
+def loss_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tensor | None, Tensor | None, Rows]:
+    """The logits, the target and the rows that a loss was called with, detached. A subclass may lack the first two."""
+    given = dict(
+        zip(("logits", "target", "mask", "weight"), args, strict=False), **kwargs
+    )  # as a subclass may take them
+    logits, target = (x.detach() if isinstance(x, Tensor) else None for x in (given.get("logits"), given.get("target")))
+    if target is None:
+        return logits, None, Rows()
+    rows = broadcast_rows(target.shape, target.device, **{name: given.get(name) for name in KEYWORDS})
+    return logits, target, rows.map(torch.detach)
 
 
 def _reshape(sets: Sets, shape: tuple[int, ...]) -> Sets:
-    target, weight = sets.target.reshape(shape), None if sets.weight is None else sets.weight.reshape(shape)
-    return Sets(sets.logits.reshape(*target.shape, sets.logits.shape[-1]), target, sets.valid.reshape(shape), weight)
+    target, rows = sets.target.reshape(shape), sets.rows.map(lambda column: column.reshape(shape))
+    return Sets(sets.logits.reshape(*target.shape, sets.logits.shape[-1]), target, sets.valid.reshape(shape), rows)
 
 
-def _totals(
-    loss: OrdinalLoss, output: Tensor, target: Tensor, valid: Tensor, weight: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """What the loss returned as a sum, whatever its reduction, and the weight of all valid targets."""
-    if loss.class_weights is not None:
-        labels = torch.bucketize(target.float().contiguous(), loss._on(target.device, "edges", loss.binner.edges))
-        by_class = loss._on(target.device, "class_weights", loss.class_weights).float().take(labels)
-        weight = by_class if weight is None else by_class * weight
-    total_weight = (valid if weight is None else torch.where(valid, weight, 0)).sum(dtype=torch.float32)
+def _total_loss(loss: OrdinalLoss, output: Tensor, valid: Tensor, total_weight: Tensor) -> Tensor:
+    """What the loss returned as a sum, whatever its reduction."""
     if loss.reduction == "sum":
-        return output.sum(dtype=torch.float32), total_weight
-    if loss.reduction == "none" and output.shape == target.shape:
-        return torch.where(valid, output, 0).sum(dtype=torch.float32), total_weight
-    return (output.mean() if output.ndim else output).float() * total_weight, total_weight
+        return output.sum(dtype=torch.float32)
+    if loss.reduction == "none" and output.shape == valid.shape:
+        return torch.where(valid, output, 0).sum(dtype=torch.float32)
+    return (output.mean() if output.ndim else output).float() * total_weight

@@ -58,11 +58,6 @@ class Reservoir:
         """Return the columns, followed by the counts."""
         return self._rows[: self._size].T
 
-    def even_columns(self) -> np.ndarray:
-        """Return the columns of a sample in which all rows stand for equally many targets."""
-        self._thin(self.columns()[-1].max(initial=1))
-        return self.columns()[:-1]
-
     def keep_latest(self, size: int) -> None:
         """Drop all but the latest rows."""
         self._set(self.columns().T[-size:].copy())

@@ -138,7 +138,7 @@ def test_the_loss_is_the_one_that_a_subclass_computed(reduction, to_mean):
 def test_diverged_model_does_not_look_good():
     module, run = frozen(), trainer(OrdinalMonitor(candidates=True))
     run.validate(module, loader(SETS[0] * torch.nan, *SETS[1:]), verbose=False)
-    assert torch.tensor(list(logged(run, "val/").values())).isnan().all()
+    assert [name for name, value in logged(run, "val/").items() if value == value] == ["out_of_range"]
 
 
 def test_several_validation_loaders():

@@ -8,6 +8,7 @@ from lightning_coral.callbacks.host_queue import HostQueue
 from lightning_coral.callbacks.loss_calls import EpochBudget, LossCall, RecordingHook, Sets
 from lightning_coral.callbacks.monitors.ordinal_statistics import Block, OrdinalStatistics
 from lightning_coral.ordinal import OrdinalLoss
+from lightning_coral.ordinal.rows import Rows
 
 _MAX_PENDING_CALLS, _BLOCK_TARGETS, _BLOCK_LOGITS = 64, 1 << 13, 1 << 19
 
@@ -44,7 +45,7 @@ class LossRecorder:
 
     def _epoch(self, stage: str, loader: int) -> "_Epoch":
         if (stage, loader) not in self._epochs:
-            statistics = OrdinalStatistics(self.loss.num_classes, self.candidates, stage)
+            statistics = OrdinalStatistics(self.loss.num_classes, self.loss.num_groups, self.candidates, stage)
             self._epochs[stage, loader] = _Epoch(self.loss, statistics)
         return self._epochs[stage, loader]
 
@@ -64,7 +65,8 @@ class _Epoch:
         call = call._replace(sets=self._budget.limit(call))
         n_sets, width = call.sets.target.shape
         joint_size = (self._n_sets + n_sets) * max(self._width, width)
-        if len(self._pending) == _MAX_PENDING_CALLS or joint_size > self._block_size:
+        is_unlike = self._pending and self._pending[0].sets.rows.keywords().keys() != call.sets.rows.keywords().keys()
+        if len(self._pending) == _MAX_PENDING_CALLS or joint_size > self._block_size or is_unlike:
             self.flush(wait=False)
         self._pending.append(call)
         self._n_sets, self._width = self._n_sets + n_sets, max(self._width, width)
@@ -77,25 +79,34 @@ class _Epoch:
             self._totals.put([torch.stack(losses), torch.stack(weights)], losses[0].device)
             columns, step = map(_join, zip(*map(_columns, sets), strict=True)), max(self._block_size // self._width, 1)
             self._pending, self._n_sets, self._width = [], 0, 0
-            for logits, target, valid, weight, counts in zip(*(c.split(step) for c in columns), strict=True):
-                # The loss's own code runs on the device, where its buffers are.
-                terms = self.loss._weighted_terms(logits, target, valid, weight)[0].sum(-1)
-                self._blocks.put(Block(self.loss.decode(logits), target, valid, weight, counts, terms), logits.device)
+            for logits, target, valid, counts, *given in zip(*(c.split(step) for c in columns), strict=True):
+                rows = Rows(valid, **dict(zip(sets[0].rows.keywords(), given, strict=True)))
+                self._blocks.put(self._block(logits, target, rows, counts), logits.device)
                 self._receive(wait=False)
         self._receive(wait=wait)
+
+    def _block(self, logits: Tensor, target: Tensor, rows: Rows, counts: Tensor) -> Block:
+        """The loss's own code runs on the device, where its buffers are."""
+        loss, known = self.loss, rows.map(lambda column: torch.where(rows.valid(target), column, 0))
+        prediction = loss.decode(logits, **known.keywords("offset", "scale", "group"))
+        losses, prior_losses = loss.row_losses(logits, target, **rows.keywords()), None
+        if loss.binner.bin_counts is not None:
+            priors = loss.binner.threshold_priors().to(logits.device, non_blocking=logits.is_cuda)
+            prior_losses = loss.row_losses(loss.prior_logits(priors).expand_as(logits), target, **rows.keywords())
+        return Block(prediction, target, rows, counts, losses, prior_losses)
 
     def _receive(self, *, wait: bool) -> None:
         for totals in self._totals.get(wait=wait):
             self.statistics.add_totals(*totals)
         for block in self._blocks.get(wait=wait):
-            self.statistics.add(self.loss.binner, Block(*block))
+            self.statistics.add(self.loss, Block(*block))
 
 
 def _columns(sets: Sets) -> tuple[Tensor, ...]:
-    """The logits, targets, validity, weights and counts, with the sets and the candidates as their first two axes."""
+    """The logits, targets, validity, counts and given keywords, with sets and candidates as their first axes."""
     ones = torch.ones_like(sets.valid, dtype=torch.float32)
     counts = ones if sets.counts is None else ones * sets.counts.unsqueeze(-1)
-    return sets.logits, sets.target, sets.valid, ones if sets.weight is None else sets.weight, counts
+    return sets.logits, sets.target, sets.valid, counts, *sets.rows.keywords().values()
 
 
 def _join(parts: tuple[Tensor, ...]) -> Tensor:

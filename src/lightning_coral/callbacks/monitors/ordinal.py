@@ -9,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_coral.callbacks.discovery import find_losses
+from lightning_coral.callbacks.drift import DriftCounts, warn_of_drift
 from lightning_coral.callbacks.lightning_internals import count_loaders, has_trained, state_key
 from lightning_coral.callbacks.logging import loader_suffix, log_figure, log_scalars
 from lightning_coral.callbacks.monitors.loss_recorder import LossRecorder
@@ -26,7 +27,9 @@ class OrdinalMonitor(Callback):
 
     It sees the calls of the loss, so the module needs no logging code. Under `train/`, `val/` and `test/` it logs
     `ordinal_loss`, `skill`, `crps`, `value_mae`, `value_rmse`, `coverage_80`, `spearman`, `label_mae`, `macro_mae`,
-    `accuracy` and `kappa`.
+    `accuracy`, `kappa` and `out_of_range`, and warns if the targets have drifted from the bins. With groups it adds
+    `worst_coverage_80`. A censored target is replaced by a draw from its prediction beyond it, and `censored` is the
+    share of those.
 
     Pictures of the confusion matrix, of calibration and of interval coverage follow the first and the last epoch, and
     others at most once a minute. Where it watches several losses, the names are `{stage}/{loss}/...`.
@@ -130,6 +133,7 @@ class OrdinalMonitor(Callback):
                     log_scalars(module, {prefix + key + suffix: value for key, value in scalars.items()})
                     if not trainer.sanity_checking:
                         self._undrawn[prefix, suffix] = statistics
+                        warn_of_drift(trainer, name, recorder.loss.binner, DriftCounts(*statistics.drift), stage)
         self._draw(trainer, pause=_SECONDS_BETWEEN_PICTURES)
 
     def _draw(self, trainer: Trainer, pause: float) -> None:

@@ -8,26 +8,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_coral.callbacks.drift import DriftCounts, count_drift
 from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.metrics.accumulator import ratio
 from lightning_coral.metrics.selection import picked_target, selection_regret, top_k_hit
-from lightning_coral.ordinal import OrdinalLoss, OrdinalPrediction, RriOrdinalBinner
+from lightning_coral.ordinal import OrdinalLoss, OrdinalPrediction
+from lightning_coral.ordinal.rows import Rows, check_rows
 
 _CALIBRATION_BINS = 10
 _TRAIN_SPEARMAN_ROWS = 1 << 16
-_LEVELS = torch.arange(1, 20, dtype=torch.float64) / 20  # of the quantiles whose pinball losses make the CRPS
-_CONFIDENCES = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1]  # of the intervals between those, from the outside in
+# The middles of 25 equal steps, at which the mean pinball loss is within about 1% of the CRPS.
+_LEVELS = torch.arange(2, 100, 4, dtype=torch.float64) / 100
+_CONFIDENCES = [percent / 100 for percent in range(96, 0, -8)]  # of the intervals between those, from the outside in
+_AT_80 = _CONFIDENCES.index(0.8)
 
 
 class Block(NamedTuple):
-    """Some targets as `[sets, candidates]`, with how many each stands for and the sum of its threshold losses."""
+    """Some targets as `[sets, candidates]`, with how many each stands for, and the model's and the priors' loss."""
 
     prediction: OrdinalPrediction
     target: Tensor
-    valid: Tensor
-    weight: Tensor
+    rows: Rows  # whose mask is false for every row that does not count
     counts: Tensor
-    threshold_losses: Tensor
+    losses: Tensor
+    prior_losses: Tensor | None  # unless the binner has no counts
 
 
 class OrdinalStatistics:
@@ -37,12 +41,14 @@ class OrdinalStatistics:
     themselves, of which training keeps only the latest.
     """
 
-    def __init__(self, num_classes: int, candidates: bool, stage: str) -> None:
+    def __init__(self, num_classes: int, num_groups: int | None, candidates: bool, stage: str) -> None:
         self.candidates, self.stage = candidates, stage
         self.sums: Counter[str] = Counter()
         self.confusion = np.zeros((num_classes, num_classes))
         self.calibration = np.zeros((3, _CALIBRATION_BINS))  # count, predicted and observed P(y > k)
+        self.drift = np.zeros(len(DriftCounts._fields))
         self._covered = np.zeros(len(_CONFIDENCES))
+        self._groups = np.zeros((2, num_groups or 0))  # each one's targets, and those inside their 80% intervals
         self._class_weights = np.zeros(num_classes)  # the sum of the samples' own weights in each class
         self._pairs = Reservoir(2)
 
@@ -56,29 +62,31 @@ class OrdinalStatistics:
         counted = weights != 0  # a subclass may return NaN for a call without valid targets
         self.sums.update({"loss": losses[counted].double().sum().item(), "weight": weights.double().sum().item()})
 
-    def add(self, binner: RriOrdinalBinner, block: Block) -> None:
+    def add(self, loss: OrdinalLoss, block: Block) -> None:
         """Add the valid rows of a block that lies on the CPU."""
-        rows = block.valid.flatten().nonzero().squeeze(1)
-        if not len(rows):
+        valid = block.rows.valid(block.target)
+        check_rows(block.rows, loss.num_groups, valid)
+        if not len(index := valid.flatten().nonzero().squeeze(1)):
             return
-        prediction = replace(block.prediction, _logits=block.prediction._logits.flatten(0, 1).index_select(0, rows))
-        target, weight, counts, losses = (
-            column.take(rows).double() for column in (block.target, block.weight, block.counts, block.threshold_losses)
-        )
-        probs, truth = prediction.probs, binner.transform(target)
-        value = binner.expected_from_probs(probs).double()
+        prediction, rows = block.prediction[valid], block.rows.map(lambda column: column.take(index))
+        target, counts = block.target.take(index), block.counts.take(index).double()
+        self.drift += count_drift(loss.binner, rows.standardise(target), counts).numpy()
+        if rows.censored is not None:
+            self._add_sums(counts, censored=rows.censored != 0)
+            target = self._fill_in_censored(prediction, target, rows.censored)
+        self._add_classes(loss, prediction, rows.standardise(target), rows.weight, counts)
+        self._add_quantiles(prediction, target, rows.group, counts)
 
-        np.add.at(self.confusion, (truth.numpy(), prediction.label.numpy()), counts.numpy())
-        self._class_weights += torch.bincount(truth, weight * counts, binner.num_classes).numpy()
-        self._add_calibration(probs.numpy(), truth.numpy(), counts.numpy())
-        self._add_quantiles(prediction, target.float(), counts)
+        value, target = prediction.value.double(), target.double()
         self._pairs.add(value.numpy(), target.numpy(), counts=counts.numpy())
         if self.stage == "train":
             self._pairs.keep_latest(_TRAIN_SPEARMAN_ROWS)
-        errors = value - target
-        self._add_sums(counts, rows=1, threshold_losses=losses, absolute_error=errors.abs(), squared_error=errors**2)
+        errors, losses = value - target, block.losses.take(index)
+        self._add_sums(counts, rows=1, losses=losses, absolute_error=errors.abs(), squared_error=errors**2)
+        if block.prior_losses is not None:
+            self._add_sums(counts, prior_losses=block.prior_losses.take(index))
         if self.candidates:
-            self._add_selections(value, target, block.valid, block.counts[:, 0].double())
+            self._add_selections(value, target, valid, block.counts[:, 0].double())
 
     def merge(self, others: list[Self]) -> Self:
         """Take in the other ranks' statistics."""
@@ -86,36 +94,32 @@ class OrdinalStatistics:
             self.sums.update(other.sums)
             self.confusion += other.confusion
             self.calibration += other.calibration
+            self.drift += other.drift
             self._covered += other._covered
+            self._groups += other._groups
             self._class_weights += other._class_weights
         self._pairs.merge([other._pairs for other in others])
         return self
 
     def scalars(self, loss: OrdinalLoss, device: torch.device) -> dict[str, float]:
         """The metrics by their logged names, without the stage."""
-        sums, rows, sizes = self.sums, self.sums["rows"], self.confusion.sum(1)
-        classes = np.arange(len(self.confusion))
-        distance = np.abs(classes[:, None] - classes)
-        by_chance = np.outer(sizes, self.confusion.sum(0)) / rows
-        disagreement, expected = ((counts * distance**2).sum() for counts in (self.confusion, by_chance))
-        label_errors = (self.confusion * distance).sum(1)
-        of_labels = {
-            "label_mae": label_errors.sum() / rows,
-            "macro_mae": (label_errors[sizes > 0] / sizes[sizes > 0]).mean(),
-            "accuracy": self.confusion.trace() / rows,
-            "kappa": 1 - ratio(disagreement, expected) if expected else 0.0,
-            "coverage_80": self._covered[_CONFIDENCES.index(0.8)] / rows,
-        }
+        sums, rows, drift = self.sums, self.sums["rows"], DriftCounts(*self.drift)
+        of_labels = _label_metrics(self.confusion) | {"coverage_80": self._covered[_AT_80] / rows}
+        if (sizes := self._groups[0]).any():
+            of_labels["worst_coverage_80"] = (self._groups[1, sizes > 0] / sizes[sizes > 0]).min()
         if np.isnan(sums["absolute_error"]):  # NaN logits decode to class 0, which would pass for a prediction
             of_labels = dict.fromkeys(of_labels, np.nan)
         scalars = of_labels | {
             "ordinal_loss": ratio(sums["loss"], sums["weight"]),
-            "skill": 1 - ratio(sums["threshold_losses"], self._prior_loss(loss, device)),
+            "skill": 1 - ratio(sums["losses"], self._prior_loss(loss, device)),
             "value_mae": sums["absolute_error"] / rows,
             "value_rmse": (sums["squared_error"] / rows) ** 0.5,
             "crps": sums["crps"] / rows,
             "spearman": _spearman(*self._pairs.columns()),
+            "out_of_range": ratio(drift.out_of_range, drift.targets),
         }
+        if "censored" in sums:
+            scalars["censored"] = sums["censored"] / rows
         if self.candidates:
             scalars |= {name: ratio(sums[name], sums["sets"]) for name in ("selected", "regret", "top3_hit")}
         return {name: float(value) for name, value in scalars.items()}
@@ -123,26 +127,50 @@ class OrdinalStatistics:
     @torch.no_grad()
     def _prior_loss(self, loss: OrdinalLoss, device: torch.device) -> float:
         """The total loss of predicting the binner's priors or, if it has no counts, this epoch's class shares."""
-        binner = loss.binner
-        if binner.bin_counts is None:
-            binner = replace(binner, bin_counts=torch.from_numpy(self.confusion.sum(1)))
-        edges = binner.edges
-        members = torch.cat([edges, edges[-1:].nextafter(edges.new_tensor(torch.inf))])  # an edge is in the class below
-        logits = loss.prior_logits(binner.threshold_priors().to(device)).expand(loss.num_classes, -1)
-        return loss._weighted_terms(logits, members.to(device), None, None)[0].sum(-1).tolist() @ self._class_weights
+        if loss.binner.bin_counts is not None:
+            return self.sums["prior_losses"]
+        binner = replace(loss.binner, bin_counts=torch.from_numpy(self.confusion.sum(1)))
+        levels = binner.labels_to_levels(torch.arange(loss.num_classes, device=device))
+        terms = loss.threshold_losses(loss.prior_logits(binner.threshold_priors().to(device)).expand_as(levels), levels)
+        by_class = (terms if loss.threshold_weights is None else terms * loss.threshold_weights.to(device)).sum(-1)
+        by_class = by_class if loss.class_weights is None else by_class * loss.class_weights.to(device)
+        return by_class.tolist() @ self._class_weights
 
     def _add_sums(self, counts: Tensor, **terms: Tensor | int) -> None:
         self.sums.update({name: (counts * term).sum().item() for name, term in terms.items()})
 
-    def _add_quantiles(self, prediction: OrdinalPrediction, target: Tensor, counts: Tensor) -> None:
+    def _fill_in_censored(self, prediction: OrdinalPrediction, target: Tensor, censored: Tensor) -> Tensor:
+        """Replace each censored target by a draw from its prediction beyond it, evenly spread instead of random."""
+        distribution, turn = prediction.distribution(), self.sums["rows"] + torch.arange(len(target)).double()
+        cut, share = distribution.cdf(target), (0.5 + turn * (5**0.5 - 1) / 2) % 1
+        drawn = distribution.icdf(torch.where(censored > 0, cut + (1 - cut) * share, cut * share))
+        return torch.where(censored * (drawn - target) > 0, drawn, target)
+
+    def _add_classes(
+        self, loss: OrdinalLoss, prediction: OrdinalPrediction, values: Tensor, weight: Tensor | None, counts: Tensor
+    ) -> None:
+        counts = counts * values.isfinite()  # a row with a scale of 0 has no class
+        truth = loss.binner.transform(values.nan_to_num())
+        np.add.at(self.confusion, (truth.numpy(), prediction.label.numpy()), counts.numpy())
+        weights = counts if weight is None else weight * counts
+        self._class_weights += torch.bincount(truth, weights, loss.num_classes).numpy()
+        self._add_calibration(prediction.probs.numpy(), truth.numpy(), counts.numpy())
+
+    def _add_quantiles(
+        self, prediction: OrdinalPrediction, target: Tensor, group: Tensor | None, counts: Tensor
+    ) -> None:
         quantiles = prediction.quantile(_LEVELS)
+        target = target.to(quantiles.dtype)
         errors = target - quantiles
         pinball = errors * _LEVELS.to(errors)[:, None] - errors.clamp(max=0)
         self._add_sums(counts, crps=2 * pinball.mean(0))
         lower, upper = quantiles[: len(_CONFIDENCES)], quantiles.flip(0)[: len(_CONFIDENCES)]
         if self.stage == "test":  # validation is what calibrates, so only a test can judge calibrated intervals
             lower, upper = map(torch.stack, zip(*map(prediction.interval, _CONFIDENCES), strict=True))
-        self._covered += (((lower <= target) & (target <= upper)).double() @ counts).numpy()
+        inside = ((lower <= target) & (target <= upper)) * counts
+        self._covered += inside.sum(1).numpy()
+        if group is not None:
+            self._groups += [np.bincount(group, x, self._groups.shape[1]) for x in (counts, inside[_AT_80])]
 
     def _add_calibration(self, probs: np.ndarray, truth: np.ndarray, counts: np.ndarray) -> None:
         predicted = np.fmax(1 - probs.cumsum(1)[:, :-1], 0).ravel()  # NaN counts as 0
@@ -164,6 +192,21 @@ class OrdinalStatistics:
             regret=selection_regret(value, target, valid),
             top3_hit=top_k_hit(value, target, valid, k=3),
         )
+
+
+def _label_metrics(confusion: np.ndarray) -> dict[str, float]:
+    rows, sizes, classes = confusion.sum(), confusion.sum(1), np.arange(len(confusion))
+    if not rows:
+        return dict.fromkeys(("label_mae", "macro_mae", "accuracy", "kappa"), np.nan)
+    distance, by_chance = np.abs(classes[:, None] - classes), np.outer(sizes, confusion.sum(0)) / rows
+    disagreement, expected = ((counts * distance**2).sum() for counts in (confusion, by_chance))
+    label_errors = (confusion * distance).sum(1)
+    return {
+        "label_mae": label_errors.sum() / rows,
+        "macro_mae": (label_errors[sizes > 0] / sizes[sizes > 0]).mean(),
+        "accuracy": confusion.trace() / rows,
+        "kappa": 1 - ratio(disagreement, expected) if expected else 0.0,
+    }
 
 
 def _spearman(value: np.ndarray, target: np.ndarray, counts: np.ndarray) -> float:

@@ -12,6 +12,7 @@ _MIN_TARGETS = 500  # on fewer, finer classes would be nearly empty
 _MAX_HIDDEN_VARIANCE = 0.1
 _MIN_ROWS, _MAX_SAMPLE_SIZE = 16, 1 << 16
 _MAX_SCALE_RATIO = 4  # between one column's lower quartile and another's upper
+_MAX_GAP = 10  # between two columns' quartiles, in interquartile ranges of the narrower
 
 
 def warn_of_coarse_classes(binner: RriOrdinalBinner, bins: Bins) -> None:
@@ -54,11 +55,11 @@ class ColumnSample:
         """Keep a batch's targets, with NaN for the invalid ones, while there is room and the columns stay the same."""
         is_alike = not self._parts or self._parts[0].shape[1:] == targets.shape[1:]
         if targets.ndim > 1 and targets.numel() and is_alike and self._size < _MAX_SAMPLE_SIZE:
-            self._parts.append(targets[: _MAX_SAMPLE_SIZE // targets[0].numel() + 1].double().abs())
+            self._parts.append(targets[: _MAX_SAMPLE_SIZE // targets[0].numel() + 1].double())
             self._size += self._parts[-1].numel()
 
     def warn_of_unlike_scales(self) -> None:
-        """Warn if some column's targets are all but always much larger than another's."""
+        """Warn if some column's targets are all but always much larger than another's, or lie far from them."""
         if not self._parts:
             return
         sample = torch.cat(self._parts)
@@ -67,12 +68,18 @@ class ColumnSample:
         [kept] = (columns.isfinite().sum(1) >= _MIN_ROWS).nonzero(as_tuple=True)
         if len(kept) < 2:
             return
-        lower, median, upper = columns[kept].nanquantile(sample.new_tensor([0.25, 0.5, 0.75]), dim=1)
+        quartiles = sample.new_tensor([0.25, 0.5, 0.75])
+        lower, median, upper = columns[kept].abs().nanquantile(quartiles, dim=1)
         large, small = lower.argmax(), upper.argmin()
-        if lower[large] > _MAX_SCALE_RATIO * upper[small]:
-            warnings.warn(
-                f"BinnerWarmup pools the target's columns into one set of bins, but they differ in scale: column "
-                f"{kept[large]} is about {median[large]:.3g} and column {kept[small]} about {median[small]:.3g}. Give "
-                "each column its own head, loss and BinnerWarmup(target=..., loss=...), or rescale the columns.",
-                stacklevel=2,
-            )
+        if not lower[large] > _MAX_SCALE_RATIO * upper[small]:
+            lower, median, upper = columns[kept].nanquantile(quartiles, dim=1)
+            large, small = lower.argmax(), upper.argmin()
+            if not lower[large] - upper[small] > _MAX_GAP * min(upper[x] - lower[x] for x in (large, small)) > 0:
+                return
+        warnings.warn(
+            f"BinnerWarmup pools the target's columns into one set of bins, but they differ in scale or place: column "
+            f"{kept[large]} is about {median[large]:.3g} and column {kept[small]} about {median[small]:.3g}. Give each "
+            "column's centre and spread as `offset=` and `scale=` to BinnerWarmup, the loss and `decode`, or give each "
+            "column its own head, loss and BinnerWarmup(target=..., loss=...).",
+            stacklevel=2,
+        )

@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from lightning_coral.callbacks.discovery import find_heads, find_losses, is_started
+from lightning_coral.callbacks.drift import DriftCheck
 from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, has_transfer_hooks, state_key
 from lightning_coral.callbacks.logging import log_figure, warn_of_half_precision
 from lightning_coral.callbacks.plots import plot_targets
@@ -28,6 +29,7 @@ from lightning_coral.callbacks.warmup.sharding import (
 from lightning_coral.callbacks.warmup.target_check import TargetCheck
 from lightning_coral.files import StrPath
 from lightning_coral.ordinal import OrdinalLoss, RriOrdinalBinner
+from lightning_coral.ordinal.losses.fitting import Standardised
 
 # Set on the binner that a `fast_dev_run` fitted on its one batch: the heads that it started. The next fit redoes both.
 _DRY_RUN = "_dry_run_heads"
@@ -38,11 +40,16 @@ class BinnerWarmup(Callback):
 
     The loss's `bins` or `classes` say how the bins are chosen. Its head then starts from them, unless it `is_started`.
     A head is any module with an `init_from_binner(binner)` method. The pass takes no optimizer step, counts as no epoch
-    and leaves the order of the training batches alone. If the binner is already fitted, nothing happens.
+    and leaves the order of the training batches alone. If the binner is already fitted, it only warns after the first
+    epoch if the targets do not suit it.
 
     Args:
         target: Selects the raw targets in a batch: a key, an index, a dotted path or a callable.
         mask: Selects a mask, one entry per target or per row of targets, that is false where they are invalid.
+        offset: Selects the offsets that the loss is called with. A tensor or a float is the same for every batch.
+        scale: Selects the scales in the same way. The bins then cut `(target - offset) / scale`.
+        refit: Whether to fit new bins even if the loss has some, and to start its head again, as fine-tuning on another
+            target needs. A run that is resumed from its own checkpoint keeps the new bins.
         loss: Selects the loss in the module, where it has several.
         head: Selects the loss's head, where several losses have the same number of classes and names do not tell.
         dataloader: Read this instead of the training data: a tensor of targets, an iterable of such tensors or of
@@ -59,6 +66,9 @@ class BinnerWarmup(Callback):
         target: Selector = 1,
         mask: Selector | None = None,
         *,
+        offset: Selector | Tensor | float | None = None,
+        scale: Selector | Tensor | float | None = None,
+        refit: bool = False,
         loss: Selector | None = None,
         head: Selector | None = None,
         dataloader: Any = None,
@@ -71,14 +81,24 @@ class BinnerWarmup(Callback):
         self.target, self.mask, self.loss, self.head = target, mask, loss, head
         self.dataloader, self.max_batches = dataloader, max_batches
         self.fit_data_path, self.save_path = fit_data_path, save_path
+        self.offset, self.scale, self.refit = offset, scale, refit
         self._check: TargetCheck | None = None
-        self._awaits_checkpoint = False
+        self._drift_checks: list[DriftCheck] = []
+        self._awaits_checkpoint = self._has_refitted = False
 
     @property
     def state_key(self) -> str:
         return state_key(self, target=format_selector(self.target), loss=self.loss)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"has_refitted": True} if self._has_refitted else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._has_refitted = state_dict["has_refitted"]
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit" and not trainer.global_step:  # a new run, unless a checkpoint says otherwise
+            self._has_refitted = False
         # Strategies that shard restore a checkpoint only after `on_fit_start`, and it may bring the bins.
         self._awaits_checkpoint = trainer.strategy.restore_checkpoint_after_setup
         # The Tuner puts its callbacks first, and they train in their `on_fit_start`.
@@ -106,6 +126,8 @@ class BinnerWarmup(Callback):
             self._check.finish()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for check in self._drift_checks:
+            check.finish(trainer)
         if self._check is None:
             return
         if not any(gather(trainer, has_trained(trainer))):
@@ -113,26 +135,30 @@ class BinnerWarmup(Callback):
         self._check.finish()
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self._check is not None:
-            self._check.close()
-        self._check = None
+        for check in filter(None, (self._check, *self._drift_checks)):
+            check.close()
+        self._check, self._drift_checks = None, []
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.teardown(trainer, pl_module, "fit")
 
     def _warm_up(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (name := self._loss_to_fit(trainer, pl_module)) is None:
+            losses, device = find_losses(pl_module, self.loss, "BinnerWarmup"), trainer.strategy.root_device
+            self._drift_checks += [DriftCheck(name, loss, device) for name, loss in losses.items()]
             return
         loss: Any = pl_module.get_submodule(name)
         heads = [
             head
             for head, module in find_heads(pl_module, name, self.head).items()
-            if not is_started(module) or head in getattr(loss.binner, _DRY_RUN, ())
+            if self.refit or not is_started(module) or head in getattr(loss.binner, _DRY_RUN, ())
         ]
         refuse_deepspeed(trainer, heads)
         with isolate_rng():
-            chunks = self._collect(trainer, pl_module)
-            binner = loss.fit_binner(chunks)
+            units = {name: x for name, x in (("offset", self.offset), ("scale", self.scale)) if x is not None}
+            chunks, notes = self._collect(trainer, pl_module, loss, units)
+            targets = Standardised(chunks, tuple(units), notes["whole"], notes["n_unusable"]) if units else chunks
+            binner, self._has_refitted = loss.fit_binner(targets), self.refit
             if trainer.fast_dev_run:  # type: ignore[attr-defined]
                 setattr(binner, _DRY_RUN, heads)
             for module in (pl_module, *averaged_copies(trainer)):
@@ -145,8 +171,8 @@ class BinnerWarmup(Callback):
     def _loss_to_fit(self, trainer: Trainer, module: LightningModule) -> str | None:
         with fail_on_all_ranks(trainer):
             losses = find_losses(module, self.loss, "BinnerWarmup")
-        binners = [loss.binner for loss in losses.values()]
-        fitted = gather(trainer, all(x.is_fitted and not hasattr(x, _DRY_RUN) for x in binners))
+        binners, must_refit = [loss.binner for loss in losses.values()], self.refit and not self._has_refitted
+        fitted = gather(trainer, not must_refit and all(x.is_fitted and not hasattr(x, _DRY_RUN) for x in binners))
         if all(fitted):
             return None
         if any(fitted):
@@ -159,7 +185,9 @@ class BinnerWarmup(Callback):
             )
         return name
 
-    def _collect(self, trainer: Trainer, module: LightningModule) -> list[Tensor]:
+    def _collect(
+        self, trainer: Trainer, module: LightningModule, loss: OrdinalLoss, units: dict[str, Any]
+    ) -> tuple[list[Tensor], dict[str, Any]]:
         with torch.no_grad(), ExitStack() as isolation:
             with fail_on_all_ranks(trainer):
                 isolation.enter_context(isolate_generators(module, trainer.datamodule))  # type: ignore[attr-defined]
@@ -169,17 +197,19 @@ class BinnerWarmup(Callback):
                 loaders, is_training_data = choose_loaders(trainer, self.dataloader)
                 isolation.enter_context(isolate_generators(loaders))
                 epoch = WarmupEpoch(trainer, loaders, self.max_batches, is_training_data=is_training_data)
-            extract = TargetExtractor(trainer, self.target, self.mask, is_training_data=is_training_data)
+            extract = TargetExtractor(
+                trainer, self.target, self.mask, units, loss.bounds, is_training_data=is_training_data
+            )
             path = None if trainer.fast_dev_run else self.fit_data_path  # type: ignore[attr-defined]
-            chunks = TargetCollector(trainer, epoch, extract).collect(path)
+            chunks, notes = TargetCollector(trainer, epoch, extract).collect(path)
             with fail_on_all_ranks(trainer):
                 extract.columns.warn_of_unlike_scales()
         if not any(map(len, chunks)):
             raise ValueError(
                 f"BinnerWarmup found no valid, finite target in {len(chunks)} batches with {extract}. "
-                "Check the data, and that the mask is true where a target is valid."
+                "Check the data, that the mask is true where a target is valid, and that any scale is positive."
             )
-        return chunks
+        return chunks, notes
 
     def _report(self, trainer: Trainer, loss: OrdinalLoss, chunks: list[Tensor], loss_name: str) -> None:
         if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]

@@ -3,6 +3,7 @@
 import warnings
 from contextlib import ExitStack
 from itertools import count
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -34,22 +35,28 @@ class TargetCollector:
         self.n_readers = 1 if self.shares_batches else trainer.world_size
         self.identity = f"{extract}, batches={fingerprints[: self.n_readers]}"
 
-    def collect(self, path: StrPath | None) -> list[Tensor]:
-        """The same chunks on every rank. Only the first rank touches `path`."""
+    def collect(self, path: StrPath | None) -> tuple[list[Tensor], dict[str, Any]]:
+        """The same chunks on every rank, and what is noted beside them. Only the first rank touches `path`."""
         trainer = self.trainer
         with ExitStack() as store:
             with fail_on_all_ranks(trainer):
                 data = store.enter_context(self._resume(path if trainer.is_global_zero else None))
             data.chunks, data.extras = gather(trainer, (data.chunks, data.extras))[0]
             if not data.extras["warmup"]["complete"]:
+                self.extract.n_unusable = 0  # the checks so far have read a batch that is read again
                 first = self._read(data)
+                if self.extract.units:
+                    are_whole, counts = zip(
+                        *gather(trainer, (self.extract.is_whole, self.extract.n_unusable)), strict=True
+                    )
+                    data.extras["warmup"] |= {"whole": all(are_whole), "n_unusable": sum(counts)}
                 with fail_on_all_ranks(trainer):
                     self._check_restart(first)
                 self._drop_copies(data.chunks)
                 data.extras["warmup"]["complete"] = True
             with fail_on_all_ranks(trainer):
                 store.close()
-        return data.chunks
+        return data.chunks, data.extras["warmup"]
 
     def _first_batches_agree(self) -> bool:
         if not all(gather(self.trainer, self.epoch.is_replicated)):

@@ -15,6 +15,8 @@ from lightning_coral.callbacks.lightning_internals import has_transfer_hooks, tr
 from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, select
 from lightning_coral.callbacks.warmup.bin_checks import ColumnSample
 from lightning_coral.ordinal.bins.fit_data import finite_chunk
+from lightning_coral.ordinal.losses.fitting import standardise
+from lightning_coral.ordinal.rows import Bounds
 
 _NUMBER = np.number | int | float
 
@@ -22,17 +24,34 @@ _NUMBER = np.number | int | float
 class TargetExtractor:
     """Selects a batch's targets as `training_step` would get them, and returns the valid ones as a flat chunk."""
 
-    def __init__(self, trainer: Trainer, target: Selector, mask: Selector | None, *, is_training_data: bool) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        target: Selector,
+        mask: Selector | None,
+        units: dict[str, Any],
+        bounds: Bounds,
+        *,
+        is_training_data: bool,
+    ) -> None:
         self.trainer, self.target, self.mask, self.is_training_data = trainer, target, mask, is_training_data
+        self.units, self.bounds = units, bounds  # the given ones of offset and scale, by name
         self.has_hooks, self.columns = has_transfer_hooks(trainer), ColumnSample()
+        self.is_whole, self.n_unusable = True, 0  # what standardised chunks no longer tell
 
     def __str__(self) -> str:
-        return f"target={format_selector(self.target)}, mask={format_selector(self.mask)}"
+        selectors = {"target": self.target, "mask": self.mask, **self.units}
+        return ", ".join(f"{name}={format_selector(selector)}" for name, selector in selectors.items())
 
     def __call__(self, batch: Any) -> Tensor:
         # Targets that come without their inputs are of no use to the transfer hooks.
         if self.is_training_data or (targets := self._targets_alone(batch)) is None:
-            targets = self._valid_targets(transfer_batch(self.trainer, batch) if self.has_hooks else batch)
+            batch = transfer_batch(self.trainer, batch) if self.has_hooks else batch
+            targets = self._valid_targets(batch)
+        if self.units:
+            row = {name: x if _is_constant(x) else _select_tensor(batch, x, name) for name, x in self.units.items()}
+            [targets], _, is_whole, n_unusable = standardise(targets, self.bounds, **row)
+            self.is_whole, self.n_unusable = self.is_whole and is_whole, self.n_unusable + n_unusable
         self.columns.add(targets)
         return finite_chunk(targets)
 
@@ -65,14 +84,20 @@ class TargetExtractor:
         if self.mask is None:
             return target
         mask = _select_tensor(batch, self.mask, "mask")
+        is_leading = all(own in (1, length) for own, length in zip(mask.shape, target.shape, strict=False))
         try:
-            valid = mask.reshape(mask.shape + (1,) * (target.ndim - mask.ndim)).expand_as(target)
+            valid = mask.reshape(mask.shape + (1,) * (target.ndim - mask.ndim) * is_leading).expand_as(target)
         except RuntimeError:
             raise ValueError(
                 f"BinnerWarmup's mask has shape {list(mask.shape)} and its target {list(target.shape)} ({self}). "
                 "Select one mask entry per target, or per row of targets."
             ) from None
-        return torch.where(valid.bool(), target.double(), torch.nan)  # unlike an index, this keeps the columns
+        # Unlike an index, this keeps the columns. Floats keep their dtype, to be standardised as the loss will do it.
+        return torch.where(valid.bool(), target if target.is_floating_point() else target.double(), torch.nan)
+
+
+def _is_constant(unit: Any) -> bool:
+    return not (isinstance(unit, str | int) or callable(unit))
 
 
 def _as_plain_targets(batch: Any) -> Tensor | None:

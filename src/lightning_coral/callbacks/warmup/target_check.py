@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_coral.callbacks.host_queue import HostQueue
-from lightning_coral.callbacks.loss_calls import as_float, loss_arguments, valid_targets
+from lightning_coral.callbacks.loss_calls import loss_arguments
 from lightning_coral.callbacks.sampling import draw, take
 from lightning_coral.ordinal import OrdinalLoss
 
@@ -86,12 +86,12 @@ class _FirstTargets:
     def __call__(self, loss: OrdinalLoss, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor) -> None:
         if torch.compiler.is_compiling() or not (self.on and loss.training):
             return
-        given = loss_arguments(args, kwargs)
-        if "target" not in given:  # a subclass with arguments of its own
+        _, target, rows = loss_arguments(args, kwargs)
+        if target is None:  # a subclass with arguments of its own
             return
-        target = as_float(given["target"])
-        valid = valid_targets(target, given.get("mask"))
-        saw_masked = (valid != valid_targets(target, None)).any()
+        target = rows.standardise(target)
+        valid = rows.valid(target)
+        saw_masked = (valid != target.isfinite()).any()
         if target.numel() > _SAMPLE_PER_CALL:
             positions, counts = draw(valid, _SAMPLE_PER_CALL, seed=len(self.targets))
             target, valid = take(target, positions, target.ndim), counts > 0

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from lightning_coral.arrays import to_tensor
 from lightning_coral.files import RemotePath, StrPath, atomic_write, parse_path, write_new
-from lightning_coral.ordinal.bins.collect import OnProgress, collect
+from lightning_coral.ordinal.bins.collect import OnProgress, collect, sorted_samples
 from lightning_coral.ordinal.bins.fit_data import FitData, read_fit_data
-from lightning_coral.ordinal.bins.schemes import Bins, check_bins, check_num_classes, class_statistics, fit_edges
+from lightning_coral.ordinal.bins.schemes import Bins, check_bins, check_num_classes, describe_classes
 
 VECTORS = ("edges", "bin_means", "bin_stds", "bin_counts", "midpoints", "classes")
+_FACTS = ("span", "whole", "relative_to")
 
 
 def ordinal_labels_to_levels(labels: Tensor, *, num_classes: int) -> Tensor:
@@ -55,6 +56,9 @@ class RriOrdinalBinner:
         bin_stds: The population standard deviation in each of the K classes, which shapes predicted quantiles.
         bin_counts: The number of samples in each of the K classes, from which the priors are computed.
         classes: For a rating, the one value that each of the K classes stands for. A loss's `classes=` sets it.
+        span: The least and the largest sample, beyond which a target counts as out of range.
+        whole: Whether all targets were whole numbers. Predicted quantiles are then whole numbers too.
+        relative_to: Which of "offset" and "scale" the targets were standardised with. A loss warns if it gets others.
 
     Example:
         >>> binner = RriOrdinalBinner.fit_from_iterable([torch.arange(9.0)], num_classes=4)
@@ -69,8 +73,12 @@ class RriOrdinalBinner:
     bin_stds: Tensor | None = None
     bin_counts: Tensor | None = None
     classes: Tensor | None = None
+    span: tuple[float, float] | None = None
+    whole: bool = False
+    relative_to: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        self._check_facts()
         for name in VECTORS:
             if (values := getattr(self, name)) is not None:
                 setattr(self, name, _as_vector(name, values))
@@ -173,10 +181,11 @@ class RriOrdinalBinner:
         return (probs * class_centres(self).to(probs.device)).sum(-1)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the fields that are not None as plain numbers and lists, which `from_dict` reads back."""
+        """Return the fields that are set as plain numbers and lists, which `from_dict` reads back."""
         self._require_fitted()
-        tensors = {name: getattr(self, name) for name in VECTORS}
-        return {"num_classes": int(self.num_classes)} | {k: v.tolist() for k, v in tensors.items() if v is not None}
+        vectors = {name: values.tolist() for name in VECTORS if (values := getattr(self, name)) is not None}
+        facts = {"span": list(self.span or ()), "whole": self.whole, "relative_to": list(self.relative_to)}
+        return {"num_classes": int(self.num_classes)} | vectors | {name: fact for name, fact in facts.items() if fact}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -201,8 +210,7 @@ class RriOrdinalBinner:
         if isinstance(num_classes, float) and num_classes.is_integer():
             num_classes = int(num_classes)
         check_num_classes(num_classes)
-        vectors = {name: data[name] for name in VECTORS if data.get(name) is not None}
-        binner = cls(num_classes, **vectors)
+        binner = cls(num_classes, **{name: data[name] for name in VECTORS + _FACTS if data.get(name) is not None})
         check_sizes(binner)
         return binner
 
@@ -315,12 +323,20 @@ class RriOrdinalBinner:
         with FitData(fit_data_path) as data:
             limits = {"max_skips": max_skips, "save_every": save_every}
             collect(items, data, target_items=target_items, on_progress=on_progress, **limits)
-        if not any(map(len, data.chunks)):
-            raise RuntimeError("There is no finite value to fit the binner on. Check the targets and their mask.")
-        samples = _concatenate_and_free(data.chunks)
-        samples.sort()
-        edges = fit_edges(samples, num_classes, bins)
-        return cls(num_classes, torch.from_numpy(edges), None, *torch.from_numpy(class_statistics(samples, edges)))
+        return cls(num_classes, **describe_classes(sorted_samples(data.chunks), num_classes, bins))
+
+    def _check_facts(self) -> None:
+        if self.span is not None:
+            ends = _as_vector("span", self.span).tolist()
+            if len(ends) != 2 or ends[0] > ends[1]:
+                raise ValueError(f"`span` must be the least and the largest sample, got {self.span!r}.")
+            self.span = ends[0], ends[1]
+        if not isinstance(self.whole, bool):
+            raise ValueError(f"`whole` must be true or false, got {self.whole!r}.")
+        given = self.relative_to if isinstance(self.relative_to, list | tuple) else [self.relative_to]
+        if any(name not in ("offset", "scale") for name in given):
+            raise ValueError(f'`relative_to` may list "offset" and "scale", got {self.relative_to!r}.')
+        self.relative_to = tuple(sorted(set(given)))
 
     def _require_fitted(self) -> None:
         if not self.is_fitted:
@@ -344,18 +360,6 @@ def check_sizes(binner: RriOrdinalBinner) -> None:
 def class_centres(binner: RriOrdinalBinner) -> Tensor:
     """The value that stands for each class: its mean or, without means, its midpoint."""
     return binner.class_midpoints() if binner.bin_means is None else binner.bin_means
-
-
-def _concatenate_and_free(chunks: list[Tensor]) -> np.ndarray:
-    """Concatenate, freeing each chunk on the way, so that the samples are never held twice."""
-    if len(chunks) == 1:
-        return chunks.pop().numpy()
-    stop = sum(map(len, chunks))
-    samples = np.empty(stop, dtype=np.float32)
-    while chunks:
-        start = stop - len(chunks[-1])
-        samples[start:stop], stop = chunks.pop().numpy(), start
-    return samples
 
 
 def _as_vector(name: str, values: Any) -> Tensor:

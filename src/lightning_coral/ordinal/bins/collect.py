@@ -50,6 +50,18 @@ def collect(
         raise RuntimeError(f"The iterable ran out after {successes} of {target_items} target_items.{kept}")
 
 
+def sorted_samples(chunks: list[Tensor]) -> np.ndarray:
+    """Join and sort the chunks, freeing each on the way, so that the samples are never held twice."""
+    if not (stop := sum(map(len, chunks))):
+        raise RuntimeError("There is no finite value to fit the binner on. Check the targets and their mask.")
+    samples = chunks.pop().numpy() if len(chunks) == 1 else np.empty(stop, dtype=np.float32)
+    while chunks:
+        start = stop - len(chunks[-1])
+        samples[start:stop], stop = chunks.pop().numpy(), start
+    samples.sort()
+    return samples
+
+
 def _pack(chunks: list[Tensor]) -> None:
     """Join the latest chunks if they are small, because the allocator returns only large blocks to the system."""
     if sum(map(len, chunks[-_CHUNKS_PER_PACK:])) < _MAX_PACKED_SIZE:

@@ -17,7 +17,17 @@ _TAIL_SHARE, _GRID_POINTS = 0.0005, 4096
 _OVERRIDABLE = (15, 64)  # released programs and configs pass these beside a list of edges, which overrides them
 
 
-def fit_edges(values: np.ndarray, num_classes: int, bins: Bins) -> np.ndarray:
+def describe_classes(values: np.ndarray, num_classes: int, bins: Bins) -> dict[str, Any]:
+    """The fields of the binner for these samples. An empty class's mean is its lower edge."""
+    edges = _fit_edges(values, num_classes, bins)
+    statistics = map(_statistics, split_classes(values, edges), [edges[0], *edges])
+    means, stds, counts = np.array(list(statistics), dtype=np.float64).T
+    whole = all((block == block.round()).all() for block in np.array_split(values, 16))  # in blocks, to save memory
+    span = values[[0, -1]]
+    return {"edges": edges, "bin_means": means, "bin_stds": stds, "bin_counts": counts, "span": span, "whole": whole}
+
+
+def _fit_edges(values: np.ndarray, num_classes: int, bins: Bins) -> np.ndarray:
     """The K-1 float32 edges that `bins` names or lists."""
     if not isinstance(bins, str):
         return np.asarray(bins, dtype=np.float32)
@@ -25,15 +35,10 @@ def fit_edges(values: np.ndarray, num_classes: int, bins: Bins) -> np.ndarray:
         warnings.warn(
             f"The targets have only {n_distinct} distinct values for {num_classes} classes. Each gets a class of its "
             f"own, and {num_classes - n_distinct} stay empty. Lower num_classes, or fit on more data.",
-            stacklevel=3,
+            stacklevel=4,
         )
     edges = _SCHEMES[bins](values, num_classes).astype(np.float32)
     return edges if (edges[:-1] < edges[1:]).all() else even_edges(values, num_classes)  # too narrow a range
-
-
-def class_statistics(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Each class's mean, population standard deviation and count, `[3, K]`. An empty one's mean is its lower edge."""
-    return np.array(list(map(_statistics, split_classes(values, edges), [edges[0], *edges])), dtype=np.float64).T
 
 
 def check_num_classes(num_classes: int) -> None:

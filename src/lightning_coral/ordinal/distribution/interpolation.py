@@ -2,7 +2,6 @@
 
 Inside a class, the log-odds of exceeding a value are linear in it. The two open-ended classes have generalised Pareto
 tails with the class's own mean and spread, which are uniform for a bounded class and heavy for a long tail.
-`quantiles` and `exceedance` are each other's inverse. They take log-odds of y > k, `[..., K-1]`, that never increase.
 """
 
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, class_centres
+from lightning_coral.ordinal.distribution.curves import half_above, like
 
 MAX_LOGIT = 1e4
 _MAX_STDS = 4  # from a class's mean; an evenly filled class ends at 1.7
@@ -32,35 +32,51 @@ class _Tail(NamedTuple):
         return -(self.shape * distance.clamp(min=0) / self.scale.clamp(min=1e-37)).clamp(min=-1).log1p() / self.shape
 
 
-def quantiles(logits: Tensor, binner: RriOrdinalBinner, levels: Tensor) -> Tensor:
-    """The values `[..., Q]` that the target exceeds with the log-odds `levels` `[Q]`."""
-    floors, ceilings, low_tail, high_tail = _extents(binner, logits)
-    logits, levels = logits.clamp(-MAX_LOGIT, MAX_LOGIT), levels.to(logits)
-    label = _count_below(-logits, -levels.expand(*logits.shape[:-1], -1))
-    start, stop = _logits_around(logits, label)
-    fraction = (start - levels) / torch.where(start > stop, start - stop, 1)
-    value = torch.lerp(floors[label], ceilings[label], fraction.clamp(0, 1))
-    below = ceilings[0] - low_tail.distance(log_sigmoid(-levels) - log_sigmoid(-logits[..., :1]))
-    above = floors[-1] + high_tail.distance(log_sigmoid(levels) - log_sigmoid(logits[..., -1:]))
-    value = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, value))
-    return value.masked_fill(logits.isnan().any(-1, keepdim=True), torch.nan)
+class Binned:
+    """The `Curve` of the standardised target, from log-odds of y > k, `[..., K-1]`, that never increase."""
+
+    def __init__(self, logits: Tensor, binner: RriOrdinalBinner) -> None:
+        # An edge at 55 and one at 55.9 part whole numbers alike, and rounding will part them at 55.5.
+        edges = half_above(binner.edges) if binner.whole and not binner.relative_to else binner.edges
+        self._logits, self._is_nan = logits.clamp(-MAX_LOGIT, MAX_LOGIT), logits.isnan().any(-1, keepdim=True)
+        self._edges = like(edges, logits)
+        self._floors, self._ceilings, self._low_tail, self._high_tail = _extents(binner, edges, logits)
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        logits, floors, ceilings = self._logits, self._floors, self._ceilings
+        levels = like(levels, logits)
+        label = _count_below(-logits, levels.expand(*logits.shape[:-1], -1))
+        start, stop = _logits_around(logits, label)
+        fraction = (start + levels) / torch.where(start > stop, start - stop, 1)
+        value = torch.lerp(floors[label], ceilings[label], fraction.clamp(0, 1))
+        below = ceilings[0] - self._low_tail.distance(log_sigmoid(levels) - log_sigmoid(-logits[..., :1]))
+        above = floors[-1] + self._high_tail.distance(log_sigmoid(-levels) - log_sigmoid(logits[..., -1:]))
+        value = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, value))
+        return value.masked_fill(self._is_nan, torch.nan)
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        logits, floors, ceilings = self._logits, self._floors, self._ceilings
+        values = values.float()  # rounded as the targets are
+        if strict:  # the float next to 0 is too small to compute with
+            values = values.nextafter(values.new_full((), -torch.inf)).minimum(values - 1e-36)
+        values = values.to(logits).expand(*logits.shape[:-1], -1)
+        label = _count_below(self._edges, values)
+        start, stop = _logits_around(logits, label)
+        floor, ceiling = floors[label], ceilings[label]
+        fraction = ((values - floor) / torch.where(ceiling > floor, ceiling - floor, 1)).clamp(0, 1)
+        inner = -torch.where(values >= ceiling, stop, torch.lerp(start, stop, fraction))
+        below = _log_odds(log_sigmoid(-logits[..., :1]) + self._low_tail.log_share(ceilings[0] - values))
+        above = -_log_odds(log_sigmoid(logits[..., -1:]) + self._high_tail.log_share(values - floors[-1]))
+        above = above.masked_fill((self._high_tail.scale == 0) & (values >= floors[-1]), torch.inf)
+        result = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, inner))
+        return result.masked_fill(self._is_nan | values.isnan(), torch.nan)
 
 
-def exceedance(logits: Tensor, binner: RriOrdinalBinner, values: Tensor) -> Tensor:
-    """The log-odds that the target exceeds `values`, `[T]` or `[..., T]`, as `[..., T]`."""
-    floors, ceilings, low_tail, high_tail = _extents(binner, logits)
-    values = values.float().to(logits).expand(*logits.shape[:-1], -1)  # rounded as the targets are
-    logits = logits.clamp(-MAX_LOGIT, MAX_LOGIT)
-    label = _count_below(binner.edges.to(logits), values)
-    start, stop = _logits_around(logits, label)
-    floor, ceiling = floors[label], ceilings[label]
-    fraction = ((values - floor) / torch.where(ceiling > floor, ceiling - floor, 1)).clamp(0, 1)
-    inner = torch.where(values >= ceiling, stop, torch.lerp(start, stop, fraction))
-    below = -_log_odds(log_sigmoid(-logits[..., :1]) + low_tail.log_share(ceilings[0] - values))
-    above = _log_odds(log_sigmoid(logits[..., -1:]) + high_tail.log_share(values - floors[-1]))
-    above = above.masked_fill((high_tail.scale == 0) & (values >= floors[-1]), -torch.inf)
-    result = torch.where(label == 0, below, torch.where(label == logits.shape[-1], above, inner))
-    return result.masked_fill(logits.isnan().any(-1, keepdim=True) | values.isnan(), torch.nan)
+def class_spacing(binner: RriOrdinalBinner) -> Tensor:
+    """The typical distance between neighbouring classes, where the samples are."""
+    counts = torch.ones_like(class_centres(binner)) if binner.bin_counts is None else binner.bin_counts
+    weights = counts[:-1].double() * counts[1:] + 1e-9
+    return (weights * class_centres(binner).diff()).sum() / weights.sum()
 
 
 def log_sigmoid(logits: Tensor) -> Tensor:
@@ -85,9 +101,9 @@ def _log_odds(log_probability: Tensor) -> Tensor:
     return log_probability - (-log_probability.expm1()).log()
 
 
-def _extents(binner: RriOrdinalBinner, like: Tensor) -> tuple[Tensor, Tensor, _Tail, _Tail]:
+def _extents(binner: RriOrdinalBinner, edges: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, _Tail, _Tail]:
     """Where each class starts and ends, tails aside: at its edges, or where its samples give out. And the two tails."""
-    edges, means = binner.edges, class_centres(binner)
+    means = class_centres(binner)
     stds = torch.zeros_like(means) if binner.bin_stds is None else binner.bin_stds
     extents = torch.stack([torch.cat([edges[:1], edges]), torch.cat([edges, edges[-1:]])])
     if binner.classes is not None:
@@ -97,9 +113,10 @@ def _extents(binner: RriOrdinalBinner, like: Tensor) -> tuple[Tensor, Tensor, _T
         to_neighbours = pad(means.diff(), (1, 1), value=torch.inf)
         reach = _MAX_STDS * torch.where(binner.bin_counts > 1, stds, to_neighbours[:-1].minimum(to_neighbours[1:]))
         extents = torch.where(binner.bin_counts > 0, extents.clamp(means - reach, means + reach), extents)
+        means = torch.where(binner.bin_counts > 0, means, extents[0])
     distances = (means.double() - extents[0]).abs()
     shapes = torch.where(stds > 0, (1 - (distances / stds) ** 2) / 2, -1)
     shapes = torch.where(shapes == 0, 1e-6, shapes)
-    tails = torch.stack([distances * (1 - shapes), shapes], dim=1).to(like)
-    floors, ceilings = extents.to(like)
+    tails = like(torch.stack([distances * (1 - shapes), shapes], dim=1), logits)
+    floors, ceilings = like(extents, logits)
     return floors, ceilings, _Tail(*tails[0]), _Tail(*tails[-1])

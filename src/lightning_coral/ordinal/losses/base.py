@@ -1,7 +1,7 @@
 """The base of the ordinal losses. It bins raw targets and carries the bins, so a checkpoint needs no side file."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,22 +9,38 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import is_tensor_like
 
+from lightning_coral.arrays import to_tensor
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, check_sizes
-from lightning_coral.ordinal.bins.fit_data import finite_chunk
 from lightning_coral.ordinal.bins.schemes import Bins, Numbers, choose_bins, increasing_numbers
-from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction
+from lightning_coral.ordinal.distribution.calibration import Calibration
+from lightning_coral.ordinal.distribution.conformal import fit_calibration
+from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction, score_targets
 from lightning_coral.ordinal.heads.coral import CoralHead
 from lightning_coral.ordinal.heads.mixture import MixtureHead
+from lightning_coral.ordinal.losses.fitting import Standardised, fit_bins, standardise
 from lightning_coral.ordinal.losses.functional import (
     Weights,
     as_weights,
     check_reduction,
-    check_shapes,
+    check_target,
+    mask_logits,
     reduce,
-    weighted_terms,
+    sample_weights,
 )
+from lightning_coral.ordinal.losses.levels import censored_levels, class_spreads, level_ramps, ramp_levels, step_levels
 from lightning_coral.ordinal.losses.state import decode_state, encode_state
 from lightning_coral.ordinal.losses.weights import balanced_class_weights, width_threshold_weights
+from lightning_coral.ordinal.notices import warn
+from lightning_coral.ordinal.rows import (
+    MAX_GROUPS,
+    Row,
+    Rows,
+    as_bounds,
+    broadcast_rows,
+    check_rows,
+    check_within,
+    widen,
+)
 
 _WEIGHT_RULES = {"class_weights": "balanced", "threshold_weights": "width"}
 _FITTED_WEIGHTS = {"class_weights": balanced_class_weights, "threshold_weights": width_threshold_weights}
@@ -54,6 +70,8 @@ class OrdinalLoss(nn.Module):
             distance between the means of its two classes, within limits that keep an outlier from ruling the loss.
         reduction: "mean" divides the total by the weight of the valid samples, "sum" returns the total, and "none"
             returns each sample's weighted loss.
+        num_groups: The number of groups, such as cities or forecast steps, if rows come with a `group`.
+        bounds: Hard limits `(low, high)` in the target's units, either of which may be None. No prediction passes them.
 
     Example:
         >>> class AbsoluteLoss(OrdinalLoss):
@@ -69,6 +87,7 @@ class OrdinalLoss(nn.Module):
     __jit_unused_properties__ = ("binner", "takes_exceedance_logits")
     _head_type: type[CoralHead | MixtureHead] = MixtureHead
     _default_num_classes = 15
+    _ramps_from: int | None = None  # the number of classes from which levels rise linearly instead of jumping
     class_weights: Tensor | None
     threshold_weights: Tensor | None
 
@@ -82,9 +101,14 @@ class OrdinalLoss(nn.Module):
         class_weights: Weights | str = None,
         threshold_weights: Weights | str = None,
         reduction: str = "mean",
+        num_groups: int | None = None,
+        bounds: Sequence[float | None] | None = None,
     ) -> None:
         super().__init__()
         check_reduction(reduction)
+        if num_groups is not None and not (isinstance(num_groups, int | np.integer) and 1 <= num_groups <= MAX_GROUPS):
+            raise ValueError(f"`num_groups` must be an integer from 1 to {MAX_GROUPS:,}, or None; got {num_groups!r}.")
+        self.num_groups, self.bounds = None if num_groups is None else int(num_groups), as_bounds(bounds)
         self.classes = None if classes is None else increasing_numbers("classes", classes)
         if binner is not None and (classes is not None or not isinstance(bins, str)):
             raise ValueError("A `binner` has its edges already. Leave out either it, or `bins` and `classes`.")
@@ -123,6 +147,7 @@ class OrdinalLoss(nn.Module):
         Args:
             logits: The head's output, of shape `[..., K-1]`, in float32 or wider. Masked samples have zeros here.
             levels: The truth, in the same shape and dtype: 1 where the target lies above the threshold, and else 0.
+                Where `censored` leaves that open, it is the probability.
 
         Returns:
             The unweighted losses, of shape `[..., K-1]`. A sample's loss is their weighted sum.
@@ -167,47 +192,71 @@ class OrdinalLoss(nn.Module):
         if binner.is_fitted:
             for name in self._fitted_weights:
                 setattr(self, name, _FITTED_WEIGHTS[name](binner).to(getattr(self, name).device))
-        self._binner = binner
+        self._binner, self._spreads = binner, class_spreads(binner) if binner.is_fitted else None
+        # Bins from before spans were recorded go on training as they began, and a user's own edges stay sharp.
+        has_ramps = binner.span is not None and isinstance(self.bins, str) and self._ramps_from is not None
+        self._ramps = level_ramps(binner) if has_ramps and self.num_classes >= (self._ramps_from or 0) else None
         self._moved: dict[str, tuple[Tensor, Tensor]] = {}
-        self.calibration: Tensor | None = None
+        self.calibration: Calibration | None = None
 
-    def fit_binner(self, targets: Tensor | Iterable[Tensor]) -> RriOrdinalBinner:
+    def fit_binner(
+        self, targets: Tensor | Iterable[Tensor], *, offset: Row = None, scale: Row = None
+    ) -> RriOrdinalBinner:
         """Fit the bins that `bins` or `classes` describe, and use them from now on. `BinnerWarmup` does this for you.
+
+        A few targets that lie far beyond all others count as the nearest of those, with a warning.
 
         Args:
             targets: The valid training targets, as one tensor or as several. Non-finite values are left out.
+            offset: The offsets that the loss will be called with, which broadcast against the targets.
+            scale: The scales that it will be called with. With either, several tensors count as one joined tensor.
 
         Returns:
             The new `binner`, from which a head can start with `init_from_binner`.
 
         Raises:
-            ValueError: If a target is not among `classes`, or is negative under `bins="log"`.
+            ValueError: If a target is outside `bounds` or not among `classes`, or is negative under `bins="log"`.
         """
         items: Any = [targets] if isinstance(targets, Tensor | np.ndarray) else targets
-        check = None if self.classes is None else self._check_ratings
-        binner = RriOrdinalBinner.fit_from_iterable(
-            items, num_classes=self.num_classes, bins=self.bins, on_progress=check
-        )
-        if self.classes is not None:
-            classes = torch.tensor(self.classes, device="cpu")
-            binner = replace(binner, bin_means=classes, classes=classes)
-        self.binner = binner
-        return binner
+        if offset is not None or scale is not None:
+            joined = torch.cat([torch.atleast_1d(to_tensor(item)) for item in items])
+            items = standardise(joined, self.bounds, offset=offset, scale=scale)
+        if isinstance(items, Standardised) and items.n_unusable:
+            warnings.warn(
+                f"{items.n_unusable:,} rows have a negative, infinite or NaN scale, or an infinite or NaN offset. They "
+                "are left out of the bins and the loss, and predict NaN. Mend them, or mask them.",
+                stacklevel=2,
+            )
+        self.binner = fit_bins(items, self.num_classes, self.bins, self.classes, self.bounds)
+        return self.binner
 
     @torch.jit.unused  # a module that holds a loss can then be scripted
     def forward(
-        self, logits: Tensor, target: Tensor, *, mask: Tensor | None = None, weight: Tensor | None = None
+        self,
+        logits: Tensor,
+        target: Tensor,
+        *,
+        mask: Tensor | None = None,
+        weight: Tensor | None = None,
+        offset: Tensor | float | None = None,
+        scale: Tensor | float | None = None,
+        censored: Tensor | None = None,
+        group: Tensor | int | None = None,
     ) -> Tensor:
         """Bin the targets and compute the loss.
 
-        Masked samples and those with a non-finite target add nothing to the loss or to the logits' gradient, even if
-        their logits are NaN.
+        The keywords say what else is known about each row, and broadcast against the target. Masked rows and those with
+        a non-finite target add nothing to the loss or to the logits' gradient, even if their logits are NaN.
 
         Args:
             logits: The head's output, of shape `[..., K-1]`.
             target: The true values, of shape `[...]`. They are raw values and never class labels, whatever their dtype.
-            mask: Booleans of shape `[...]`, false for the samples to leave out.
-            weight: One weight per sample, of shape `[...]`.
+            mask: False for the rows to leave out.
+            weight: How much each row counts, in the loss and in calibration.
+            offset: The bins cut `(target - offset) / scale`. A row with a non-finite offset is masked.
+            scale: See `offset`. A row whose scale is not a positive, finite number is masked.
+            censored: True or 1 where the real value is at least `target`, and -1 where it is at most `target`.
+            group: An integer below `num_groups`. Each group is calibrated and monitored by itself.
 
         Returns:
             A scalar, or shape `[...]` with `reduction="none"`, in float32 or wider. A batch with no valid sample gives
@@ -215,33 +264,89 @@ class OrdinalLoss(nn.Module):
 
         Raises:
             RuntimeError: If the binner is not fitted.
-            ValueError: If the shapes disagree with each other or with `num_classes`.
+            ValueError: If the shapes disagree. In eager mode on the CPU, also if a group is out of range or a training
+                target lies outside `bounds`.
         """
-        return reduce(*self._weighted_terms(logits, target, mask, weight), self.reduction)
+        check_target(logits, target)
+        row = {"mask": mask, "weight": weight, "offset": offset, "scale": scale, "censored": censored, "group": group}
+        return reduce(*self._weighted_terms(logits, target, self._rows(logits, row)), self.reduction)
 
-    def decode(self, logits: Tensor) -> OrdinalPrediction:
+    def row_losses(self, logits: Tensor, target: Tensor, **row: Row) -> Tensor:
+        """Compute each row's weighted loss, as `reduction="none"` would. The callbacks do not see this call.
+
+        Args:
+            logits: The head's output, of shape `[..., K-1]`.
+            target: The true values, of shape `[...]`.
+            **row: The keywords of `forward`.
+        """
+        check_target(logits, target)
+        return self._weighted_terms(logits, target, self._rows(logits, row))[0].sum(-1)
+
+    def row_weights(self, target: Tensor, **row: Row) -> Tensor:
+        """Compute how much each row counts in the loss: its weight times that of its class, or 0 if it is masked.
+
+        Args:
+            target: The true values, of shape `[...]`.
+            **row: The keywords of `forward`.
+        """
+        rows = broadcast_rows(target.shape, target.device, **row)
+        values = rows.standardise(target)
+        return self._weights(values.float(), rows.valid(values), rows.weight, torch.float32)
+
+    def decode(self, logits: Tensor, *, offset: Row = None, scale: Row = None, group: Row = None) -> OrdinalPrediction:
         """Turn logits into the distribution of the target that they predict.
 
         Args:
             logits: The head's output, of shape `[..., K-1]`.
+            offset: The rows' offsets, as in training. If they are in float64, so are the predicted values.
+            scale: The rows' scales, as in training. A scale of 0 predicts the offset, and a negative one NaN.
+            group: The rows' groups, whose own calibrations are then used.
 
         Returns:
             A prediction with the expected `value`, any `quantile`, `interval` or `cdf`, and the classes' `probs`.
 
         Raises:
             RuntimeError: If the binner is not fitted.
-            ValueError: If the last axis does not have K-1 logits.
+            ValueError: If the last axis does not have K-1 logits, or a keyword does not suit the other axes.
         """
-        self._check(logits)
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        return OrdinalPrediction(self.exceedance_logits(logits), self.binner, self.calibration)
+        # Copies, because the caller or a compiled graph may overwrite its own.
+        rows = self._rows(logits, {"offset": offset, "scale": scale, "group": group}).map(torch.clone)
+        logits = self.exceedance_logits(widen(logits))
+        if rows.keywords():
+            usable = rows.predictable(torch.ones_like(logits[..., 0], dtype=torch.bool))
+            check_rows(rows, self.num_groups, usable)
+            logits = torch.where(usable.unsqueeze(-1), logits, torch.nan)
+        return OrdinalPrediction(logits, self.binner, self.calibration, rows, self.bounds)
+
+    @torch.no_grad()
+    def calibrate(self, logits: Tensor, target: Tensor, **row: Row) -> None:
+        """Calibrate `interval` and `calibrated` of later predictions, as `IntervalCalibration` does in a Trainer.
+
+        The calibration replaces an earlier one, and is part of the `state_dict`. Calibrate again after more training.
+
+        Args:
+            logits: The head's output for rows that it was not trained on, of shape `[..., K-1]`.
+            target: Their true values, of shape `[...]`.
+            **row: The keywords of `forward`.
+
+        Raises:
+            ValueError: If no row is valid, a target lies outside `bounds`, or `forward` would refuse the arguments.
+        """
+        check_target(logits, target := to_tensor(target).to(logits.device))
+        rows = self._rows(logits, row)
+        valid = rows.predictable(rows.valid(widen(target)))
+        check_rows(rows.map(Tensor.cpu), self.num_groups, valid.cpu())
+        check_within(self.bounds, target.cpu(), valid.cpu())
+        rows = rows.map(lambda column: column[valid])
+        prediction = self.decode(logits[valid], **rows.keywords("offset", "scale", "group"))
+        self.calibration = fit_calibration(score_targets(prediction, widen(target)[valid], rows), self.num_groups)
 
     def reset_parameters(self) -> None:
         """Do nothing. The loss has no parameters or buffers, so it keeps its bins when a model is materialised."""
 
     def get_extra_state(self) -> Tensor:
         """Return this loss's entry in the `state_dict`: its bins and calibration, in one shape fitted or not."""
-        return encode_state(self.num_classes, self.binner, self.calibration)
+        return encode_state(self.num_classes, self.num_groups, self.binner, self.calibration)
 
     def set_extra_state(self, state: Tensor | Mapping[str, Any]) -> None:
         """Restore the bins and the calibration during `load_state_dict`.
@@ -252,7 +357,7 @@ class OrdinalLoss(nn.Module):
         """
         if not (is_tensor_like(state) or isinstance(state, Mapping)):  # `torch.distributed`'s placeholder for none
             return
-        binner, calibration = decode_state(state)
+        binner, calibration = decode_state(state, self.num_classes, self.num_groups)
         if binner is not None:
             self.binner = binner
         self.calibration = calibration
@@ -272,29 +377,43 @@ class OrdinalLoss(nn.Module):
             raise ValueError(f"`{name}` must be finite and not negative, got {weights.tolist()}.")
         setattr(self, name, weights)
 
-    def _check_ratings(self, successes: int, skips: int, targets: Tensor | None, metadata: Any) -> None:
-        if targets is None:
-            return
-        values = finite_chunk(targets)
-        if len(others := values[~torch.isin(values, values.new_tensor(self.classes))]):
+    def _weighted_terms(self, logits: Tensor, target: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The weighted losses `[..., K-1]`, and the rows' weights."""
+        values = rows.standardise(target).detach()
+        valid = rows.valid(values)
+        check_rows(rows, self.num_groups, valid)
+        if self.training:
+            check_within(self.bounds, target, valid)
+        logits, values = mask_logits(logits, valid), torch.where(valid, values, 0).float()
+        terms = self.threshold_losses(logits, self._levels(logits, values, rows.censored))
+        if terms.shape != logits.shape:
             raise ValueError(
-                f"The targets hold {others.unique()[:5].tolist()}, which are not among classes={self.classes}. Add "
-                "them to `classes`, mask them if they are placeholders, or use bins='tails' for a continuous target."
+                f"`threshold_losses` must return one loss for each logit, {list(logits.shape)}, but returned "
+                f'{list(terms.shape)}. Do not sum or average there: use reduction="none".'
             )
+        if self.threshold_weights is not None:
+            terms = terms * self._on(logits.device, "threshold_weights", self.threshold_weights).to(logits.dtype)
+        weights = self._weights(values, valid, rows.weight, logits.dtype)
+        return terms * weights.unsqueeze(-1), weights
 
-    def _weighted_terms(
-        self, logits: Tensor, target: Tensor, mask: Tensor | None, weight: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        self._check(logits)
-        check_shapes(logits, target, mask, weight)
-        edges, class_weights, threshold_weights = (
-            self._on(logits.device, "edges", self.binner.edges),
-            self._on(logits.device, "class_weights", self.class_weights),
-            self._on(logits.device, "threshold_weights", self.threshold_weights),
-        )
-        labels = torch.bucketize(target.detach().float().contiguous(), edges)
-        valid = target.isfinite() if mask is None else target.isfinite() & mask.bool()
-        return weighted_terms(self.threshold_losses, logits, labels, valid, weight, class_weights, threshold_weights)
+    def _levels(self, logits: Tensor, values: Tensor, censored: Tensor | None) -> Tensor:
+        if self._ramps is None:
+            levels = step_levels(self._labels(values), logits)
+        else:
+            levels = ramp_levels(values, self._on(logits.device, "ramps", self._ramps)).to(logits.dtype)
+        if censored is None:
+            return levels
+        exceedance, spreads = self.exceedance_logits(logits).detach(), self._on(logits.device, "spreads", self._spreads)
+        expected = censored_levels(exceedance, values, self._labels(values), censored, spreads)
+        return torch.where((censored != 0).unsqueeze(-1), expected, levels)
+
+    def _weights(self, values: Tensor, valid: Tensor, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
+        if (table := self._on(values.device, "class_weights", self.class_weights)) is None:
+            return sample_weights(valid, weight, None, dtype)
+        return sample_weights(valid, weight, table[self._labels(values).unsqueeze(-1)].squeeze(-1), dtype)
+
+    def _labels(self, values: Tensor) -> Tensor:
+        return torch.bucketize(values.contiguous(), self._on(values.device, "edges", self.binner.edges))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """The weights follow the module to a device, as buffers would, but keep their dtype and their values."""
@@ -315,7 +434,8 @@ class OrdinalLoss(nn.Module):
                 self._moved[name] = (tensor, tensor.to(device, non_blocking=device.type == "cuda"))
         return self._moved[name][1]
 
-    def _check(self, logits: Tensor) -> None:
+    def _rows(self, logits: Tensor, row: dict[str, Any]) -> Rows:
+        """The keywords of a call, once it is clear that they and the logits suit the bins."""
         name = type(self).__name__
         if logits.shape[-1:] != (self.num_classes - 1,):
             raise ValueError(
@@ -327,3 +447,15 @@ class OrdinalLoss(nn.Module):
                 f"{name}'s binner is not fitted. Add BinnerWarmup(target=...) to the Trainer's callbacks, "
                 "load a trained checkpoint, or pass a fitted `binner=`."
             )
+        rows = broadcast_rows(logits.shape[:-1], logits.device, **row)
+        if rows.relative_to != self.binner.relative_to:
+            warn(
+                f"{name} gets {_name_keywords(rows.relative_to)}, but its bins were fitted with "
+                f"{_name_keywords(self.binner.relative_to)}, so they are in other units. Give the same `offset=` and "
+                "`scale=` to BinnerWarmup or `fit_binner`, to the loss and to `decode`."
+            )
+        return rows
+
+
+def _name_keywords(names: tuple[str, ...]) -> str:
+    return " and ".join(names) or "no offset or scale"

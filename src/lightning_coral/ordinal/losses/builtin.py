@@ -1,5 +1,7 @@
 """The built-in ordinal losses."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -21,6 +23,9 @@ class CrpsLoss(OrdinalLoss):
     is that integral up to a constant factor. It is least for the true distribution, and one sample's share of it is
     bounded. The defaults are the recipe that we recommend: 64 classes that reach into the tails.
 
+    With 32 or more classes whose edges were fitted, [y > k] rises linearly from the mean of class k to that of the
+    next, so that the predicted mean is finer than a class.
+
     Args:
         num_classes: The number of classes K, by default 64, unless `binner`, `bins` or `classes` set it.
         binner: A fitted binner to use instead of fitting one. Leave it out if `BinnerWarmup` or a checkpoint gives it.
@@ -29,6 +34,8 @@ class CrpsLoss(OrdinalLoss):
         class_weights: K weights, which multiply the samples' weights by class, or "balanced".
         threshold_weights: K-1 weights for the terms of a sample's sum, or "width".
         reduction: "mean", "sum" or "none". `OrdinalLoss` explains all of these arguments in full.
+        num_groups: The number of groups, such as cities or forecast steps, if rows come with a `group`.
+        bounds: Hard limits `(low, high)` in the target's units, either of which may be None. No prediction passes them.
 
     Example:
         >>> loss = CrpsLoss(classes=[1, 2, 3])
@@ -38,6 +45,7 @@ class CrpsLoss(OrdinalLoss):
     """
 
     _default_num_classes = 64
+    _ramps_from = 32  # wider classes would blur the quantiles by more than the mean gains
 
     def __init__(
         self,
@@ -49,6 +57,8 @@ class CrpsLoss(OrdinalLoss):
         class_weights: Weights | str = None,
         threshold_weights: Weights | str = "width",
         reduction: str = "mean",
+        num_groups: int | None = None,
+        bounds: Sequence[float | None] | None = None,
     ) -> None:
         super().__init__(
             num_classes,
@@ -58,6 +68,8 @@ class CrpsLoss(OrdinalLoss):
             class_weights=class_weights,
             threshold_weights=threshold_weights,
             reduction=reduction,
+            num_groups=num_groups,
+            bounds=bounds,
         )
 
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
@@ -81,6 +93,8 @@ class CoralLoss(OrdinalLoss):
         class_weights: K weights, which multiply the samples' weights by class, or "balanced".
         threshold_weights: K-1 weights for the terms of a sample's sum, or "width".
         reduction: "mean", "sum" or "none". `OrdinalLoss` explains all of these arguments in full.
+        num_groups: The number of groups, such as cities or forecast steps, if rows come with a `group`.
+        bounds: Hard limits `(low, high)` in the target's units, either of which may be None. No prediction passes them.
 
     Example:
         >>> loss = CoralLoss(3, binner=RriOrdinalBinner(3, edges=torch.tensor([0.1, 0.5])))
@@ -114,6 +128,8 @@ class CornLoss(OrdinalLoss):
         class_weights: K weights, which multiply the samples' weights by class, or "balanced".
         threshold_weights: K-1 weights for the terms of a sample's sum, or "width".
         reduction: "mean", "sum" or "none". `OrdinalLoss` explains all of these arguments in full.
+        num_groups: The number of groups, such as cities or forecast steps, if rows come with a `group`.
+        bounds: Hard limits `(low, high)` in the target's units, either of which may be None. No prediction passes them.
 
     Example:
         >>> loss = CornLoss(3, binner=RriOrdinalBinner(3, edges=torch.tensor([0.1, 0.5])))

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
+from lightning_coral.ordinal.losses.levels import step_levels
+from lightning_coral.ordinal.rows import broadcast_rows, can_look_at, widen
+
 Weights = Tensor | Sequence[float] | None
 
 
@@ -49,9 +52,7 @@ def coral_loss(
         >>> coral_loss(torch.zeros(1, 2), torch.tensor([1]))
         tensor(1.3863)
     """
-    labels = _validate_labels(labels, logits, mask, weight)
-    terms = weighted_terms(_hard_coral_terms, logits, labels, mask, weight, class_weights, threshold_weights)
-    return reduce(*terms, reduction)
+    return _label_loss(_hard_coral_terms, logits, labels, mask, weight, class_weights, threshold_weights, reduction)
 
 
 def corn_loss(
@@ -96,9 +97,7 @@ def corn_loss(
         >>> corn_loss(torch.zeros(2, 2), torch.tensor([0, 2]), reduction="none")
         tensor([0.6931, 1.3863])
     """
-    labels = _validate_labels(labels, logits, mask, weight)
-    terms = weighted_terms(corn_terms, logits, labels, mask, weight, class_weights, threshold_weights)
-    return reduce(*terms, reduction)
+    return _label_loss(corn_terms, logits, labels, mask, weight, class_weights, threshold_weights, reduction)
 
 
 def coral_terms(logits: Tensor, levels: Tensor) -> Tensor:
@@ -113,49 +112,27 @@ def _hard_coral_terms(logits: Tensor, levels: Tensor) -> Tensor:
 
 
 def corn_terms(logits: Tensor, levels: Tensor) -> Tensor:
-    """The binary cross-entropy at each threshold that the label reaches."""
+    """The binary cross-entropy at each threshold, as far as the label reaches it."""
     reached = pad(levels[..., :-1], (1, 0), value=1)
-    return coral_terms(torch.where(reached > 0, logits, 0), levels) * reached
+    passed = (levels / reached.clamp(min=1e-30)).clamp(max=1)
+    return coral_terms(torch.where(reached > 0, logits, 0), passed) * reached
 
 
-def weighted_terms(
-    threshold_losses: Callable[[Tensor, Tensor], Tensor],
-    logits: Tensor,
-    labels: Tensor,
-    mask: Tensor | None,
-    weight: Tensor | None,
-    class_weights: Weights,
-    threshold_weights: Weights,
-) -> tuple[Tensor, Tensor]:
-    """The weighted `threshold_losses(logits, levels)`, `[..., K-1]`, and each sample's weight. Masked ones are 0.
+def sample_weights(valid: Tensor, weight: Tensor | None, by_class: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """Each sample's own weight times that of its class, and 0 where it is not `valid`."""
+    if weight is None and by_class is None:
+        return valid.to(dtype)
+    product = (1 if weight is None else weight.to(dtype)) * (1 if by_class is None else by_class.to(dtype))
+    return torch.where(valid, product, 0)  # not by a product, which would let NaN through
 
-    The caller has run `check_shapes`.
-    """
-    n_thresholds = logits.shape[-1]
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    thresholds = torch.arange(n_thresholds, dtype=logits.dtype, device=logits.device)
-    levels = (labels.unsqueeze(-1).to(logits) - thresholds).clamp(0, 1)
-    weights = logits.new_ones(labels.shape) if weight is None else weight.to(logits.dtype)
-    if class_weights is not None:
-        table = as_weights("class_weights", class_weights, n_thresholds + 1).to(logits)
-        weights = weights * table.take(labels.clamp(0, n_thresholds))
-    if mask is not None:  # not by a product, which would let NaN through
-        weights, logits = torch.where(mask.bool(), weights, 0), torch.where(mask.bool().unsqueeze(-1), logits, 0)
-    terms = threshold_losses(logits, levels)
-    if terms.shape != logits.shape:
-        raise ValueError(
-            f"`threshold_losses` must return one loss for each logit, {list(logits.shape)}, but returned "
-            f'{list(terms.shape)}. Do not sum or average there: use reduction="none".'
-        )
-    if threshold_weights is not None:
-        terms = terms * as_weights("threshold_weights", threshold_weights, n_thresholds).to(logits)
-    if not (mask is weight is class_weights is None):
-        terms = terms * weights.unsqueeze(-1)
-    return terms, weights
+
+def mask_logits(logits: Tensor, valid: Tensor | None) -> Tensor:
+    """The logits in float32 or wider, with zeros for the samples that are not `valid`, whose own may be NaN."""
+    return widen(logits) if valid is None else torch.where(valid.unsqueeze(-1), widen(logits), 0)
 
 
 def reduce(terms: Tensor, weights: Tensor, reduction: str) -> Tensor:
-    """Reduce the terms `[..., K-1]` and the sample weights `[...]` from `weighted_terms` to a loss."""
+    """Reduce the weighted terms `[..., K-1]` and the samples' weights `[...]` to a loss."""
     check_reduction(reduction)
     if reduction == "none":
         return terms.sum(-1)
@@ -172,16 +149,15 @@ def check_reduction(reduction: str) -> None:
         raise ValueError(f'`reduction` must be "mean", "sum" or "none", got {reduction!r}.')
 
 
-def check_shapes(logits: Tensor, target: Tensor, mask: Tensor | None, weight: Tensor | None) -> None:
-    """Raise unless the target, and any mask and weight, are tensors with one entry per sample of `logits`."""
-    for name, tensor in (("target", target), ("mask", mask), ("weight", weight)):
-        if tensor is not None and not isinstance(tensor, Tensor):
-            raise TypeError(f"The {name} is a {type(tensor).__name__}. Give a tensor with one entry per sample.")
-        if tensor is not None and tensor.shape != logits.shape[:-1]:
-            raise ValueError(
-                f"The {name} has shape {list(tensor.shape)}, but logits of shape {list(logits.shape)} need "
-                f"{list(logits.shape[:-1])}: one entry per sample."
-            )
+def check_target(logits: Tensor, target: Tensor) -> None:
+    """Raise unless the target is a tensor with one entry per sample of `logits`."""
+    if not isinstance(target, Tensor):
+        raise TypeError(f"The target is a {type(target).__name__}. Give a tensor with one entry per sample.")
+    if target.shape != logits.shape[:-1]:
+        raise ValueError(
+            f"The target has shape {list(target.shape)}, but logits of shape {list(logits.shape)} need "
+            f"{list(logits.shape[:-1])}: one entry per sample."
+        )
 
 
 def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Tensor:
@@ -197,13 +173,36 @@ def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Ten
     return tensor
 
 
-def _validate_labels(labels: Tensor, logits: Tensor, mask: Tensor | None, weight: Tensor | None) -> Tensor:
-    check_shapes(logits, labels, mask, weight)
+def _label_loss(
+    threshold_losses: Callable[[Tensor, Tensor], Tensor],
+    logits: Tensor,
+    labels: Tensor,
+    mask: Tensor | None,
+    weight: Tensor | None,
+    class_weights: Weights,
+    threshold_weights: Weights,
+    reduction: str,
+) -> Tensor:
+    check_target(logits, labels)
+    rows, n_thresholds = broadcast_rows(labels.shape, logits.device, mask=mask, weight=weight), logits.shape[-1]
+    labels, logits = _validate_labels(labels, logits, rows.mask), mask_logits(logits, rows.mask)
+    terms, by_class = threshold_losses(logits, step_levels(labels, logits)), None
+    if class_weights is not None:
+        table = as_weights("class_weights", class_weights, n_thresholds + 1).to(logits)
+        by_class = table[labels.clamp(0, n_thresholds).unsqueeze(-1)].squeeze(-1)
+    if threshold_weights is not None:
+        terms = terms * as_weights("threshold_weights", threshold_weights, n_thresholds).to(logits)
+    valid = torch.ones_like(labels, dtype=torch.bool) if rows.mask is None else rows.mask
+    weights = sample_weights(valid, rows.weight, by_class, logits.dtype)
+    return reduce(terms if mask is weight is by_class is None else terms * weights.unsqueeze(-1), weights, reduction)
+
+
+def _validate_labels(labels: Tensor, logits: Tensor, mask: Tensor | None) -> Tensor:
     if labels.is_floating_point():
         raise TypeError(f"`labels` must be integer classes, got {labels.dtype}. For raw targets use CoralLoss.")
     labels = labels.long()
-    if labels.is_cpu and labels.numel() and not torch.compiler.is_compiling():  # elsewhere, looking would wait
-        lowest, highest = map(int, (labels if mask is None else labels * mask.bool()).aminmax())
+    if can_look_at(labels) and labels.numel():
+        lowest, highest = map(int, (labels if mask is None else labels * mask).aminmax())
         if lowest < 0 or highest > logits.shape[-1]:
             raise ValueError(
                 f"{logits.shape[-1]} logits take labels from 0 to {logits.shape[-1]}, got {lowest} to {highest}. "

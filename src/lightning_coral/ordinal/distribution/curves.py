@@ -1,0 +1,139 @@
+"""Cumulative distributions with their inverses, and the steps that make one from another.
+
+A *level* is the log-odds of a cumulative probability, which keeps its precision in both tails. Levels and values lie
+along the last axis: they come as `[Q]` for all rows or as `[..., Q]`, and results as `[..., Q]`.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+_KNEE = 6.0  # the level that leaves 0.25% in the tail
+_BISECTIONS = 40
+
+
+class Curve(Protocol):
+    """A distribution for each row."""
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        """The least values at which the distribution reaches `levels`."""
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        """The log-odds of y <= `values` or, if `strict`, of y < `values`."""
+
+
+class Extended:
+    """Continued in straight lines beyond the knee, so that any target has a finite level for calibration to find.
+
+    The slopes follow each row's own spread, and are at least that of one class with the given `spacing`.
+    """
+
+    def __init__(self, inner: Curve, spacing: Tensor) -> None:
+        self._inner = inner
+        self._low, median, self._high = inner.quantile(torch.tensor([-_KNEE, 0, _KNEE], device="cpu")).split(1, -1)
+        least = like(spacing, median).clamp(min=1e-30)
+        self._down, self._up = (median - self._low).maximum(least) / _KNEE, (self._high - median).maximum(least) / _KNEE
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        levels = like(levels, self._low)
+        within = levels.clamp(-_KNEE, _KNEE)
+        return self._inner.quantile(within) + (levels - within) * torch.where(levels > 0, self._up, self._down)
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        values = values.float().to(self._low)
+        above, below = (values - self._high) / self._up + _KNEE, (values - self._low) / self._down - _KNEE
+        within = self._inner.level(values, strict).clamp(-_KNEE, _KNEE)
+        return torch.where(values > self._high, above, torch.where(values < self._low, below, within))
+
+
+@dataclass
+class Scaled:
+    """The distribution of `offset + scale * z`, for positive scales."""
+
+    inner: Curve
+    offset: Tensor
+    scale: Tensor
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        return self.offset + self.scale * self.inner.quantile(levels)
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        return self.inner.level((values - self.offset) / self.scale, strict)
+
+
+@dataclass
+class Rounded:
+    """The distribution of the nearest whole number."""
+
+    inner: Curve
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        values = self.inner.quantile(levels)
+        return torch.where(_has_halves(values), 0 - (0.5 - values).floor(), values)  # which gives no negative zero
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        return self.inner.level(-half_above(-values) if strict else half_above(values), strict)
+
+
+@dataclass
+class Clamped:
+    """With all that lies beyond `low` or `high` moved onto it."""
+
+    inner: Curve
+    low: Tensor
+    high: Tensor
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        return self.inner.quantile(levels).maximum(self.low).minimum(self.high)
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        levels, values = self.inner.level(values, strict), values.to(self.low.dtype)
+        none, every = (values <= self.low, values > self.high) if strict else (values < self.low, values >= self.high)
+        return torch.where(levels.isnan(), levels, levels.masked_fill(none, -torch.inf).masked_fill(every, torch.inf))
+
+
+@dataclass
+class Mixture:
+    """The even mixture. Its quantiles are found by bisection between its members', and have no gradient."""
+
+    members: list[Curve]
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        own = torch.stack([member.quantile(levels) for member in self.members]).detach()
+        least, high, levels = own.amin(0), own.amax(0), like(levels, own)
+        low = least
+        for _ in range(_BISECTIONS):
+            middle = low / 2 + high / 2
+            is_reached = self.level(middle) >= levels
+            low, high = torch.where(is_reached, low, middle), torch.where(is_reached, middle, high)
+        for simpler in (high.floor().maximum(least), least):  # bisection only comes near a repeated value such as 0
+            high = torch.where(self.level(simpler) >= levels, simpler, high)
+        return high
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        levels = torch.stack([member.level(values, strict) for member in self.members])
+        return logsigmoid(levels).logsumexp(0) - logsigmoid(-levels).logsumexp(0)
+
+
+def quadrature(curve: Curve) -> tuple[Tensor, Tensor]:
+    """Values `[..., Q]` and their probabilities `[Q]`, over which a sum stands for an expectation."""
+    levels = torch.linspace(-12, 12, 241, dtype=torch.float32, device="cpu")
+    values, density = curve.quantile(levels), levels.sigmoid() * (-levels).sigmoid()
+    return values, like(density / density.sum(), values)
+
+
+def half_above(values: Tensor) -> Tensor:
+    """The point halfway to the next larger whole number from the one at or below each value."""
+    return torch.where(_has_halves(values), values.floor() + 0.5, values)
+
+
+def like(tensor: Tensor, other: Tensor) -> Tensor:
+    """In the dtype of `other`, and only then on its device, which may have no float64."""
+    return tensor.to(other.dtype).to(other.device)
+
+
+def _has_halves(values: Tensor) -> Tensor:
+    return values.abs() < 1 / torch.finfo(values.dtype).eps

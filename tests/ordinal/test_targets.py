@@ -1,0 +1,71 @@
+"""Targets that one set of bins finds hard: outliers, almost no noise, and whole numbers."""
+
+import pytest
+import torch
+from ordinal.known import logistic, trained
+from scipy import stats
+from torch.testing import assert_close
+
+from lightning_coral import CoralLoss, CrpsLoss
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def test_one_placeholder_spoils_no_mean():
+    x, loss = torch.randn(4000, 1), CrpsLoss()
+    y = (x[:, 0] + 0.3 * torch.randn(4000)).exp().index_fill(0, torch.tensor([0]), 1e9)
+    with pytest.warns(UserWarning, match=r"1 of 4,000 targets, such as 1e\+09"):
+        loss.fit_binner(y)
+    at = torch.linspace(-1.5, 2, 8)
+    assert_close(loss.decode(trained(loss, x, y, steps=200)(at[:, None])).value, (at + 0.045).exp(), rtol=0.1, atol=0)
+
+
+@pytest.mark.parametrize("wild", [[-9999.0] * 30, [1e9, 1e6, -1e7]])
+@pytest.mark.parametrize("bins", ["tails", "quantile", "uniform", [0.2, 0.7]])
+def test_wild_targets_count_as_the_nearest_ordinary_ones(wild, bins):
+    with pytest.warns(UserWarning, match=f"{len(wild)} of "):
+        binner = CoralLoss(bins=bins).fit_binner(torch.cat([torch.rand(4000), torch.tensor(wild)]))
+    assert binner.bin_means.min() >= 0 and binner.bin_means.max() <= 1 and binner.bin_counts.sum() == 4000 + len(wild)
+
+
+@pytest.mark.parametrize("truth", [stats.lognorm(2), stats.t(3), stats.bernoulli(0.0005), stats.poisson(0.01)])
+def test_a_long_tail_or_a_rare_event_is_no_outlier(truth):
+    y = torch.from_numpy(truth.rvs(10_000, random_state=0)).float()
+    assert CrpsLoss().fit_binner(y).span == (y.min(), y.max())
+
+
+def test_the_mean_is_finer_than_a_class():
+    x, loss = torch.randn(1000, 2), CrpsLoss(32)
+    y = x[:, 0] + 0.5 * x[:, 1]
+    loss.fit_binner(y)
+    error = (loss.decode(trained(loss, x, y, steps=600)(x)).value - y).abs().median()
+    assert error < (loss.binner.bin_means[loss.binner.transform(y)] - y).abs().median() / 2
+
+
+def test_a_repeated_value_keeps_its_own_probability():
+    loss, y = CrpsLoss(reduction="none"), torch.cat([torch.zeros(1000), torch.rand(1000)])
+    loss.fit_binner(y)
+    logits = torch.tensor([50.0] + [-50.0] * 62)  # sure of the first class above the zeros
+    assert loss(logits, y[y > 0].min()) == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", [CrpsLoss, CoralLoss])
+def test_counts_have_whole_quantiles_that_invert_the_cdf(kind):
+    loss, y, levels = kind(), torch.poisson(50 * (0.5 * torch.randn(20_000)).exp()), torch.linspace(0.01, 0.99, 50)
+    loss.fit_binner(y)
+    prediction = loss.decode(loss.prior_logits(loss.binner.threshold_priors()))
+    quantiles = prediction.quantile(levels)
+    assert not quantiles.frac().any()
+    assert (prediction.cdf(quantiles - 0.01) < levels).all() and (prediction.cdf(quantiles) >= levels).all()
+    assert_close(prediction.cdf(quantiles), (y <= quantiles[:, None]).float().mean(1), atol=0.012, rtol=0)
+
+
+def test_counts_with_an_exposure_are_whole_in_their_own_units():
+    loss, exposure = CrpsLoss(), 100 * torch.rand(500) + 1
+    loss.fit_binner(torch.poisson(exposure), scale=exposure)
+    assert not loss.decode(logistic(loss, torch.ones(500), 0.1), scale=exposure).quantile([0.2, 0.5]).frac().any()
