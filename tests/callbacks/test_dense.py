@@ -114,7 +114,8 @@ def test_a_reservoir_stays_small_and_fair(low_limits):
         reservoir.add(np.full(3000, step), counts=np.full(3000, step + 1))
         assert reservoir.columns().shape[1] <= 20_000
     assert reservoir.columns()[-1].sum() == pytest.approx(3000 * 200 * 201 / 2, rel=0.03)
-    assert reservoir.even_columns().mean() == pytest.approx(np.average(range(200), weights=range(1, 201)), rel=0.02)
+    steps, counts = reservoir.columns()
+    assert np.average(steps, weights=counts) == pytest.approx(np.average(range(200), weights=range(1, 201)), rel=0.02)
 
 
 def test_sampling_repeats_and_leaves_the_random_state_alone(low_limits):

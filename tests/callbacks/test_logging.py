@@ -22,7 +22,7 @@ from lightning_coral.callbacks import plots
 from lightning_coral.callbacks.monitors import ordinal as ordinal_monitor
 
 NAMES = ("ordinal_loss", "skill", "label_mae", "value_mae", "spearman", "kappa")
-NAMES += ("crps", "value_rmse", "coverage_80", "accuracy", "macro_mae")
+NAMES += ("crps", "value_rmse", "coverage_80", "accuracy", "macro_mae", "out_of_range")
 SKILL = {"val/skill": {"direction": "higher", "best": 1, "worst": -1}}
 
 
