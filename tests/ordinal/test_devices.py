@@ -28,11 +28,15 @@ class Step(nn.Module):
         self.head, self.function = (MixtureHead if kind is CrpsLoss else CoralHead)(8, 4), function
         weights = ("balanced", "width") if kind is CrpsLoss else ([1, 2, 3, 4], [1, 2, 3])
         self.loss = kind(4, binner=binner, class_weights=weights[0], threshold_weights=weights[1])
+        self.row_loss = kind(32, num_groups=2, bounds=(-9, None))
+        self.row_loss.fit_binner(torch.randn(500), offset=0.0, scale=2.0)
 
     def forward(self, features, target):
         logits = self.head(features)
         on_targets = self.loss(logits, target, mask=target < 1, weight=target.abs())
-        return on_targets + self.function(logits, (target > 0).long())
+        row = {"offset": features[:, 0], "scale": 2.0, "censored": target > 0, "group": (target > 1).long()}
+        on_rows = self.row_loss(logits.repeat(1, 11)[:, :31], target, **row)
+        return on_targets + on_rows + self.function(logits, (target > 0).long())
 
 
 @pytest.fixture(

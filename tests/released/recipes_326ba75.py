@@ -1,5 +1,7 @@
 """What a user of 326ba75 did with the parts that were new in it. It must go on using that release's interface alone."""
 
+import pickle
+
 import lightning as L
 import torch
 from processes import QUIET as NO_PROGRESS_BAR
@@ -54,3 +56,9 @@ def train_cell_scorer(folder, name, *settings):
 def leaderboard(folder):
     run("coral-compare", "runs=sweep", "hydra.run.dir=board", cwd=folder)
     return (folder / "board/leaderboard.csv").read_text()
+
+
+def pickled_parts(samples):
+    """What `save_hyperparameters` would put into a checkpoint, if these were arguments of the module."""
+    module = Mixture.load_from_checkpoint(samples / "mixture.ckpt", weights_only=True)
+    return pickle.dumps({"net": module.net, "loss": module.loss})

@@ -81,6 +81,7 @@ def write_mixture(folder):
     module, resumed, path = later.Mixture(), later.Mixture(), folder / "mixture.ckpt"
     later.train_calibrated(module, 6).save_checkpoint(path)
     later.train_calibrated(resumed, 7, path)
+    (folder / "hyperparameters.pkl").write_bytes(later.pickled_parts(folder))
     return {"stored": later.mixture_predictions(module), "resumed": later.mixture_predictions(resumed)}
 
 

@@ -4,9 +4,12 @@ from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, ordinal_labels
 from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction
 from lightning_coral.ordinal.heads.coral import CoralHead
 from lightning_coral.ordinal.heads.mixture import MixtureHead
+from lightning_coral.ordinal.losses import CoralLoss, CornLoss, CrpsLoss
 from lightning_coral.ordinal.losses.base import OrdinalLoss
-from lightning_coral.ordinal.losses.builtin import CoralLoss, CornLoss, CrpsLoss
 from lightning_coral.ordinal.losses.functional import coral_loss, corn_loss
+from lightning_coral.ordinal.old_pickles import register_old_modules
+
+register_old_modules()
 
 __all__ = [
     "CoralHead",

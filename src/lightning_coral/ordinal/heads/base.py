@@ -58,6 +58,11 @@ class HeadBase(nn.Module):
         if is_tensor_like(state):  # FSDP passes a lazy tensor, and `torch.distributed` a placeholder for none
             self._enter(Stage.STARTED if torch.any(state) else Stage.NEW)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_stage" not in state:  # pickled by 326ba75
+            self.is_started = vars(self).pop("is_started")
+
     def _set_start(self, start: Tensor, stage: Stage) -> None:
         self._enter(Stage.EMPTY if self.get_buffer(self._START).copy_(start).is_meta else stage)
 

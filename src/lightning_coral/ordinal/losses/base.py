@@ -33,6 +33,7 @@ from lightning_coral.ordinal.losses.weights import balanced_class_weights, width
 from lightning_coral.ordinal.notices import warn
 from lightning_coral.ordinal.rows import (
     MAX_GROUPS,
+    UNBOUNDED,
     Row,
     Rows,
     as_bounds,
@@ -361,6 +362,17 @@ class OrdinalLoss(nn.Module):
         if binner is not None:
             self.binner = binner
         self.calibration = calibration
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_calibration" in state:  # pickled by 326ba75
+            radii, self.num_groups, self.bounds, self.binner = (
+                vars(self).pop("_calibration"),
+                None,
+                UNBOUNDED,
+                self.binner,
+            )
+            self.calibration = None if radii is None else Calibration(radii[None])
 
     def extra_repr(self) -> str:
         """Return the settings that `print(loss)` shows."""
