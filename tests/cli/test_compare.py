@@ -76,6 +76,27 @@ def test_seeds_are_pooled_and_unfinished_runs_are_listed(sweep, ranked):
     assert imread(sweep / "leaderboard.png").std() > 0.05
 
 
+@pytest.mark.parametrize("fault", ["cut off", "one bit", "replaced", "gone", "another table", "no scores"])
+def test_a_winner_is_never_damaged_or_stale(sweep, ranked, tmp_path, fault):
+    shutil.copytree(sweep, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("winner.ckpt", "earlier-*"))
+    checkpoint = Path(ranked(tmp_path)[0]["model.lr=0.3"]["checkpoint"])
+    whole = checkpoint.read_bytes()
+    if fault == "no scores":
+        with pytest.raises(SystemExit):
+            ranked(tmp_path, "score=val/typo")
+        assert not (tmp_path / "leaderboard.csv").exists()
+    else:
+        flipped, other = whole[:500] + bytes([whole[500] ^ 1]) + whole[501:], next(sweep.glob("0/checkpoints/*"))
+        contents = {"cut off": whole[:-100], "one bit": flipped, "replaced": other.read_bytes()}
+        checkpoint.write_bytes(contents.get(fault, whole))
+        if fault == "gone":
+            checkpoint.unlink()
+        if fault == "another table":
+            write_run(tmp_path / "other", {}, 0.5)
+        assert "No checkpoint is chosen" in ranked(tmp_path)[1]
+    assert not (tmp_path / "winner.ckpt").exists() and (tmp_path / "earlier-1/winner.ckpt").read_bytes() == whole
+
+
 @pytest.mark.parametrize(("score", "reason"), [("val/value_mae", "lower is better"), ("val/jdi", "but val/jedi")])
 def test_an_error_or_a_mistyped_name_is_not_ranked(ranked, tmp_path, capsys, score, reason):
     write_run(tmp_path, {}, 0.5)

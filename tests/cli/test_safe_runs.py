@@ -189,3 +189,21 @@ def test_an_experiment_file_wins_over_the_checkpoint(main_job, tmp_path):
     run("coral-train", *settings, QUIET, cwd=tmp_path)
     data = OmegaConf.load(tmp_path / "run/config.yaml").data
     assert (data.test_meshes, data.val_states, data.generated) == ("scans", 8, 18)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_config_files_as_windows_saves_them(encoding, tmp_path):
+    files = {
+        "experiment/mine": "# @package _global_\ndefaults: [custom, /extra/rate, _self_]\nseed: 7 # é\n",
+        "extra/rate": "# @package model\nlr: 0.25\n",
+    }
+    for name, text in files.items():
+        (path := tmp_path / f"conf/{name}.yaml").parent.mkdir(parents=True)
+        path.write_text(text, encoding, newline="\r\n")
+    settings = ["--config-dir", "conf", "experiment=mine", *TINY_MODULE[1:], "hydra.run.dir=run"]
+    output = run("coral-train", *settings, cwd=tmp_path, fails=encoding == "utf-16")
+    if encoding == "utf-16":
+        assert "mine.yaml is not in UTF-8" in output and "Traceback" not in output
+    else:
+        config = OmegaConf.load(tmp_path / "run/config.yaml")
+        assert (config.seed, config.model.lr) == (7, 0.25)

@@ -12,13 +12,13 @@ from omegaconf import DictConfig, OmegaConf
 from lightning_coral.callbacks.lightning_internals import reruns_script
 from lightning_coral.cli.errors import MISSING_HEADER
 from lightning_coral.cli.instantiate import target_of
+from lightning_coral.cli.resuming.origin import OPTIMIZER_KEY
 from lightning_coral.cli.settings import changed_keys, experiment_file, leaves, overridden_keys
 from lightning_coral.cli.sweeps import is_sweep, sweep_direction
 
 _MAX_CLASSES = 10_000  # the confusion matrix alone then takes 0.8 GB
 _PACKAGE_HEADER = re.compile(r"(\s*#\s*@.*\n)*\s*#\s*@package ")  # Hydra reads no further than any other line
 _ORDINAL_REFERENCE = re.compile(r"\bordinal(?:\.\w+)*(?=[,}])")  # as in ${ordinal.loss} or ${oc.select:ordinal.x,1}
-_OPTIMIZER_KEY = re.compile(r"model\.(lr|learning_rate|weight_decay)")
 
 
 def check_package(config: DictConfig, group: str) -> None:
@@ -31,7 +31,8 @@ def check_package(config: DictConfig, group: str) -> None:
 
 def check_experiment(config: DictConfig) -> None:
     """Refuse an experiment file whose settings have all landed under the key `experiment`, where nothing reads them."""
-    if "experiment" in config and (path := experiment_file()) and not _PACKAGE_HEADER.match(path.read_text("utf-8")):
+    path = experiment_file() if "experiment" in config else None
+    if path and not _PACKAGE_HEADER.match(path.read_text("utf-8-sig")):
         raise ValueError(f"The settings in {path} would be ignored. {MISSING_HEADER}")
 
 
@@ -63,7 +64,7 @@ def unused_ordinal_keys(config: DictConfig) -> list[str]:
 
 def check_resumed_optimizer(config: DictConfig) -> None:
     """Warn of optimizer settings that the checkpoint's own will replace."""
-    if keys := sorted(filter(_OPTIMIZER_KEY.fullmatch, overridden_keys())):
+    if keys := sorted(filter(OPTIMIZER_KEY.fullmatch, overridden_keys())):
         checkpoint = torch.load(config.ckpt_path, map_location="meta", weights_only=True)
         stored = dict(leaves(dict(checkpoint.get("hyper_parameters", {})), "model"))
         if ignored := [key for key in keys if key in stored and stored[key] != OmegaConf.select(config, key)]:

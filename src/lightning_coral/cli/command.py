@@ -17,13 +17,15 @@ from omegaconf import DictConfig, OmegaConf
 from lightning_coral.cli.checks import check_experiment
 from lightning_coral.cli.errors import folder_message, short_message
 from lightning_coral.cli.folders import new_folder
+from lightning_coral.cli.hydra_fixes import mend_hydra
 from lightning_coral.cli.paths import anchor_paths, quote_paths
 from lightning_coral.cli.results import held_by_job
-from lightning_coral.cli.sweeps import is_sweep, sweep_direction, worst_objective
+from lightning_coral.cli.sweeps import FailedJob, is_sweep, worst_objective
 
 Job = Callable[[DictConfig], float | None]
 
 OmegaConf.register_new_resolver("lightning_coral.new_folder", new_folder, use_cache=True, replace=True)
+mend_hydra()  # on import, so that it holds where a launcher unpickles a job and composes its config
 
 
 def command(config_name: str) -> Callable[[Job], Callable[[], None]]:
@@ -42,9 +44,9 @@ class _Application:
     def __init__(self, job: Job) -> None:
         self._job, self._full_error = job, os.environ.get("HYDRA_FULL_ERROR", "")
         self._n_jobs = 0
-        self._failures: list[str] = []
 
     def run(self, config_name: str) -> None:
+        FailedJob.messages.clear()
         sys.argv[1:] = quote_paths(sys.argv[1:])
         task = wraps(self._job)(lambda config: self._run_job(config))  # Hydra names the job after its module
         try:
@@ -55,8 +57,9 @@ class _Application:
             if self._full_error or not message:
                 raise
             sys.exit(message)
-        if self._failures:
-            sys.exit("\n".join([f"Error: {len(self._failures)} of {self._n_jobs} jobs failed.", *self._failures]))
+        if failures := [f"Job {number}: {message}" for number, message in sorted(FailedJob.messages.items())]:
+            of_all = f" of {self._n_jobs}" if self._n_jobs else " of the"  # jobs in other processes are not counted
+            sys.exit("\n".join([f"Error: {len(failures)}{of_all} jobs failed.", *failures]))
 
     def _run_job(self, config: DictConfig) -> float | None:
         self._n_jobs += 1
@@ -68,14 +71,11 @@ class _Application:
                 anchor_paths(config, "ckpt_path", "runs")
                 return self._job(config)
         except Exception as error:
-            settings = HydraConfig.get()
-            # A grid's jobs in other processes all run in any case, and only an error gets back from there.
-            if not is_sweep() or not (settings.launcher._target_.endswith(".BasicLauncher") or sweep_direction()):
+            if not is_sweep():
                 raise
             message = short_message(error)
             print(message if message and not self._full_error else traceback.format_exc(), file=sys.stderr)
-            self._failures.append(f"Job {settings.job.num}: {message or repr(error)}")
-            return worst_objective()
+            return FailedJob(worst_objective(), HydraConfig.get().job.num, message or repr(error))
 
 
 def _silence_lightning() -> None:

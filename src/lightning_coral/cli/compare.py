@@ -1,20 +1,22 @@
 """`coral-compare`: rank the runs under a folder by JEDI."""
 
-import shutil
 from pathlib import Path
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from lightning_coral.archives import check_archive
 from lightning_coral.cli.command import command
+from lightning_coral.cli.folders import copy_file, earlier_folder
 from lightning_coral.cli.leaderboard.names import pool_runs
 from lightning_coral.cli.leaderboard.plot import save_plot
 from lightning_coral.cli.leaderboard.ranking import Table, rank_pools
+from lightning_coral.cli.leaderboard.resumed import as_unbroken
 from lightning_coral.cli.leaderboard.runs import read_runs
 from lightning_coral.cli.leaderboard.text import spreadsheet, terminal_lines
-from lightning_coral.cli.results import run_folder
-from lightning_coral.cli.settings import overridden_keys
+from lightning_coral.cli.results import has_own_folder, run_folder, sha256
 from lightning_coral.files import atomic_write
+
+_FILES = ("leaderboard.csv", "leaderboard.png", "winner.ckpt")
 
 
 @command("compare")
@@ -24,7 +26,9 @@ def main(config: DictConfig) -> None:
     if not isinstance(config.confidence, float) or not 0 < config.confidence < 1:
         raise ValueError(f"`confidence` must be a number between 0 and 1, such as 0.95, got {config.confidence!r}.")
     root, score = Path(str(config.runs)).expanduser(), str(config.score)
-    if not (runs := read_runs(root, score)):
+    folder = run_folder() if has_own_folder() else root
+    if not (runs := as_unbroken(read_runs(root, score))):
+        _set_aside(folder, *_FILES)
         raise ValueError(f"There is no run under {root.absolute()}. Give a folder that coral-train wrote to, or above.")
     pools = pool_runs(runs, root)
     tables = rank_pools(pools, config.confidence, root)
@@ -35,13 +39,12 @@ def main(config: DictConfig) -> None:
     if unranked:
         print("\nNot ranked:", *(f"  {name}: {run.problem}" for name, run in unranked.items()), sep="\n")
     if not tables:
+        _set_aside(folder, *_FILES)
         raise ValueError(
             f"No run can be ranked by {score}. Train with callbacks=[ordinal,jedi_monitor], or name another value "
             "from 0 (worst) to 1 (best) in metrics.json with score=NAME."
         )
 
-    has_own_folder = "hydra.run.dir" in overridden_keys(list(HydraConfig.get().overrides.hydra))
-    folder = run_folder() if has_own_folder else root
     with atomic_write(folder / "leaderboard.csv") as file:
         file.write(spreadsheet(tables, unranked).encode(errors="backslashreplace"))
     save_plot(tables, score, config.confidence, folder / "leaderboard.png")
@@ -51,13 +54,35 @@ def main(config: DictConfig) -> None:
 
 def _copy_winner(tables: list[Table], path: Path) -> None:
     """Copy the checkpoint, since a link would lead to another model once the run's folder is used again."""
-    if len(tables) == 1 and (checkpoint := tables[0].best_run(tables[0].standings[0].name).checkpoint):
-        with checkpoint.open("rb") as source, atomic_write(path) as file:
-            shutil.copyfileobj(source, file)
-        print(f"Checkpoint:   {checkpoint}\nCopied to:    {path}")
+    try:
+        checkpoint = _winning_checkpoint(tables)
+    except (OSError, ValueError) as error:
+        print(f"No checkpoint is chosen. {error}")
+        _set_aside(path.parent, path.name)
     else:
-        reason = "the tables cannot be compared" if len(tables) > 1 else "the best run has no checkpoint"
-        print(f"No checkpoint is chosen, because {reason}." + f" {path} is from an earlier comparison." * path.exists())
+        copy_file(checkpoint, path)
+        print(f"Checkpoint:   {checkpoint}\nCopied to:    {path}")
+
+
+def _winning_checkpoint(tables: list[Table]) -> Path:
+    """The file that earned the best score, or an error that says why there is none."""
+    if len(tables) > 1:
+        raise ValueError("The tables cannot be compared.")
+    run = tables[0].best_run(tables[0].standings[0].name)
+    if run.checkpoint is None:
+        raise ValueError(f"The best run, in {run.folder}, has none.")
+    check_archive(run.checkpoint)
+    if run.checkpoint_sha256 and run.checkpoint_sha256 != sha256(run.checkpoint):
+        raise ValueError(f"{run.checkpoint} has been replaced since the best run wrote it.")
+    return run.checkpoint
+
+
+def _set_aside(folder: Path, *names: str) -> None:
+    """An earlier comparison's files must not pass for this one's, but its winner may be the only copy."""
+    if paths := [folder / name for name in names if (folder / name).exists()]:
+        earlier = earlier_folder(folder)
+        for path in paths:
+            print(f"The earlier {path.name} is kept as {path.rename(earlier / path.name)}.")
 
 
 if __name__ == "__main__":

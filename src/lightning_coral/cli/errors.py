@@ -12,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 MISSING_HEADER = (
     "An experiment file must have `# @package _global_` as its first line, with no `---` or other comment above it."
 )
+_READS_CONFIGS = "hydra._internal.core_plugins.file_config_source"
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -24,7 +25,11 @@ def short_message(error: BaseException) -> str | None:
             "hydra.run.dir (hydra.sweep.dir in a sweep)."
         )
     cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(cause.__traceback__)]
+    frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    if isinstance(cause, UnicodeDecodeError) and _READS_CONFIGS in modules:
+        path = frames[modules.index(_READS_CONFIGS)].f_locals.get("full_path", "A config file")
+        return f"Error: {path} is not in UTF-8. Save it again with that encoding."
     if isinstance(cause, ValueError | OSError | RuntimeError) and modules[-1].startswith("lightning_coral."):
         return f"Error: {cause}"
     if isinstance(error, CompactHydraException):

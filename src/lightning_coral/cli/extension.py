@@ -1,5 +1,6 @@
 """How a model or a data set adds to `coral-train`."""
 
+from lightning.pytorch import Callback
 from omegaconf import DictConfig
 
 
@@ -15,6 +16,10 @@ class Extension:
         Args:
             config: The job's whole config.
         """
+
+    def callbacks(self) -> list[Callback]:
+        """Callbacks to add to the Trainer. Unlike those in the config, they do not count among the run's settings."""
+        return []
 
     def table(self, metrics: dict[str, float]) -> list[str]:
         """The lines to print after the run, in place of the plain list of values.

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from lightning_coral.files import atomic_write
+
 # Only what the commands write is ever moved: the folder may be the user's whole project.
 _RESULTS = ["run.json", "config.yaml", "metrics.json", "checkpoint_metrics.json", "jedi_cells", "checkpoints"]
 _RESULTS += ["binner.json", "binner-*.json", "events.out.tfevents.*", "hparams.yaml", "metrics.csv"]
@@ -44,6 +46,12 @@ def keep_earlier_results(folder: Path, patterns: Iterable[str], needed: Iterable
 def earlier_folder(folder: Path) -> Path:
     """Make the next of `earlier-1`, `earlier-2`, ... in the folder."""
     return _make_first(folder / f"earlier-{number}" for number in count(1))
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Make a copy that appears whole or not at all."""
+    with source.open("rb") as original, atomic_write(target) as copy:
+        shutil.copyfileobj(original, copy)
 
 
 def _make_first(folders: Iterator[Path]) -> Path:

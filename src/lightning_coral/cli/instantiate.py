@@ -2,20 +2,27 @@
 
 import inspect
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_coral.cli.extension import Extension
 from lightning_coral.cli.results import run_folder
-from lightning_coral.cli.run_callbacks import FailOnDivergence, FailOnSigterm, ScoreWriter
+from lightning_coral.cli.resuming.callback import Resume
+from lightning_coral.cli.run_callbacks import FailOnDivergence, FailOnSigterm
+from lightning_coral.cli.scores import ScoreWriter, is_monitored
 
 
-def build_trainer(config: DictConfig, **overrides: Any) -> Any:
-    """The Trainer, with the callbacks under `callbacks` and the commands' own."""
+def build_trainer(config: DictConfig, extensions: Iterable[Extension] = (), **overrides: Any) -> Any:
+    """The Trainer, with the callbacks under `callbacks`, the extensions' and the commands' own."""
     callbacks = build_each(config, "callbacks")
     callbacks += instantiate(config.trainer.get("callbacks") or [], _convert_="all")
-    callbacks += [FailOnDivergence(), ScoreWriter(run_folder()), FailOnSigterm()]
+    callbacks += [callback for extension in extensions for callback in extension.callbacks()]
+    # The first `ModelCheckpoint` gives the run its checkpoint, and those after it store what it has just chosen.
+    callbacks.sort(key=lambda callback: hasattr(callback, "best_model_path") and not is_monitored(callback))
+    callbacks += [FailOnDivergence(), Resume(run_folder(), config), ScoreWriter(run_folder()), FailOnSigterm()]
     return build(config, "trainer", callbacks=callbacks, **overrides)
 
 

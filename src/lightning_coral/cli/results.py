@@ -1,5 +1,6 @@
 """The run folder's files and the closing table."""
 
+import hashlib
 import json
 import math
 import os
@@ -15,16 +16,22 @@ from omegaconf import DictConfig, OmegaConf
 
 from lightning_coral.cli.extension import Extension
 from lightning_coral.cli.folders import earlier_folder, exclusive, keep_earlier_results
-from lightning_coral.cli.settings import leaves, run_settings, task_overrides
+from lightning_coral.cli.settings import leaves, overridden_keys, run_settings, task_overrides
 from lightning_coral.cli.sweeps import is_sweep
 from lightning_coral.files import atomic_write
 
+BEST_VALUES = "checkpoint_metrics.json"
 held_by_job = ExitStack()  # `command` closes it after each job
 
 
 def run_folder() -> Path:
     """Where this job writes."""
     return Path(HydraConfig.get().runtime.output_dir)
+
+
+def has_own_folder() -> bool:
+    """Whether the user gave `hydra.run.dir` to a command that has no run folder otherwise."""
+    return "hydra.run.dir" in overridden_keys(list(HydraConfig.get().overrides.hydra))
 
 
 def save_config(config: DictConfig, *extensions: Extension) -> None:
@@ -48,10 +55,21 @@ def save_config(config: DictConfig, *extensions: Extension) -> None:
 
 
 def record_checkpoint(checkpoint: str) -> None:
-    """Name the run's checkpoint in `run.json`, by a path that still holds when the folder is moved."""
+    """Name the run's checkpoint in `run.json`, by a path that still holds when the folder is moved, and its hash."""
     folder, path = run_folder().resolve(), Path(checkpoint).resolve()
     name = path.relative_to(folder) if path.is_relative_to(folder) else checkpoint if "://" in checkpoint else path
-    write_json(folder / "run.json", read_json(folder / "run.json") | {"checkpoint": str(name)})
+    update_record(folder, checkpoint=str(name), checkpoint_sha256=sha256(path) if path.is_file() else None)
+
+
+def update_record(folder: Path, **entries: Any) -> None:
+    """Add to a run's `run.json`."""
+    write_json(folder / "run.json", read_json(folder / "run.json") | entries)
+
+
+def sha256(path: Path) -> str:
+    """The hash of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def report(metrics: Mapping[str, Any], *extensions: Extension) -> None:
@@ -66,7 +84,7 @@ def report(metrics: Mapping[str, Any], *extensions: Extension) -> None:
 
 def final_values(folder: Path) -> dict[str, float]:
     """A finished run's values. Where its checkpoint is from an earlier epoch than the last, they are that epoch's."""
-    return read_json(folder / "metrics.json") | read_json(folder / "checkpoint_metrics.json")
+    return read_json(folder / "metrics.json") | read_json(folder / BEST_VALUES)
 
 
 def finite_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:

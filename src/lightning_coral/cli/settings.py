@@ -1,6 +1,7 @@
 """What the user set, on the command line or in an experiment file."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
@@ -8,6 +9,14 @@ from typing import Any, cast
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
+
+# Where and how a run reports or stores its results. These may differ from job to job.
+_WITHOUT_EFFECT = """
+    objective callbacks.*.dirpath callbacks.*.enable_version_counter
+    data.cache_dir data.memory_gb data.num_workers data.persistent_workers data.pin_memory data.prefetch_factor
+    trainer.default_root_dir trainer.enable_model_summary trainer.enable_progress_bar trainer.log_every_n_steps
+    trainer.logger trainer.logger.*
+""".split()  # noqa: SIM905
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -58,6 +67,16 @@ def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
     for key, value in leaves(config):
         settings[key] = OmegaConf.select(config, key) if "${oc.env:" in str(value) else value
     return {key: value for key, value in settings.items() if not key.startswith(("hydra/", "extensions."))}
+
+
+def has_effect(key: str) -> bool:
+    """Whether a setting can change a run's scores."""
+    return not any(fnmatchcase(key, pattern) for pattern in _WITHOUT_EFFECT)
+
+
+def is_scale(key: str) -> bool:
+    """Whether a setting looks like one of JEDI's."""
+    return bool({"specs", "epsilon", "weights"} & set(key.split(".")))
 
 
 def as_literal(value: Any) -> Any:

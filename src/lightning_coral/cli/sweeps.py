@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
+from typing import ClassVar, Self
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -28,9 +29,28 @@ def sweep_direction() -> str | None:
     return None
 
 
-def worst_objective() -> float | None:
-    """What a failed job returns. Optuna's sweeper would end at an error or a NaN, but steers away from this."""
-    return {"higher": -math.inf, "lower": math.inf, None: None}[sweep_direction()]
+def worst_objective() -> float:
+    """A failed job's objective. Optuna's sweeper would end at an error or a NaN, but steers away from this."""
+    return -math.inf if sweep_direction() == "higher" else math.inf
+
+
+class FailedJob(float):
+    """What a failed job of a sweep returns: an objective that leaves its message in each process that it reaches.
+
+    Launchers send back nothing but a job's result. They pickle it, which makes it anew in the command's process.
+    """
+
+    messages: ClassVar[dict[int, str]] = {}
+    _arguments: tuple[float, int, str]
+
+    def __new__(cls, objective: float, number: int, message: str) -> Self:
+        cls.messages[number] = message
+        job = super().__new__(cls, objective)
+        job._arguments = objective, number, message
+        return job
+
+    def __getnewargs__(self) -> tuple[float, int, str]:  # type: ignore[override]
+        return self._arguments
 
 
 def check_objective(name: object) -> None:

@@ -20,7 +20,18 @@ from lightning_coral.cli.checks import (
 from lightning_coral.cli.command import command
 from lightning_coral.cli.hparams import log_hparams
 from lightning_coral.cli.instantiate import build, build_each, build_trainer
-from lightning_coral.cli.results import final_values, record_checkpoint, report, run_folder, save_config
+from lightning_coral.cli.results import (
+    BEST_VALUES,
+    final_values,
+    finite_numbers,
+    record_checkpoint,
+    report,
+    run_folder,
+    save_config,
+    write_json,
+)
+from lightning_coral.cli.scores import is_monitored
+from lightning_coral.cli.settings import as_literal
 from lightning_coral.cli.shared_checkpoints import keep_shared_checkpoint, number_shared_checkpoints
 from lightning_coral.cli.sweeps import check_objective, objective_value
 
@@ -30,7 +41,7 @@ def main(config: DictConfig) -> float | None:
     check_objective(objective := config.get("objective"))
     check_num_classes(config, "ordinal.num_classes")
     if config.ckpt_path is not None:
-        config.ckpt_path = str(existing_checkpoint(str(config.ckpt_path)))
+        config.ckpt_path = as_literal(str(existing_checkpoint(str(config.ckpt_path)).absolute()))
         check_archive(Path(config.ckpt_path))
     extensions = build_each(config, "extensions")
     for extension in extensions:
@@ -47,7 +58,7 @@ def main(config: DictConfig) -> float | None:
     if data is None and not _overrides(model, "train_dataloader"):
         raise ValueError(f"Give a value for data._target_: {type(model).__name__} has no train_dataloader of its own.")
     number_shared_checkpoints(config)
-    trainer = build_trainer(config)
+    trainer = build_trainer(config, extensions)
     check_launcher(trainer)
     if trainer.checkpoint_callback:
         check_hyperparameters(model)
@@ -66,10 +77,19 @@ def main(config: DictConfig) -> float | None:
 
     _save_binners(model)
     checkpoint = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
-    has_test_data = any(_overrides(owner, "test_dataloader") for owner in (data, model) if owner is not None)
-    if has_test_data and _overrides(model, "test_step"):
-        if trainer.strategy.launcher is not None:  # several devices would pad the test set with repeats
-            trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto")
+    # An earlier release's checkpoint carries no scores, so those of an epoch before the interruption are taken again.
+    lacks_scores = not metrics or (
+        is_monitored(trainer.checkpoint_callback) and not (run_folder() / BEST_VALUES).exists()
+    )
+    validate = config.ckpt_path and lacks_scores and _can_run(model, data, "validation_step", "val_dataloader")
+    test = _can_run(model, data, "test_step", "test_dataloader")
+    if (validate or test) and trainer.strategy.launcher is not None:  # several devices would pad the data with repeats
+        trainer = build_trainer(config, extensions, devices=1, num_nodes=1, strategy="auto")
+    if validate:
+        trainer.validate(model, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
+        write_json(run_folder() / BEST_VALUES, finite_numbers(trainer.callback_metrics))
+        metrics = trainer.callback_metrics | metrics
+    if test:
         trainer.test(model, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
         metrics |= trainer.callback_metrics
     if checkpoint:
@@ -80,6 +100,10 @@ def main(config: DictConfig) -> float | None:
     values = final_values(run_folder())
     log_hparams(trainer, config, values)
     return None if objective is None else objective_value(objective, values)
+
+
+def _can_run(model: object, data: object | None, step: str, loader: str) -> bool:
+    return _overrides(model, step) and any(_overrides(owner, loader) for owner in (data, model) if owner is not None)
 
 
 def _overrides(instance: object, hook: str) -> bool:

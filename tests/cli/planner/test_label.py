@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -43,3 +44,15 @@ def test_torchrun_shares_the_scenes_and_gives_the_same_labels(collection, tmp_pa
     output = run("torchrun", *launch, BIN / "coral-label", *settings, cwd=tmp_path, fresh=True)
     assert "Rank 0: 20 of 21" in output and "Rank 1: 20 of 20" in output
     assert contents(tmp_path / ".label-cache") == expected
+
+
+def test_what_is_left_out_is_recorded_in_the_runs_folder(tmp_path):
+    meshes = write_shapes(tmp_path / "meshes", 4)
+    (meshes / "broken.obj").write_text("v 0 0 0")
+    (meshes / "twin.ply").write_bytes((meshes / "shape00.ply").read_bytes())
+    training = ["data.train_states=4", "trainer.max_epochs=1", "trainer=ddp_cpu", "trainer.strategy=ddp_fork"]
+    for command, settings in {"label": [], "train": training, "eval": ["rollout.starts=1", "rollout.views=2"]}.items():
+        run(f"coral-{command}", *SMALL, "data.meshes=meshes", *settings, f"hydra.run.dir={command}", cwd=tmp_path)
+        skipped = json.loads((tmp_path / command / "skipped.json").read_text())
+        assert "face" in skipped.pop("broken.obj")
+        assert skipped == ({"twin.ply": "It repeats another scene."} if command == "train" else {})

@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lightning_coral.cli.leaderboard.runs import Run
+from lightning_coral.cli.settings import has_effect
 
 _SEEDS = ("seed", "model.seed")
-_WITHOUT_EFFECT = ("objective", "trainer.enable_progress_bar", "data.cache_dir", "data.num_workers")
 
 
 def pool_runs(runs: list[Run], root: Path) -> dict[str, list[Run]]:
     """The runs by name. A name has several only if they were scored and differ in nothing but their seed."""
     keys = _naming_keys([run for run in runs if run.settings])
     pools: dict[str, list[Run]] = defaultdict(list)
-    for run in sorted(runs, key=_recency, reverse=True):
+    for run in sorted(runs, key=lambda run: run.recency, reverse=True):
         name = (
             " ".join(f"{key}={_as_text(run.settings[key])}" for key in keys if key in run.settings) or "same settings"
         )
@@ -33,12 +33,8 @@ def with_folder(name: str, run: Run, root: Path) -> str:
 
 def varying_keys(runs: list[Run]) -> list[str]:
     """The settings that differ among the runs, apart from the seed and from those that change no result."""
-    keys = sorted({key for run in runs for key in run.settings} - {*_SEEDS, *_WITHOUT_EFFECT})
+    keys = sorted(filter(has_effect, {key for run in runs for key in run.settings} - {*_SEEDS}))
     return [key for key in keys if len({_values(run, [key]) for run in runs}) > 1]
-
-
-def _recency(run: Run) -> tuple[bool, Path]:
-    return not any(part.startswith("earlier-") for part in run.folder.parts), run.folder
 
 
 def _naming_keys(runs: list[Run]) -> list[str]:

@@ -11,25 +11,33 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
 
-from lightning_coral.cli.results import final_values, read_json
-from lightning_coral.cli.run_callbacks import cells_path
-from lightning_coral.cli.settings import overridden_keys, run_settings
+from lightning_coral.cli.results import BEST_VALUES, final_values, read_json
+from lightning_coral.cli.scores import cells_path
+from lightning_coral.cli.settings import is_scale, overridden_keys, run_settings
 from lightning_coral.metrics import JEDICells, MetricSpec
 from lightning_coral.metrics.specs import bare_name
 
 _NAMES_AN_ERROR = re.compile(r"(^|_)(loss|error|mae|mse|rmse|crps|regret)$")
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     """One run folder. It has either `cells` or a `problem`, which says why it cannot be ranked."""
 
     folder: Path
     settings: dict[str, Any] = field(default_factory=dict)
     typed_keys: set[str] = field(default_factory=set)
+    unbroken_settings: dict[str, Any] | None = None  # if it was resumed: those that would otherwise differ
+    is_known_to_continue: bool = False  # an earlier release did not record whether a run only starts from `ckpt_path`
     checkpoint: Path | None = None
+    checkpoint_sha256: str | None = None
     cells: JEDICells | None = None
     problem: str | None = None
+
+    @property
+    def recency(self) -> tuple[bool, Path]:
+        """A key that puts later runs last."""
+        return not any(part.startswith("earlier-") for part in self.folder.parts), self.folder
 
     @property
     def score(self) -> float:
@@ -62,6 +70,9 @@ def scalar_cells(score: float, scale: str) -> JEDICells:
 def _read_run(folder: Path, score: str) -> Run:
     record = read_json(folder / "run.json") or _record_from_hydra(folder)
     run = Run(folder, record["settings"], overridden_keys(record["overrides"]))
+    assumed = {"ckpt_path": None} if run.settings.get("ckpt_path") else None
+    run.unbroken_settings = record.get("unbroken_settings", assumed)
+    run.is_known_to_continue = record.get("unbroken_settings") is not None
     values = final_values(folder)
     if not (folder / "metrics.json").exists():
         run.problem = "unfinished"
@@ -75,10 +86,19 @@ def _read_run(folder: Path, score: str) -> Run:
         run.problem = f"{score} is not between 0 and 1"
     else:
         run.cells = scalar_cells(value, _configured_scale(run.settings) or score)
+    if run.cells is not None and assumed and _monitors(run.settings) and not (folder / BEST_VALUES).exists():
+        advice = "To score its best epoch, resume it once more from its last checkpoint."
+        warnings.warn(f"The resumed run in {folder} is ranked by its last epoch. {advice}", stacklevel=1)
     checkpoints = [folder / record["checkpoint"]] if "checkpoint" in record else list(folder.glob("checkpoints/*.ckpt"))
     if len(checkpoints) == 1 and checkpoints[0].is_file():
-        run.checkpoint = checkpoints[0]
+        run.checkpoint, run.checkpoint_sha256 = checkpoints[0], record.get("checkpoint_sha256")
     return run
+
+
+def _monitors(settings: dict[str, Any]) -> bool:
+    """Whether a `ModelCheckpoint` was to choose the best epoch."""
+    keys = (key for key, value in settings.items() if str(value).endswith(".ModelCheckpoint"))
+    return any(settings.get(key.replace("_target_", "monitor")) for key in keys)
 
 
 def _record_from_hydra(folder: Path) -> dict[str, Any]:
@@ -95,5 +115,5 @@ def _load_yaml(path: Path) -> DictConfig:
 
 def _configured_scale(settings: dict[str, Any]) -> str:
     """Whatever in the config looks like JEDI's settings."""
-    parts = {key: value for key, value in settings.items() if {"specs", "epsilon", "weights"} & set(key.split("."))}
+    parts = {key: value for key, value in settings.items() if is_scale(key)}
     return " ".join(f"{key}={value}" for key, value in sorted(parts.items()) if value is not None)

@@ -11,6 +11,7 @@ from lightning_coral.cli.instantiate import build, build_trainer, target_of
 from lightning_coral.cli.paths import anchor_paths
 from lightning_coral.cli.planner.extensions import SCENE_PATHS, Scenes
 from lightning_coral.cli.planner.rollout_files import write_rollouts
+from lightning_coral.cli.planner.skipped import SKIPPED, record_skipped
 from lightning_coral.cli.planner.stored_settings import adopt_data_settings
 from lightning_coral.cli.results import report, run_folder, save_config
 from lightning_coral.nbv import SceneData, ViewNetwork, ViewPlanner, roll_out
@@ -39,6 +40,7 @@ def main(config: DictConfig) -> None:
         config.callbacks = {**config.callbacks, "monitor": None, "rri": None, "jedi": None}
     trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto", enable_checkpointing=False)
     data.prepare_test_data()
+    record_skipped(run_folder() / SKIPPED, data.skipped)
     scenes, rig = data.unseen_scenes, data.cache.rig
     states = stage_states("test", scenes, data.settings)
     trainer.callbacks += [pick_monitor(name, planner, states) for name, planner in planners.items()]

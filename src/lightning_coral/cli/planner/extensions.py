@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
+from lightning.pytorch import Callback
 from omegaconf import DictConfig
 
 from lightning_coral import nbv
@@ -11,7 +12,9 @@ from lightning_coral.cli.checks import check_num_classes, unused_ordinal_keys
 from lightning_coral.cli.instantiate import target_of
 from lightning_coral.cli.paths import anchor_paths
 from lightning_coral.cli.planner.picks_table import picks_table
+from lightning_coral.cli.planner.skipped import SKIPPED, RecordSkipped
 from lightning_coral.cli.planner.stored_settings import adopt_data_settings
+from lightning_coral.cli.results import run_folder
 from lightning_coral.nbv.scorer.checkpoints import read_checkpoint
 
 SCENE_PATHS = ("data.meshes", "data.test_meshes", "data.cache_dir", "data.rig.poses")
@@ -34,11 +37,14 @@ class Scorer(Extension):
 class Scenes(Extension):
     """Finds the scenes' files, and compares the planners at the end."""
 
-    results = ("rollout*.csv", "rollout*.png", "rollout_*.ply", "scene.png")
+    results = ("rollout*.csv", "rollout*.png", "rollout_*.ply", "scene.png", SKIPPED)
 
     def prepare(self, config: DictConfig) -> None:
         _check_class(config, "data", nbv.SceneData)
         anchor_paths(config, *SCENE_PATHS)
+
+    def callbacks(self) -> list[Callback]:
+        return [RecordSkipped(run_folder())]
 
     def table(self, metrics: dict[str, float]) -> list[str]:
         return picks_table(metrics)

@@ -8,6 +8,8 @@ from lightning_coral.cli.command import command
 from lightning_coral.cli.instantiate import build
 from lightning_coral.cli.paths import anchor_paths
 from lightning_coral.cli.planner.extensions import SCENE_PATHS
+from lightning_coral.cli.planner.skipped import SKIPPED, record_skipped
+from lightning_coral.cli.results import has_own_folder, run_folder
 
 
 @command("label")
@@ -25,6 +27,9 @@ def main(config: DictConfig) -> None:
         print(f"The other scenes are left to ranks 1 to {world_size - 1}.")
     if skipped:
         print(f"{who}Skipped: {list(skipped)}")
+    if has_own_folder():
+        (path := run_folder() / (SKIPPED if world_size == 1 else f"skipped-{rank}.json")).unlink(missing_ok=True)
+        record_skipped(path, skipped)
     if world_size == 1 and len(skipped) == len(share):
         raise ValueError("No mesh is usable; the reasons are above.")
 
