@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import sys
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,6 +20,8 @@ from lightning_coral.files import StrPath, atomic_write
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.scenes.duplicates import Signature, signature
+from lightning_coral.nbv.scenes.indoors import is_room
+from lightning_coral.nbv.scenes.mesh_files import MeshFile
 from lightning_coral.nbv.scenes.poses import given_poses
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.sources import Recording, Source
@@ -77,6 +80,7 @@ class LabelCache:
                 self._set_aside(source)
             else:
                 self._store(entry, self._path(source))
+        self._warn_of_rooms([source for source in sources if source.name not in skipped])
         return skipped
 
     def scenes(self, sources: list[Source]) -> list[Scene]:
@@ -90,10 +94,21 @@ class LabelCache:
 
     def _label(self, source: Source) -> dict[str, Any]:
         mesh, rng = source.load(), np.random.default_rng(int(_hash([source.digest, self.rig.seed]), 16))
-        labels = SceneLabels.measure(source.scan(mesh, self.rig, rng), self.surface_samples)
-        header = {"digest": source.digest, "shape": signature(*mesh), "bounds": _bounds(*mesh)}
+        labels = SceneLabels.measure(scan := source.scan(mesh, self.rig, rng), self.surface_samples)
+        header: dict[str, Any] = {"digest": source.digest, "shape": signature(*mesh), "bounds": _bounds(*mesh)}
+        if self._views_from_outside(source):
+            header["is_room"] = is_room(scan.stage)
         origin = {"format_version": FORMAT_VERSION, "code": _code_digest(), "rig": self._settings(source)}
         return origin | header | labels.to_tensors()
+
+    def _views_from_outside(self, source: Source) -> bool:
+        return isinstance(source, MeshFile) and self.rig.layout == "object" and self.rig.poses is None
+
+    def _warn_of_rooms(self, sources: list[Source]) -> None:
+        viewed = filter(self._views_from_outside, sources)
+        if rooms := [source.name for source in viewed if _read(self._path(source)).get("is_room")]:
+            advice = "To put the cameras inside, set data.rig.layout=room."
+            warnings.warn(f"Scanned from outside, but shaped like rooms: {rooms[:10]}. {advice}", stacklevel=1)
 
     def _store(self, entry: dict[str, Any], path: Path) -> None:
         try:
