@@ -1,6 +1,7 @@
 import re
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightning as L
 import pytest
@@ -17,6 +18,10 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+def share(are_true):
+    return are_true.float().mean().item()
+
+
 @pytest.mark.filterwarnings("error::UserWarning:lightning_coral")
 def test_the_first_example_trains_and_the_guide_goes_on_from_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -27,15 +32,26 @@ def test_the_first_example_trains_and_the_guide_goes_on_from_it(tmp_path, monkey
     assert names["trainer"].callback_metrics["val/spearman"] > 0.9
     assert (names["lower"] < names["median"]).all() and (names["median"] < names["upper"]).all()
 
-    *tasks, focal = examples(ROOT / "docs/guide.md")[:6]
-    exec("".join(tasks), names)
-    assert names["inside"].float().mean() == pytest.approx(0.8, abs=0.005)
-    assert abs(names["chance_above_3"].mean() - (names["y"][:1000] > 3).float().mean()) < 0.02
-    x, y, two_targets = names["x"], names["y"], L.Trainer(max_epochs=1, devices=1, callbacks=names["callbacks"])
-    two_targets.fit(names["TwoTargets"](), DataLoader(StackDataset(x=x, age=y.log(), price=1000 * y), 100))
+    with pytest.warns(UserWarning) as caught:
+        exec("".join(examples(ROOT / "docs/guide.md")), names)
+    assert [
+        "1e+09" in str(x.message) for x in caught if "lightning_coral" in x.filename or "1e+09" in str(x.message)
+    ] == [True]
+    guide, x, y = SimpleNamespace(**names), names["x"], names["y"]
+    assert share((guide.lower <= y[:1000]) & (y[:1000] <= guide.upper)) == pytest.approx(0.8, abs=0.005)
+    assert share(y[:1000] <= guide.stock) == pytest.approx(0.95, abs=0.005)
+    assert guide.chance_above_3.mean().item() == pytest.approx(share(y[:1000] > 3), abs=0.02)
+    assert (guide.forecast / (guide.size * y)).log().abs().median() < 0.3
+    inside = (guide.city_lower <= guide.noisy) & (guide.noisy <= guide.city_upper)
+    assert [share(inside[guide.city == city]) for city in (0, 1)] == pytest.approx([0.8, 0.8], abs=0.04)
+    assert guide.alive_at_1.mean().item() == pytest.approx(share(y > 1), abs=0.04)
+    assert guide.expected_visits.median().item() == pytest.approx(10, rel=0.2)
+    assert guide.model.loss.binner.span[1] == 4 * y[2000:].max()
+    assert share((guide.joint_lower <= y[2000:]) & (y[2000:] <= guide.joint_upper)) == pytest.approx(0.9, abs=0.03)
+    assert (guide.focal.loss.decode(guide.focal.net(x)).quantile(0.5) / y).log().abs().median() < 0.4
+    two_targets = L.Trainer(max_epochs=1, devices=1, callbacks=guide.callbacks)
+    two_targets.fit(guide.TwoTargets(), DataLoader(StackDataset(x=x, age=y.log(), price=1000 * y), 100))
     assert all(two_targets.callback_metrics[f"train/{name}_loss/spearman"] > 0 for name in ("age", "price"))
-    exec(focal, names)
-    assert names["trainer"].callback_metrics["val/skill"] > 0.4
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
