@@ -148,6 +148,15 @@ def test_runs_that_cannot_be_compared_get_tables_of_their_own(ranked, tmp_path):
         assert words in output
 
 
+def test_only_our_own_new_options_at_their_defaults_are_overlooked(ranked, tmp_path):
+    old = {"model._target_": "my.Model", "data._target_": "lightning_coral.nbv.SceneData"}
+    write_run(tmp_path / "0", old | {"seed": 0}, 0.5)
+    write_run(tmp_path / "1", old | {"seed": 1, "data.rig.frame_step": 1}, 0.5)
+    write_run(tmp_path / "2", old | {"seed": 2, "model.dropout": 0.1}, 0.4)
+    rows, _ = ranked(tmp_path)
+    assert {name: row["seeds"] for name, row in rows.items()} == {"same settings": "2", "model.dropout=0.1": "1"}
+
+
 def test_names_stay_text(ranked, tmp_path):
     write_run(tmp_path / "0", {"@x": r"$\nonsense{$"}, 0.5)
     write_run(tmp_path / "1", {"@x": "a,\nb"}, 0.4)

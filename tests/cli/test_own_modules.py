@@ -1,6 +1,7 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,7 @@ def test_a_users_extension_prepares_the_config_and_prints_its_table(tmp_path):
     assert OmegaConf.load(tmp_path / "run/config.yaml").seed == 7 and (tmp_path / "run/earlier-1/report-1.txt").exists()
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="a plain @hydra.main of Hydra 1.3 fails there")
 def test_the_example_application_lists_our_groups(project):
     run(project / "app.py", "lightning_coral/ordinal=corn", QUIET, "hydra.run.dir=run", cwd=project)
     [checkpoint] = (project / "run/checkpoints").iterdir()

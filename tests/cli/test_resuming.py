@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 from noisy_module import NOISY_MODULE
-from processes import BIN, leaderboard, metrics, run, running
+from processes import BIN, QUIET, leaderboard, metrics, run, running
+from small_scenes import SMALL, write_shapes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny_module import TINY_MODULE
 
@@ -74,6 +75,9 @@ def unbroken(tmp_path_factory):
         (BOTH, ["test"], "ab"),
         ([*BOTH, "+model.best=4"], [2], "ab"),
         ([LAST], ["test"], "ab"),
+        ([*BOTH, "+callbacks.best.save_weights_only=true"], [3], "ab"),
+        ([*BOTH, "+callbacks.last.every_n_epochs=2", "+model.best=2"], [3], "aa"),  # the stored best has been replaced
+        ([*BOTH, "hydra.job.chdir=true"], [3], "ab"),
         (STOPPING, [3], "ab"),
         (STOPPING, ["test"], "aa"),
         ([*BOTH, "+trainer.check_val_every_n_epoch=2"], [2], "ab"),
@@ -107,6 +111,25 @@ def test_a_resumed_seed_joins_the_others(tmp_path):
     train("4", *BOTH, "seed=1", last("4"), cwd=broken)  # as a job that is queued once too often
     rows = board(broken)
     assert rows == board(tmp_path / "whole") and [row["seeds"] for row in rows.values()] == ["2", "2"]
+
+
+def test_the_view_scorer_resumes_from_elsewhere_without_its_data_settings(tmp_path):
+    write_shapes(tmp_path / "meshes", 4)
+    (tmp_path / "killer.py").write_text(
+        "import os, lightning\n"
+        "class Kill(lightning.Callback):\n"
+        "    def on_train_batch_start(self, trainer, *_):\n"
+        "        if os.environ['KILL'] == str(trainer.current_epoch): os.killpg(0, 9)"
+    )
+    common = ["ordinal=mixture", "trainer.max_epochs=3", "+callbacks.kill._target_=killer.Kill", QUIET]
+    first = [*common, *SMALL, "data.meshes=meshes", "data.train_states=12"]
+    run("coral-train", *first, "hydra.run.dir=runs/0", cwd=tmp_path, KILL="")
+    with running(BIN / "coral-train", *first, "hydra.run.dir=runs/1", cwd=tmp_path, KILL="2") as process:
+        process.stdout.read()
+    assert not (tmp_path / "runs/1/metrics.json").exists()
+    shutil.copy(tmp_path / "killer.py", runs := tmp_path / "runs")
+    run("coral-train", *common, last("1"), "hydra.run.dir=2", "data.cache_dir=../.label-cache", cwd=runs, KILL="")
+    assert metrics(runs / "2") == metrics(runs / "0") and list(board(runs)) == ["same settings"]
 
 
 def test_other_seeds_from_one_checkpoint_are_new_runs(tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -58,6 +59,7 @@ def read_runs(root: Path, score: str) -> list[Run]:
         is_evaluation = "trainer._target_" in run.settings and "seed" not in run.settings
         if run.cells is not None or not is_evaluation:  # a command that trains nothing has no validation scores
             runs.append(run)
+    _add_later_options(runs)
     return runs
 
 
@@ -65,6 +67,25 @@ def scalar_cells(score: float, scale: str) -> JEDICells:
     """One cell for a run that has only its final score. Those with the same `scale` can be ranked together."""
     column, spec = np.array([score]), MetricSpec(scale, "higher", best=1, worst=0)
     return JEDICells(None, ["all"], {}, {scale: column}, column, {scale: spec}, 0.0, {scale: 1.0})
+
+
+def _add_later_options(runs: list[Run]) -> None:
+    """An option that a later release gave to one of our classes does not set runs apart while it has its default."""
+    defaults: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    for run in runs:
+        for key in run.settings.keys() - run.typed_keys:
+            if (owner := _owner(run, key)).startswith("lightning_coral."):
+                defaults[key, owner].append(run.settings[key])
+    for (key, owner), values in defaults.items():
+        for run in runs if values.count(values[0]) == len(values) else ():
+            if _owner(run, key) == owner:
+                run.settings.setdefault(key, values[0])
+
+
+def _owner(run: Run, key: str) -> str:
+    """The class that takes the setting, or the mapping in which it lies. Entries of JEDI's scale are no options."""
+    nodes = [key.rsplit(".", depth)[0] for depth in (1, 2) if not is_scale(key)]
+    return next(filter(None, (str(run.settings.get(f"{node}._target_", "")) for node in nodes)), "")
 
 
 def _read_run(folder: Path, score: str) -> Run:
