@@ -76,7 +76,6 @@ def unbroken(tmp_path_factory):
         ([*BOTH, "+model.best=4"], [2], "ab"),
         ([LAST], ["test"], "ab"),
         ([*BOTH, "+callbacks.best.save_weights_only=true"], [3], "ab"),
-        ([*BOTH, "+callbacks.last.every_n_epochs=2", "+model.best=2"], [3], "aa"),  # the stored best has been replaced
         ([*BOTH, "hydra.job.chdir=true"], [3], "ab"),
         (STOPPING, [3], "ab"),
         (STOPPING, ["test"], "aa"),
@@ -93,6 +92,16 @@ def test_a_killed_run_ends_as_the_unbroken_one(settings, kills, folders, unbroke
         start = [last(folder)]
     assert outcome(tmp_path / folder) == unbroken(*settings)
     assert "dirpath has changed" not in output and "was trained with" not in output
+
+
+@pytest.mark.parametrize(("folder", "name"), [("a", "null"), ("b", "best")])
+def test_a_best_epoch_between_the_checkpoint_and_the_kill_counts(folder, name, unbroken, tmp_path):
+    """The checkpoint is from step 12, just before epoch 2 is validated. Lightning would skip that validation."""
+    settings = [*BOTH, "+callbacks.last.every_n_train_steps=12", f"+callbacks.best.filename={name}", "+model.best=2"]
+    train("a", *settings, cwd=tmp_path, kill=3)
+    assert "is gone" not in train(folder, *settings, last("a"), cwd=tmp_path)
+    found, expected = outcome(tmp_path / folder), unbroken(*BOTH, "+model.best=2")
+    assert all(found[name] == expected[name] for name in ("objective", "val_jedi.json", "test_jedi.json", "weights"))
 
 
 def test_the_best_epoch_is_what_counts(unbroken):

@@ -1,5 +1,6 @@
 """Keeping the best epoch so far. `ModelCheckpoint` forgets it in another folder, and never checks that it exists."""
 
+import pickle
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,13 @@ from lightning.pytorch import Trainer
 
 from lightning_coral.archives import check_archive
 from lightning_coral.cli.folders import copy_file
+from lightning_coral.cli.resuming.origin import ORIGIN_KEY
 from lightning_coral.cli.scores import SCORES_KEY
 
 State = dict[str, Any]
 
 
-def carry_over(trainer: Trainer, checkpoint: dict[str, Any], *, keep_best: bool) -> dict[str, State]:
+def carry_over(trainer: Trainer, checkpoint: State, *, keep_best: bool) -> dict[str, State]:
     """The stored state of each local `ModelCheckpoint` as it holds in this run's folder, by its `state_key`."""
     states, resumed = {}, Path(str(trainer.ckpt_path))
     callback: Any
@@ -25,9 +27,7 @@ def carry_over(trainer: Trainer, checkpoint: dict[str, Any], *, keep_best: bool)
         is_in_place = stored["dirpath"] == callback.dirpath
         state = {"dirpath": callback.dirpath, "best_model_path": str(resumed), "best_model_score": None}
         if keep_best and stored["best_model_score"] is not None:
-            step = checkpoint.get(SCORES_KEY, {}).get("best_step") if callback is trainer.checkpoint_callback else None
-            is_intact = is_in_place and _is_from(Path(stored["best_model_path"]), step)
-            state |= stored if is_intact else _fetch_best(stored, Path(callback.dirpath), resumed, step)
+            state |= _keep_best(callback, checkpoint, resumed, is_scored=callback is trainer.checkpoint_callback)
         elif keep_best and is_in_place and Path(stored["best_model_path"]).is_file():
             state |= stored
         # `save_last` may write nothing until an epoch is better, and the run may be interrupted again before that.
@@ -39,19 +39,37 @@ def carry_over(trainer: Trainer, checkpoint: dict[str, Any], *, keep_best: bool)
     return states
 
 
-def _fetch_best(stored: State, dirpath: Path, resumed: Path, step: int | None) -> State:
-    """Find the best checkpoint, the one from `step`, and copy it to `dirpath`."""
+def _keep_best(callback: Any, checkpoint: State, resumed: Path, *, is_scored: bool) -> State:
+    """The callback's state with its best file in its own folder. If a later epoch took over, so do its scores."""
+    stored = checkpoint["callbacks"][callback.state_key]
     best, folder = Path(stored["best_model_path"]), Path(stored["dirpath"])
+    step = _best_step(checkpoint) if is_scored else None
+    if stored["dirpath"] == callback.dirpath and _is_from(best, step):
+        return stored
     name = best.relative_to(folder) if best.is_relative_to(folder) else Path(best.name)
-    places = [resumed.parent / name, best, *[resumed] * (step is not None)]
-    places += [earlier / folder.name / name for earlier in folder.parent.glob("earlier-*")]
-    if (found := next((place for place in places if _is_from(place, step)), None)) is None:
+    folders = [resumed.parent, folder, *(earlier / folder.name for earlier in folder.parent.glob("earlier-*"))]
+    places = [*(folder / name for folder in folders), best, *[resumed] * (step is not None)]
+    found = next((place for place in places if _is_from(place, step)), None)
+    if found is None and step is not None and (found := _successor(checkpoint, folders)):
+        later, name = _read(found), Path(found.name)
+        stored, checkpoint[SCORES_KEY] = later["callbacks"][callback.state_key], later[SCORES_KEY]
+    if found is None:
         advice = f"Only the epochs from here on will count. If you have a copy, put it beside {resumed}."
         warnings.warn(f"The best checkpoint so far, {best}, is gone, replaced or damaged. {advice}", stacklevel=1)
         return {}
-    path, score = str(_copy_unless_taken(found, dirpath / name)), stored["best_model_score"]
+    path, score = str(_copy_unless_taken(found, callback.dirpath / name)), stored["best_model_score"].clone()
     ranking = {"best_k_models": {path: score}, "kth_best_model_path": path, "kth_value": score}
     return ranking | {"best_model_path": path, "best_model_score": score}
+
+
+def _successor(checkpoint: State, folders: list[Path]) -> Path | None:
+    """The best file that the same run wrote between this checkpoint and its interruption."""
+    for path in dict.fromkeys(path for folder in folders for path in folder.glob("*.ckpt")):
+        later = _read(path)
+        is_same_run = later.get(ORIGIN_KEY) == checkpoint[ORIGIN_KEY]
+        if is_same_run and _best_step(later) == later["global_step"] >= checkpoint["global_step"]:
+            return path
+    return None
 
 
 def _copy_unless_taken(source: Path, target: Path) -> Path:
@@ -66,8 +84,17 @@ def _is_from(path: Path, step: int | None) -> bool:
     """Whether the file is whole, and no later epoch has replaced it. Older checkpoints do not name the step."""
     if path.is_dir():  # the shards of a distributed checkpoint
         return True
+    return bool(content := _read(path)) and step in (None, content.get("global_step"))
+
+
+def _best_step(checkpoint: State) -> int | None:
+    return checkpoint.get(SCORES_KEY, {}).get("best_step")
+
+
+def _read(path: Path) -> State:
+    """A checkpoint, or nothing if the file is missing or damaged."""
     try:
         check_archive(path)
-    except (OSError, ValueError):
-        return False
-    return step is None or torch.load(path, map_location="meta", weights_only=True).get("global_step") == step
+        return torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+    except (OSError, RuntimeError, ValueError, pickle.UnpicklingError):
+        return {}

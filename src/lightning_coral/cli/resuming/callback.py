@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.cli.results import update_record
 from lightning_coral.cli.resuming.best_epoch import carry_over
-from lightning_coral.cli.resuming.origin import Origin, origin_beside, origin_of, unbroken_settings
+from lightning_coral.cli.resuming.origin import ORIGIN_KEY, Origin, origin_beside, origin_of, unbroken_settings
 from lightning_coral.cli.resuming.random_state import random_state, set_random_state
 from lightning_coral.cli.scores import SCORES_KEY
 from lightning_coral.cli.settings import overridden_keys
@@ -37,8 +37,8 @@ class Resume(Callback):
             self.on_train_epoch_end(trainer, pl_module)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint[ORIGIN_KEY] = self._origin._asdict()
         checkpoint[_KEY] = {
-            "origin": self._origin._asdict(),
             "values": {name: torch.as_tensor(value).cpu() for name, value in trainer.callback_metrics.items()},
             "random": [random_state(trainer), *self._other_ranks],
         }
@@ -82,7 +82,7 @@ class Resume(Callback):
 
     def _adopt_origin(self, checkpoint: dict[str, Any]) -> bool:
         """Whether this is the checkpoint's run. If so, `run.json` gets the settings that it would have had unbroken."""
-        first = Origin(**checkpoint[_KEY]["origin"]) if _KEY in checkpoint else self._origin_beside
+        first = Origin(**checkpoint[ORIGIN_KEY]) if ORIGIN_KEY in checkpoint else self._origin_beside
         if first is None:
             return True
         unbroken = unbroken_settings(first, self._origin, self._typed)

@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 from lightning_coral.cli.results import read_json
 from lightning_coral.cli.settings import has_effect, is_scale, leaves
 
+ORIGIN_KEY = "coral_train_origin"  # in a checkpoint
 OPTIMIZER_KEY = re.compile(r"model\.(lr|learning_rate|weight_decay)")
 
 
