@@ -1,0 +1,124 @@
+"""Benchmark scripts/examples/forecast.py, with the scores of utilsforecast.
+
+python scripts/benchmarks/forecast.py heads FOLDER     # against other heads on the same network
+python scripts/benchmarks/forecast.py speed FOLDER     # the time of a training step
+python scripts/benchmarks/forecast.py example FOLDER   # the command itself, from M4's file to its own
+
+FOLDER holds Hourly-train.csv and Hourly-test.csv of the M4 competition. Times are CPU times on one thread.
+"""
+
+import argparse
+import logging
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from forecast_heads import DECILES, HEADS, LEVELS, example, our_deciles, peer_deciles
+from forecast_series import DESIGN, UNTOUCHED, load
+from utilsforecast import losses
+
+
+def long_table(series):
+    table = pd.concat(map(pd.Series, series), keys=range(len(series)), names=["unique_id", "ds"])
+    return table.rename("y").reset_index()
+
+
+def score(task, deciles):
+    """Score forecasts of shape `[series, horizon, 9]`. Missing targets are left out."""
+    table = (
+        long_table(task.future).assign(**dict(zip(DECILES, deciles.reshape(-1, 9).T, strict=True))).dropna(subset="y")
+    )
+    assert np.isfinite(table[DECILES]).all(axis=None)
+    scaled = {"seasonality": task.season, "train_df": long_table(task.past)}
+    quantiles = {"models": {"model": DECILES}, "quantiles": LEVELS.numpy()}
+    intervals = table.rename(columns={"lower_80": "model-lo-80", "upper_80": "model-hi-80"})
+    return {
+        "SQL": 2 * losses.scaled_mqloss(table, **quantiles, **scaled)["model"].mean(),
+        "MASE": losses.mase(table, ["median"], **scaled)["median"].mean(),
+        "WQL": losses.scaled_crps(table.assign(unique_id=0), **quantiles)["model"].item(),
+        "80% hold": losses.coverage(intervals.assign(unique_id=0), ["model"], 80)["model"].item(),
+    }
+
+
+def compare_heads(task, seeds, steps, heads=HEADS):
+    """Yield each head's scores for each seed, and those of the seeds' average."""
+    windows = example.Windows(task.past, task.horizon, task.season)
+    yield {"head": "seasonal naive"} | score(task, windows.cut(windows.ends)["offset"].numpy().repeat(9))
+    for name, module in heads.items():
+        start = time.process_time()
+        models = [example.train(module, windows, steps, seed, enable_progress_bar=False) for seed in range(seeds)]
+        seconds = (time.process_time() - start) / seeds
+        if name == "ours":
+            variants = {name: ([our_deciles([model], windows) for model in models], our_deciles(models, windows))}
+        else:
+            variants = {}
+            for label, calibrated in ((name, False), (f"{name}, calibrated", True)):
+                each = [peer_deciles(model, windows, calibrated) for model in models]
+                variants[label] = each, np.mean(each, 0)
+        for label, (each, average) in variants.items():
+            yield from ({"head": label, "seconds": seconds} | score(task, deciles) for deciles in each)
+            if seeds > 1:
+                yield {"head": f"{label}, {seeds} averaged"} | score(task, average)
+
+
+def time_steps(task):
+    """Time forward, backward and the optimizer on ready batches, with the heads taking turns."""
+    windows, times = example.Windows(task.past, task.horizon, task.season), {name: [] for name in HEADS}
+    batches = list(windows.loader(windows.training[torch.randint(len(windows.training), (6400,))], example.BATCH))
+    models = {name: example.train(head, windows, 100, 0, enable_progress_bar=False) for name, head in HEADS.items()}
+    optimizers = {name: torch.optim.AdamW(model.train().parameters(), fused=True) for name, model in models.items()}
+    for _ in range(5):
+        for name, model in models.items():
+            start = time.process_time()
+            for batch in batches:
+                optimizers[name].zero_grad()
+                model.training_step(batch).backward()
+                optimizers[name].step()
+            times[name].append(1000 * (time.process_time() - start) / len(batches))
+    times = pd.DataFrame(times)
+    return pd.DataFrame({"ms": times.median(), "ratio": times.div(times["quantile regression"], axis=0).median()})
+
+
+def run_example(folder, out, seed):
+    """Run the command with its default options, and score the file that it writes."""
+    command = [example.__file__, folder / "Hourly-train.csv", "--horizon=48", "--season=24", f"--seed={seed}"]
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, *command, "--out", out], check=True, env=environment, stdout=subprocess.DEVNULL)
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
+    deciles = pd.read_csv(out / "forecasts.csv")[DECILES].to_numpy()
+    return {"seed": seed, "seconds": seconds} | score(load("m4_hourly", folder), deciles)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=["heads", "speed", "example"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=DESIGN + UNTOUCHED, default=DESIGN + UNTOUCHED)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--earlier", type=int, default=0, help="forecast this many horizons before the test period")
+    parser.add_argument("--out", type=Path, default="outputs/forecast", help="where the example writes")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    pd.set_option("display.width", 120, "display.precision", 4)
+    if args.what == "speed":
+        print(time_steps(load("m4_hourly", args.folder)))
+    elif args.what == "example":
+        for seed in range(args.seeds):
+            print(pd.DataFrame([run_example(args.folder, args.out / str(seed), seed)]), flush=True)
+    else:
+        for name in args.sets:
+            rows = compare_heads(load(name, args.folder).earlier(args.earlier), args.seeds, example.STEPS)
+            heads = pd.DataFrame(rows).groupby("head", sort=False)
+            print(name, heads.mean().assign(**{"SQL's sd": heads.SQL.std()}).to_string(), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
