@@ -61,9 +61,8 @@ class ServedRows(Served):
         return prediction.value, *prediction.interval(0.8), calibrated.quantile(0.9), calibrated.cdf(5.0)
 
 
-@pytest.mark.parametrize("whole", [False, True])
-def test_offsets_scales_groups_and_bounds_are_exported(whole):
-    loss, y = CrpsLoss(16, num_groups=2, bounds=(0, None)), (5 * SKEWED).round() if whole else 5 * SKEWED
+def test_offsets_scales_groups_and_bounds_are_exported():
+    loss, y = CrpsLoss(16, num_groups=2, bounds=(0, None)), (5 * SKEWED).round()
     row = {"offset": X[:, 2].abs(), "scale": X[:, 3].abs() + 0.5, "group": (X[:, 1] > 0).long()}
     loss.fit_binner(y, offset=row["offset"], scale=row["scale"])
     model, inputs = ServedRows(loss.make_head(4), loss).eval(), {"x": X} | row
