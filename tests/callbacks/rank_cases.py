@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 import warnings
+from dataclasses import asdict
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -248,7 +249,7 @@ def calibration_is_that_of_one_process_without_the_padding(size):
         make_trainer(coral.IntervalCalibration()).validate(
             module, loader(X[:size], Y[:size], batch_size=7), verbose=False
         )
-    torch.testing.assert_close(*(vars(module.loss.calibration) for module in modules), rtol=0, atol=1e-4)
+    torch.testing.assert_close(*(asdict(module.loss.calibration) for module in modules), rtol=0, atol=1e-4)
 
 
 @case()
@@ -260,7 +261,7 @@ def rows_give_the_bins_the_calibration_and_the_metrics_of_one_process():
         callbacks = coral.BinnerWarmup("y", offset="offset", scale="scale"), coral.IntervalCalibration()
         make_trainer(*callbacks, coral.OrdinalMonitor()).fit(module, *[harness.row_loader(data, 25)] * 2)
     assert modules[0].loss.binner.to_dict() == modules[1].loss.binner.to_dict() and not modules[0].loss.binner.whole
-    torch.testing.assert_close(*(vars(module.loss.calibration) for module in modules), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(*(asdict(module.loss.calibration) for module in modules), rtol=1e-4, atol=1e-4)
     assert logged(modules[0].trainer, "val/") == pytest.approx(logged(modules[1].trainer, "val/"), rel=1e-4)
 
 

@@ -64,7 +64,7 @@ def test_intervals_that_already_cover_repeated_targets_are_not_widened():
 
 def test_too_few_targets_give_the_widest_interval():
     module = calibrated(overconfident(TEST[1]), X[:5], Y[:5])
-    with pytest.warns(UserWarning, match="at least 9 targets"):
+    with pytest.warns(UserWarning, match="widest there is"):
         assert coverage(module, *TEST, 0.9) == 1 > coverage(module, *TEST, 0.5)
 
 

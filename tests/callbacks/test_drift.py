@@ -18,7 +18,7 @@ def trained():
     return fit(loader(X, Y, batch_size=100), module=Scorer(num_classes=15))
 
 
-@pytest.mark.parametrize("factor", [8, 1 / 8])
+@pytest.mark.parametrize("factor", [4, 1 / 4])
 @pytest.mark.parametrize("callbacks", [[BinnerWarmup], [OrdinalMonitor], [BinnerWarmup, OrdinalMonitor]])
 def test_fine_tuning_on_other_targets_warns_once(factor, callbacks, recwarn):
     data = loader(X, factor * Y, batch_size=100)

@@ -1,5 +1,7 @@
 """Offsets, scales, censoring and groups through the warm-up, the monitor and calibration, in real Trainers."""
 
+from dataclasses import asdict
+
 import pytest
 import torch
 from callbacks.harness import RowModel, fit, row_loader, series, trainer
@@ -61,7 +63,7 @@ def test_the_callback_calibrates_as_the_loss_does_and_the_test_shows_the_worst_g
     run.validate(module, row_loader(data), verbose=False)
     by_callback = module.loss.calibration
     module.loss.calibrate(module(data["x"]), data["y"], **{k: v for k, v in data.items() if k not in "xy"})
-    assert_close(vars(by_callback), vars(module.loss.calibration), rtol=1e-4, atol=1e-4)
+    assert_close(asdict(by_callback), asdict(module.loss.calibration), rtol=1e-4, atol=1e-4)
     run.test(module, row_loader(ROWS), verbose=False)
     by_group = inside(module.predict_step(ROWS).interval(0.8), ROWS["y"]).mean(0)
     assert logged(run, "test/")["worst_coverage_80"] == pytest.approx(by_group.min().item())
@@ -89,6 +91,8 @@ def test_columns_in_different_places_are_pointed_to_offsets(recwarn):
     data = {"x": ROWS["x"], "y": centres + 0.05 * ROWS["x"][..., 0]}
     with pytest.warns(UserWarning, match="`offset=` and `scale=`"):
         warmed_up(data, offset=None, scale=None)
+    with pytest.warns(UserWarning, match="`offset=` and `scale=`"):
+        warmed_up(data | {"y": 100 + torch.tensor([0.01, 10]) * ROWS["x"][..., 0]}, offset=None, scale=None)
     data |= {"offset": centres.expand(600, 2), "scale": torch.full((600, 2), 0.05)}
     assert warmed_up(data, offset=centres, scale=0.05).loss.binner.span[1] < 5
     assert not [caught for caught in recwarn if caught.category is UserWarning]

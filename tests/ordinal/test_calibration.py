@@ -1,6 +1,7 @@
 """Calibration keeps its word, for models that are wrong in known ways."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -59,9 +60,9 @@ def test_intervals_and_bounds_hold_for_any_shift_scale_ties_and_dtype(case):
     assert torch.stack(prediction.interval(0.99)).isfinite().all()
 
 
-@pytest.mark.parametrize("kind", [CrpsLoss, lambda: CrpsLoss(classes=[0.1, 0.3, 0.7, 1.1])])
-def test_float64_ties_are_held_although_float32_misses_them(kind):
-    loss, y = kind(), torch.tensor([0.1, 0.3, 0.7, 1.1], dtype=torch.float64)[torch.randint(4, (N,))]
+@pytest.mark.parametrize("settings", [{}, {"classes": [0.1, 0.3, 0.7, 1.1]}, {"bounds": (0.1, 1.1)}])
+def test_float64_ties_are_held_although_float32_misses_them(settings):
+    loss, y = CrpsLoss(**settings), torch.tensor([0.1, 0.3, 0.7, 1.1], dtype=torch.float64)[torch.randint(4, (N,))]
     loss.fit_binner(y)
     logits = logistic(loss, y, 0.001).clamp(-12, 12)
     loss.calibrate(logits, y)
@@ -94,7 +95,7 @@ def test_a_level_out_of_reach_is_said_to_be():
     loss.calibrate(logistic(loss, torch.zeros(50), 0.3), torch.randn(50))
     prediction = loss.decode(logistic(loss, 0, 0.3))
     assert torch.stack(prediction.interval(0.98)).isfinite().all()
-    with pytest.warns(UserWarning, match=r"0\.98 at most.*at least 99 targets"):
+    with pytest.warns(UserWarning, match=r"0\.98 at most"):
         assert prediction.interval(0.99) == (-9, math.inf)
     with pytest.warns(UserWarning, match=r"from 0\.02 to 0\.98 only"):
         assert prediction.calibrated().quantile([0.98, 0.99, 1]).diff().min() >= 0
@@ -111,10 +112,12 @@ def test_each_group_is_calibrated_by_itself_and_a_small_one_with_all():
     for one in range(3):
         assert_holds(prediction[group == one], y[1, group == one], 2000)
     for small in (3, 4):
-        assert_close(loss.decode(logits, group=small).interval(0.8), loss.decode(logits).interval(0.8))
+        with pytest.warns(UserWarning, match="Give the groups to both"):
+            assert_close(loss.decode(logits, group=small).interval(0.8), loss.decode(logits).interval(0.8))
 
 
 def test_a_calibration_for_other_groups_is_pooled_with_a_warning():
+    warnings.filterwarnings("ignore", "Only one of the calibration")
     loss, other, plain = fitted(num_groups=2), CrpsLoss(num_groups=3), fitted()
     logits = logistic(loss, torch.zeros(100), 0.3)
     loss.calibrate(logits, torch.randn(100), group=torch.arange(100) % 2)
@@ -126,9 +129,9 @@ def test_a_calibration_for_other_groups_is_pooled_with_a_warning():
     assert_close(other.decode(logits, group=1).interval(0.8), plain.decode(logits).interval(0.8))
 
 
-@pytest.mark.filterwarnings("ignore:The calibration reaches")
 @pytest.mark.parametrize("sides", [[1], [-1], [1, -1]])
 def test_censored_targets_calibrate_for_the_real_ones(sides):
+    warnings.filterwarnings("ignore", "The calibration reaches|Censoring hides")
     loss, centre = fitted(), torch.randn(2, 3 * N)
     y, side = centre + 0.3 * logistic_noise(2, 3 * N), torch.tensor(sides)[torch.randint(len(sides), (3 * N,))]
     cut = centre[0] + torch.randn(3 * N)
@@ -139,6 +142,7 @@ def test_censored_targets_calibrate_for_the_real_ones(sides):
 
 
 def test_censored_scores_give_scipys_kaplan_meier_estimate():
+    warnings.filterwarnings("ignore", "Censoring hides")
     loss, y, cut = fitted(), torch.randn(N), torch.randn(N) + 0.5
     loss.calibrate(logistic(loss, torch.zeros(N), 0.3), y.minimum(cut), censored=y > cut)
     at, seen = [-1.0, 0.0, 0.5, 1.0], stats.CensoredData.right_censored(y.minimum(cut), y > cut)
@@ -150,11 +154,42 @@ def test_beyond_a_cap_an_interval_has_no_end():
     loss, centre = CrpsLoss(), torch.randn(3, N)
     y = centre + 0.3 * logistic_noise(3, N)
     loss.fit_binner(y[0].clamp(max=1))
-    with pytest.warns(UserWarning, match="above 1 is censored"):
+    with pytest.warns(UserWarning, match="Censoring hides"):
         loss.calibrate(logistic(loss, centre[1], 0.3), y[1].clamp(max=1), censored=y[1] >= 1)
     lower, upper = loss.decode(logistic(loss, centre[2], 0.3)).interval(0.8)
     assert inside((lower, upper), y[2]).mean() > 0.78 and lower.isfinite().all()
     assert upper[centre[2] > 1].isinf().all() and upper[centre[2] < 0].isfinite().all()
+
+
+@pytest.mark.parametrize("kind", ["follow-up", "scaled cap", "one exception", "one group"])
+def test_intervals_hold_wherever_censoring_ends_the_observed_targets(kind):
+    warnings.filterwarnings("ignore", "The calibration reaches")
+    loss, centre, group = CrpsLoss(num_groups=2), torch.randn(3, N), torch.arange(N) % 2
+    z, scale = centre + 0.3 * logistic_noise(3, N), 10 ** (3 * torch.rand(N) * (kind == "scaled cap"))
+    cap = {"follow-up": 3 * torch.rand(N) - 2, "one group": 0.5 + 9 * group}.get(kind, torch.full((N,), 0.5))
+    cap[z[1].argmax()] = torch.inf if kind == "one exception" else cap[z[1].argmax()]
+    loss.fit_binner(scale * z[0].minimum(cap), scale=scale)
+    logits = logistic(loss, centre, 0.3).masked_fill(loss.binner.edges > cap.median() + 9 * (kind == "follow-up"), -12)
+    with pytest.warns(UserWarning, match="Censoring hides"):
+        loss.calibrate(logits[1], scale * z[1].minimum(cap), censored=z[1] > cap, scale=scale, group=group)
+    assert_holds(loss.decode(logits[2], scale=scale, group=group)[::2], (scale * z[2])[::2], N / 4, exactly=False)
+
+
+def test_a_placeholder_among_the_calibration_targets_spoils_no_mean():
+    loss, y = fitted(), (0.3 * logistic_noise(N)).index_fill(0, torch.tensor([7]), 1e9)
+    with pytest.warns(UserWarning, match=r"such as 1e\+09"):
+        loss.calibrate(logistic(loss, torch.zeros(N), 0.3), y)
+    assert loss.decode(logistic(loss, 1, 0.3)).calibrated().value.item() == pytest.approx(1, abs=0.03)
+
+
+def test_a_compiled_interval_takes_any_confidence_and_a_new_calibration():
+    loss, logits = fitted(), torch.randn(100, 63)
+    interval = torch.compile(
+        lambda confidence: loss.decode(logits).interval(confidence), fullgraph=True, backend="eager"
+    )
+    for confidence in (0.5, 0.9):
+        loss.calibrate(logits, torch.randn(100))
+        assert_close(interval(confidence), loss.decode(logits).interval(confidence))
 
 
 def test_a_calibrated_prediction_is_one_distribution_that_mends_a_bias():
@@ -189,10 +224,10 @@ def test_an_average_is_calibrated_on_held_out_rows_or_like_its_members():
     calibrated = average[1].calibrated(average[0], y[0])
     assert inside(calibrated.interval(0.9), y[1]).mean().item() == pytest.approx(0.9, abs=0.02)
     losses[0].calibrate(logits[0][0], y[0])
-    with pytest.warns(UserWarning, match="not all calibrated alike"):
+    with pytest.warns(UserWarning, match="Not all of these predictions"):
         OrdinalPrediction.average(map(CrpsLoss.decode, losses, logits))
     losses[1].calibrate(logits[1][0], y[0])
-    assert inside(OrdinalPrediction.average(map(CrpsLoss.decode, losses, logits))[1].interval(0.9), y[1]).mean() > 0.89
+    assert_holds(OrdinalPrediction.average(map(CrpsLoss.decode, losses, logits))[1], y[1], N)
 
 
 def test_rows_that_no_interval_can_hold_are_reported():

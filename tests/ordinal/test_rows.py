@@ -80,6 +80,12 @@ def test_subtracting_an_offset_neither_wraps_nor_rounds(dtype):
     assert CrpsLoss(3).fit_binner(y, offset=offset).bin_means.tolist() == [-249, 1, 199]
 
 
+def test_a_large_number_as_the_offset_keeps_the_targets_digits():
+    loss = CrpsLoss(3)
+    assert loss.fit_binner(1_700_000_000 + torch.arange(3), offset=1.7e9).bin_means.tolist() == [0, 1, 2]
+    assert loss.decode(torch.tensor([9.0, -9.0]), offset=1.7e9).quantile(0.5) == 1_700_000_001
+
+
 def test_bins_in_other_units_are_not_used_in_silence():
     plain, relative, logits, y = CrpsLoss(8), CrpsLoss(8), torch.zeros(50, 7), torch.randn(50)
     plain.fit_binner(y), relative.fit_binner(y, scale=2.0)

@@ -25,7 +25,7 @@ def test_one_placeholder_spoils_no_mean():
     assert_close(loss.decode(trained(loss, x, y, steps=200)(at[:, None])).value, (at + 0.045).exp(), rtol=0.1, atol=0)
 
 
-@pytest.mark.parametrize("wild", [[-9999.0] * 30, [1e9, 1e6, -1e7]])
+@pytest.mark.parametrize("wild", [[-9999.0] * 30, [1e9, 1e6, -1e7], [1e9, 2e9, 3e9, 999.0] * 5, [1e9] * 100])
 @pytest.mark.parametrize("bins", ["tails", "quantile", "uniform", [0.2, 0.7]])
 def test_wild_targets_count_as_the_nearest_ordinary_ones(wild, bins):
     with pytest.warns(UserWarning, match=f"{len(wild)} of "):

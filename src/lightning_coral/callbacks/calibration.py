@@ -19,8 +19,9 @@ from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.callbacks.selectors import Selector
 from lightning_coral.ordinal import OrdinalLoss
 from lightning_coral.ordinal.distribution.calibration import Calibration
-from lightning_coral.ordinal.distribution.conformal import Scores, fit_calibration
+from lightning_coral.ordinal.distribution.conformal import fit_calibration
 from lightning_coral.ordinal.distribution.prediction import score_targets
+from lightning_coral.ordinal.distribution.scores import Scores
 from lightning_coral.ordinal.rows import check_rows
 
 
@@ -91,8 +92,8 @@ class IntervalCalibration(Callback):
             return
         for name, own in self._scores.items():
             first, *others = gather(trainer, own.reservoir)
-            scores = Scores(*first.merge(others).columns()[:-1])
-            scores = scores._replace(weight=scores.weight * first.columns()[-1])
+            *columns, weight, counts = first.merge(others).columns()
+            scores = Scores._make([*columns, weight * counts])  # in a very long epoch, a row stands for several
             _set_calibration(trainer, name, fit_calibration(scores, own.loss.num_groups) if len(scores.at) else None)
             if not len(scores.at):
                 warnings.warn(

@@ -80,7 +80,7 @@ class RecordingHook:
             raise ValueError("OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar.")
         if not target.is_floating_point():  # torch has few operations for the unsigned types that depth images come in
             target = target.float() if rows.offset is None else widen(target)
-        valid, weight = rows.predictable(rows.valid(target)), loss.row_weights(target, **rows.keywords()).sum()
+        valid, weight = rows.counts(target), loss.row_weights(target, **rows.keywords()).sum()
         sets = Sets(logits, target, valid, Rows(None, *rows[1:]))
         if target.numel() > min(_EXACT_PER_CALL, max(_EXACT_LOGITS_PER_CALL // logits.shape[-1], _SAMPLE_PER_CALL)):
             shape = (1, *target.shape) if self.candidates else (*target.shape, 1)

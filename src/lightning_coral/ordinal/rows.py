@@ -58,6 +58,10 @@ class Rows(NamedTuple):
             where = where & (self.offset.abs() < math.inf)
         return where if self.scale is None else where & (self.scale >= 0) & (self.scale < math.inf)
 
+    def counts(self, target: Tensor) -> Tensor:
+        """Where a prediction can be judged against its target."""
+        return self.predictable(self.valid(target))
+
 
 KEYWORDS = Rows._fields
 
@@ -125,8 +129,9 @@ def as_bounds(bounds: Sequence[float | None] | None) -> Bounds:
 
 def _column(name: str, given: Any, shape: Sequence[int], device: torch.device) -> Tensor:
     if isinstance(given, (int, float)):
+        dtype = torch.float64 if 2**24 < abs(given) < math.inf else torch.float32  # as a timestamp needs
         is_index = name == "group" and isinstance(given, int)
-        column = torch.full((), given, dtype=torch.int64 if is_index else torch.float32, device=device)
+        column = torch.full((), given, dtype=torch.int64 if is_index else dtype, device=device)
     else:
         column = to_tensor(given, masked_as=False if name == "mask" else math.nan).to(device)
     lengths = zip(column.shape[::-1], shape[::-1])  # noqa: B905

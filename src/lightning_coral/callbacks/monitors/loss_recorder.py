@@ -45,7 +45,7 @@ class LossRecorder:
 
     def _epoch(self, stage: str, loader: int) -> "_Epoch":
         if (stage, loader) not in self._epochs:
-            statistics = OrdinalStatistics(self.loss.num_classes, self.loss.num_groups, self.candidates, stage)
+            statistics = OrdinalStatistics(self.loss, self.candidates, stage)
             self._epochs[stage, loader] = _Epoch(self.loss, statistics)
         return self._epochs[stage, loader]
 

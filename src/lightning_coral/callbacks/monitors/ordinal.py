@@ -9,7 +9,6 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_coral.callbacks.discovery import find_losses
-from lightning_coral.callbacks.drift import DriftCounts, warn_of_drift
 from lightning_coral.callbacks.lightning_internals import count_loaders, has_trained, state_key
 from lightning_coral.callbacks.logging import loader_suffix, log_figure, log_scalars
 from lightning_coral.callbacks.monitors.loss_recorder import LossRecorder
@@ -133,7 +132,7 @@ class OrdinalMonitor(Callback):
                     log_scalars(module, {prefix + key + suffix: value for key, value in scalars.items()})
                     if not trainer.sanity_checking:
                         self._undrawn[prefix, suffix] = statistics
-                        warn_of_drift(trainer, name, recorder.loss.binner, DriftCounts(*statistics.drift), stage)
+                        statistics.drift.warn(trainer, name, stage, may_be_resampled=stage == "train")
         self._draw(trainer, pause=_SECONDS_BETWEEN_PICTURES)
 
     def _draw(self, trainer: Trainer, pause: float) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.callbacks.drift import DriftCounts, count_drift
+from lightning_coral.callbacks.drift import Drift
 from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.metrics.accumulator import ratio
 from lightning_coral.metrics.selection import picked_target, selection_regret, top_k_hit
@@ -41,14 +41,14 @@ class OrdinalStatistics:
     themselves, of which training keeps only the latest.
     """
 
-    def __init__(self, num_classes: int, num_groups: int | None, candidates: bool, stage: str) -> None:
-        self.candidates, self.stage = candidates, stage
+    def __init__(self, loss: OrdinalLoss, candidates: bool, stage: str) -> None:
+        self.candidates, self.stage, num_classes = candidates, stage, loss.num_classes
         self.sums: Counter[str] = Counter()
         self.confusion = np.zeros((num_classes, num_classes))
         self.calibration = np.zeros((3, _CALIBRATION_BINS))  # count, predicted and observed P(y > k)
-        self.drift = np.zeros(len(DriftCounts._fields))
+        self.drift = Drift(loss.binner)
         self._covered = np.zeros(len(_CONFIDENCES))
-        self._groups = np.zeros((2, num_groups or 0))  # each one's targets, and those inside their 80% intervals
+        self._groups = np.zeros((2, loss.num_groups or 0))  # each one's targets, and those inside their 80% intervals
         self._class_weights = np.zeros(num_classes)  # the sum of the samples' own weights in each class
         self._pairs = Reservoir(2)
 
@@ -70,7 +70,7 @@ class OrdinalStatistics:
             return
         prediction, rows = block.prediction[valid], block.rows.map(lambda column: column.take(index))
         target, counts = block.target.take(index), block.counts.take(index).double()
-        self.drift += count_drift(loss.binner, rows.standardise(target), counts).numpy()
+        self.drift.add(rows.standardise(target), counts)
         if rows.censored is not None:
             self._add_sums(counts, censored=rows.censored != 0)
             target = self._fill_in_censored(prediction, target, rows.censored)
@@ -94,7 +94,7 @@ class OrdinalStatistics:
             self.sums.update(other.sums)
             self.confusion += other.confusion
             self.calibration += other.calibration
-            self.drift += other.drift
+            self.drift.counts = self.drift.counts + other.drift.counts
             self._covered += other._covered
             self._groups += other._groups
             self._class_weights += other._class_weights
@@ -103,7 +103,7 @@ class OrdinalStatistics:
 
     def scalars(self, loss: OrdinalLoss, device: torch.device) -> dict[str, float]:
         """The metrics by their logged names, without the stage."""
-        sums, rows, drift = self.sums, self.sums["rows"], DriftCounts(*self.drift)
+        sums, rows = self.sums, self.sums["rows"]
         of_labels = _label_metrics(self.confusion) | {"coverage_80": self._covered[_AT_80] / rows}
         if (sizes := self._groups[0]).any():
             of_labels["worst_coverage_80"] = (self._groups[1, sizes > 0] / sizes[sizes > 0]).min()
@@ -116,7 +116,7 @@ class OrdinalStatistics:
             "value_rmse": (sums["squared_error"] / rows) ** 0.5,
             "crps": sums["crps"] / rows,
             "spearman": _spearman(*self._pairs.columns()),
-            "out_of_range": ratio(drift.out_of_range, drift.targets),
+            "out_of_range": self.drift.out_of_range,
         }
         if "censored" in sums:
             scalars["censored"] = sums["censored"] / rows

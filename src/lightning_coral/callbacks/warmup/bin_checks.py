@@ -12,7 +12,7 @@ _MIN_TARGETS = 500  # on fewer, finer classes would be nearly empty
 _MAX_HIDDEN_VARIANCE = 0.1
 _MIN_ROWS, _MAX_SAMPLE_SIZE = 16, 1 << 16
 _MAX_SCALE_RATIO = 4  # between one column's lower quartile and another's upper
-_MAX_GAP = 10  # between two columns' quartiles, in interquartile ranges of the narrower
+_MAX_SPAN = 20  # from the lowest quartile of any column to the highest, in interquartile ranges of the narrowest
 
 
 def warn_of_coarse_classes(binner: RriOrdinalBinner, bins: Bins) -> None:
@@ -59,7 +59,7 @@ class ColumnSample:
             self._size += self._parts[-1].numel()
 
     def warn_of_unlike_scales(self) -> None:
-        """Warn if some column's targets are all but always much larger than another's, or lie far from them."""
+        """Warn if some column's targets are all but always much larger than another's, or are lost among them."""
         if not self._parts:
             return
         sample = torch.cat(self._parts)
@@ -73,12 +73,14 @@ class ColumnSample:
         large, small = lower.argmax(), upper.argmin()
         if not lower[large] > _MAX_SCALE_RATIO * upper[small]:
             lower, median, upper = columns[kept].nanquantile(quartiles, dim=1)
-            large, small = lower.argmax(), upper.argmin()
-            if not lower[large] - upper[small] > _MAX_GAP * min(upper[x] - lower[x] for x in (large, small)) > 0:
+            small = (upper - lower).masked_fill(upper == lower, torch.inf).argmin()
+            large = (upper - median[small]).maximum(median[small] - lower).argmax()
+            if not upper.max() - lower.min() > _MAX_SPAN * (upper - lower)[small] > 0:
                 return
         warnings.warn(
             f"BinnerWarmup pools the target's columns into one set of bins, but they differ in scale or place: column "
-            f"{kept[large]} is about {median[large]:.3g} and column {kept[small]} about {median[small]:.3g}. Give each "
+            f"{kept[large]} is about {median[large]:.3g} and column {kept[small]} about {median[small]:.3g}, with "
+            f"interquartile ranges of {(upper - lower)[large]:.2g} and {(upper - lower)[small]:.2g}. Give each "
             "column's centre and spread as `offset=` and `scale=` to BinnerWarmup, the loss and `decode`, or give each "
             "column its own head, loss and BinnerWarmup(target=..., loss=...).",
             stacklevel=2,

@@ -6,9 +6,8 @@ which that share of the targets lay. `conformal.py` finds both.
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import torch
 from torch import Tensor
@@ -17,7 +16,6 @@ from torch.nn.functional import pad
 from lightning_coral.ordinal.distribution.curves import Curve, like
 from lightning_coral.ordinal.distribution.interpolation import MAX_LOGIT
 from lightning_coral.ordinal.notices import warn
-from lightning_coral.ordinal.rows import UNBOUNDED, Bounds
 
 # Checkpoints hold a number for each of these, so they must not change.
 _BULK = [step / 400 for step in range(1, 400)]
@@ -29,6 +27,10 @@ OLD_CONFIDENCES = [step / 1000 for step in range(1, 1000)]  # of format 2
 
 MARGIN = 1e-5  # by which a level is moved outwards, lest rounding lose the target that set it
 _ROUNDING = 1e-7  # 0.8 in float32 is a little more than 0.8
+_REMEDY = (
+    "Leaving out one target in n takes n to calibrate on, and more if they are weighted. Censored or wild targets, "
+    "ratings outside `classes` and NaN predictions can put a level out of reach too. Ask for less, or calibrate anew."
+)
 
 
 @dataclass(eq=False)
@@ -39,59 +41,61 @@ class Calibration:
         radii: The radius for each of `CONFIDENCES`, which is infinite where the targets were too few.
         levels: The model's level for each of `LEVELS`. Format 2 has none, and its radii are for `OLD_CONFIDENCES`.
         reach: The least and the largest probability that the targets vouch for. Beyond, `levels` are extrapolated.
-        horizon: The values beyond which all targets were censored, so that nothing is known of the distribution.
+        horizons: The lower and the upper target, and then standardised target, beyond which censoring hides the rest.
         inexact: Whether the targets had more digits than the predictions, whose ends are then rounded outwards.
     """
 
     radii: Tensor
     levels: Tensor | None = None
     reach: tuple[float, float] = (0, 1)
-    horizon: Bounds = UNBOUNDED
+    horizons: Tensor = field(default_factory=lambda: torch.tensor([[-math.inf, math.inf] * 2], device="cpu"))
     inexact: bool = False
-    max_confidence: float = field(init=False)
 
     def __post_init__(self) -> None:
-        confidences, widest = (OLD_CONFIDENCES, MAX_LOGIT) if self.levels is None else (CONFIDENCES, math.inf)
-        self.max_confidence = [0, *confidences][int((self.radii[0] < widest).sum())]
+        # All that is decided on is at hand as plain values, because a compiled graph cannot look at tensors.
+        self.has_horizons = bool(self.horizons.isfinite().any())
+        self._n_reached = int((self.radii[0] < (MAX_LOGIT if self.levels is None else math.inf)).sum())
+        most = [0, *self._confidences()][self._n_reached]
+        self._interval_notice = (
+            f"The calibration reaches a confidence of {most:g} at most, so this interval is the widest there is, and "
+            f"may be infinite. {_REMEDY}"
+        )
+        reach = f"the quantiles from {self.reach[0]:g} to {self.reach[1]:g} only" if self.reach[1] else "no quantile"
+        self._quantile_notice = f"The calibration reaches {reach}. Others are extrapolated, and may not hold. {_REMEDY}"
 
     def radius(self, confidence: float, group: Tensor | None, logits: Tensor) -> Tensor:
         """The radius for each row of `logits`, as `[..., 1]`, or `[1]` for all."""
-        step = _find_confidence(confidence, self.levels is None, self.max_confidence)
+        step = len([tabulated for tabulated in self._confidences() if tabulated + _ROUNDING < confidence])
+        if step >= self._n_reached:
+            warn(self._interval_notice)
         return like(pad(self.radii, (0, 1), value=math.inf)[:, step], logits)[self.row(group, logits)] * (1 + MARGIN)
 
     def row(self, group: Tensor | None, logits: Tensor) -> Tensor:
         """Where in the tables each row of `logits` is found, as `[..., 1]`, or `[1]` for all."""
+        if (group is None) == (len(self.radii) > 1):
+            warn(
+                "Only one of the calibration and `decode` was given `group=`, so this holds over all rows together, "
+                "and not in each group. Give the groups to both."
+            )
         if group is None:
             return torch.zeros(1, dtype=torch.int64, device=logits.device)
         return torch.where((group >= 0) & (group < len(self.radii) - 1), group + 1, 0).unsqueeze(-1)
 
     def check_reach(self, probabilities: Sequence[float]) -> None:
         """Warn of quantiles that the targets cannot vouch for."""
-        if any(
-            not self.reach[0] - _ROUNDING <= probability <= self.reach[1] + _ROUNDING for probability in probabilities
-        ):
-            _warn_of_reach(self.reach[0], self.reach[1])
+        if any(not self.reach[0] - _ROUNDING <= share <= self.reach[1] + _ROUNDING for share in probabilities):
+            warn(self._quantile_notice)
 
     def equals(self, other: "Calibration") -> bool:
         """Whether both calibrate alike."""
         return self is other or self._as_lists() == other._as_lists()
 
     def _as_lists(self) -> list[object]:
-        return [value.tolist() if isinstance(value, Tensor) else value for value in vars(self).values()]
+        values = (getattr(self, part.name) for part in fields(self))
+        return [value.tolist() if isinstance(value, Tensor) else value for value in values]
 
-
-def mean_calibration(parts: list[Calibration]) -> Calibration | None:
-    """The calibration that an average of models takes over from them, if theirs are of one kind."""
-    levels = [part.levels for part in parts if part.levels is not None]
-    if any(part.radii.shape != parts[0].radii.shape for part in parts):
-        return None
-    return Calibration(
-        torch.stack([part.radii for part in parts]).mean(0),
-        torch.stack(levels).mean(0) if levels else None,
-        (max(part.reach[0] for part in parts), min(part.reach[1] for part in parts)),
-        (max(part.horizon[0] for part in parts), min(part.horizon[1] for part in parts)),
-        any(part.inexact for part in parts),
-    )
+    def _confidences(self) -> list[float]:
+        return OLD_CONFIDENCES if self.levels is None else CONFIDENCES
 
 
 class Calibrated:
@@ -119,23 +123,3 @@ class Calibrated:
         within = x.maximum(start).minimum(stop)
         fraction = torch.where(stop > start, (within - start) / torch.where(stop > start, stop - start, 1), x >= stop)
         return torch.lerp(ys[row, index], ys[row, index + 1], fraction) + (x - within)
-
-
-@torch.compiler.assume_constant_result
-def _find_confidence(confidence: float, is_old: bool, max_confidence: float) -> int:
-    """The column of the least tabulated confidence that is enough."""
-    if confidence > max_confidence + _ROUNDING:
-        warn(
-            f"The calibration reaches a confidence of {max_confidence:g} at most, so interval({confidence:g}) is the "
-            f"widest there is, and may be infinite. It needs at least {confidence / (1 - confidence):,.0f} targets, "
-            "and more if they are weighted or censored. Calibrate on more, or ask for less."
-        )
-    return bisect_left(OLD_CONFIDENCES if is_old else CONFIDENCES, confidence - _ROUNDING)
-
-
-@torch.compiler.assume_constant_result
-def _warn_of_reach(least: float, most: float) -> None:
-    warn(
-        f"The calibration reaches the quantiles from {least:g} to {most:g} only. Those beyond are extrapolated, and "
-        "may not hold. Calibrate on more targets, or ask for less."
-    )

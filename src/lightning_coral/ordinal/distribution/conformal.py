@@ -5,52 +5,65 @@ the scores' weighted quantiles.
 """
 
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from lightning_coral.ordinal.bins.outliers import ordinary_range
 from lightning_coral.ordinal.distribution.calibration import CONFIDENCES, LEVELS, MARGIN, PROBABILITIES, Calibration
-from lightning_coral.ordinal.rows import Bounds
+from lightning_coral.ordinal.distribution.scores import Scores
 
 _MIN_GROUP_SIZE = 20
-_MAX_UNSEEN_SHARE = 0.01  # of targets that are censored beyond every exact one
+_MAX_UNSEEN_SHARE = 0.01  # of the real targets that censoring may hide beyond all observed ones
+_LEAST_AT_RISK, _LEAST_SHARE_AT_RISK = 3, 0.001  # fewer rows than that, at the far end, show nothing
 _TURNBULL_ROUNDS = 30
-
-
-class Scores(NamedTuple):
-    """A column for each fact about the held-out targets."""
-
-    below: np.ndarray  # the level just below the target, which is less than the next only for a value that repeats
-    at: np.ndarray
-    target: np.ndarray
-    censored: np.ndarray
-    group: np.ndarray  # -1 for none
-    inexact: np.ndarray
-    weight: np.ndarray
-
-    def select(self, index: np.ndarray) -> "Scores":
-        """Some of the targets."""
-        return Scores(*(column[index] for column in self))
+_WILD_LEVEL = 20
 
 
 def fit_calibration(scores: Scores, num_groups: int | None) -> Calibration:
     """The calibration of all targets and of each group. What a group has too few targets for, it takes from all."""
     if not len(scores.weight):
         raise ValueError("There is no valid target to calibrate on. Check the targets, their mask and their weights.")
-    scores = Scores(*(column.astype(np.float64) for column in scores))
+    scores = _set_wild_apart(Scores(*(column.astype(np.float64) for column in scores)))
     scores = scores.select(np.lexsort([scores.at, scores.below, scores.group]))  # the same from any batches and ranks
     radii, reached = _quantiles(scores)
-    levels = _extrapolate(reached)
-    tables = [(radii, levels)]
-    starts = scores.group.searchsorted(np.arange((num_groups or 0) + 1))
-    for members in map(np.arange, starts[:-1], starts[1:]):
-        is_enough = len(members) >= _MIN_GROUP_SIZE
-        tables.append(_complete(*_quantiles(scores.select(members)), radii, levels) if is_enough else tables[0])
-    all_radii, all_levels = (torch.from_numpy(np.array(table, np.float32)) for table in zip(*tables, strict=True))
-    vouched = np.array(PROBABILITIES)[np.isfinite(reached)].tolist() or [1, 0]
-    least, most = np.array([vouched[0], vouched[-1]], np.float32).tolist()  # as a checkpoint will have them
-    return Calibration(all_radii, all_levels, (least, most), _horizon(scores), bool(scores.inexact.any()))
+    tables = [(radii, _extrapolate(reached), _horizons(scores))]
+    starts = scores.group.searchsorted(np.arange(1 + (num_groups or 0) * (scores.group[-1] >= 0)))
+    for group in map(scores.select, map(np.arange, starts[:-1], starts[1:])):
+        is_enough = len(group.weight) >= _MIN_GROUP_SIZE
+        tables.append((*_complete(*_quantiles(group), *tables[0][:2]), _horizons(group)) if is_enough else tables[0])
+    all_radii, levels, horizons = (torch.from_numpy(np.array(table, np.float32)) for table in zip(*tables, strict=True))
+    if horizons.isfinite().any():
+        warnings.warn(
+            "Censoring hides how far some of the calibration targets go, as a cap or the end of a study does. A "
+            "calibrated interval or bound that reaches past the observed targets has no end on that side. If you know "
+            "a limit, give the loss `bounds=`.",
+            stacklevel=2,
+        )
+    vouched = np.array(PROBABILITIES, np.float32)[np.isfinite(reached)].tolist() or [1.0, 0.0]
+    return Calibration(all_radii, levels, (vouched[0], vouched[-1]), horizons, bool(scores.inexact.any()))
+
+
+def _set_wild_apart(scores: Scores) -> Scores:
+    """Count wild targets as missed at every level. Stretching the tail to reach them would spoil the mean."""
+    low, high = ordinary_range(np.sort(scores.standardised))
+    # One that the model foresaw is no outlier.
+    side = np.select(
+        [
+            (scores.standardised > high) & (scores.below > _WILD_LEVEL),
+            (scores.standardised < low) & (scores.at < -_WILD_LEVEL),
+        ],
+        [1, -1],
+    )
+    if side.any():
+        wild = scores.target[side != 0]
+        warnings.warn(
+            f"Some calibration targets, such as {wild[np.abs(wild).argmax()]:g}, lie far beyond all others and beyond "
+            "their predictions. They count as missed by every interval. Mask them if they are placeholders.",
+            stacklevel=2,
+        )
+    below, at = (np.where(side, np.copysign(np.inf, side), levels) for levels in (scores.below, scores.at))
+    return scores._replace(below=below, at=at)
 
 
 def _quantiles(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
@@ -116,19 +129,18 @@ def _complete(radii: np.ndarray, reached: np.ndarray, *pooled: np.ndarray) -> tu
     return np.maximum.accumulate(np.where(np.isfinite(radii), radii, pooled[0])), levels
 
 
-def _horizon(scores: Scores) -> Bounds:
-    """On each side, the value from which many targets are censored and none is exact, as at a cap."""
-    horizon = []
-    for side in (-1, 1):
-        outwards = side * scores.target
-        unseen = (scores.censored == side) & (outwards >= outwards[scores.censored == 0].max(initial=-np.inf))
-        is_capped = scores.weight[unseen].sum() > _MAX_UNSEEN_SHARE * scores.weight.sum()
-        horizon.append(side * (float(np.float32(outwards[unseen].min())) if is_capped else np.inf))
-        if is_capped:
-            warnings.warn(
-                f"Every calibration target {'above' if side > 0 else 'below'} {horizon[-1]:g} is censored, so nothing "
-                "tells how far they go. A calibrated interval or bound that reaches that value has no end on that "
-                "side. If you know a limit, give the loss `bounds=`.",
-                stacklevel=2,
-            )
-    return horizon[0], horizon[1]
+def _horizons(scores: Scores) -> list[float]:
+    """A cap may be fixed in the target's own units or in the standardised ones, so both are searched."""
+    columns = [(side, values) for values in (scores.target, scores.standardised) for side in (-1, 1)]
+    return [side * _horizon(side * values, side * scores.censored, scores.weight) for side, values in columns]
+
+
+def _horizon(values: np.ndarray, censored: np.ndarray, weight: np.ndarray) -> float:
+    """Where the observed values give out, if censoring hides a good share of the real ones at or above that."""
+    if not (censored > 0).any():
+        return np.inf
+    order = np.lexsort([censored, values])
+    values, censored, shares = values[order], censored[order], weight[order] / weight.sum()
+    last = values[-min(max(_LEAST_AT_RISK, int(_LEAST_SHARE_AT_RISK * len(values))), len(values))]
+    real = _exact_shares(np.pad(shares, 1), np.pad(censored, 1))[1 + values.searchsorted(last) :].sum()
+    return last if real - shares[(values >= last) & (censored == 0)].sum() > _MAX_UNSEEN_SHARE else np.inf

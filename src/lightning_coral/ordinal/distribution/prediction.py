@@ -1,37 +1,25 @@
 """From ordinal logits back to the target's units."""
 
-import math
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn.functional import pad
 
-from lightning_coral.arrays import to_numpy, to_tensor
-from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, class_centres
-from lightning_coral.ordinal.distribution.calibration import Calibrated, Calibration, mean_calibration
-from lightning_coral.ordinal.distribution.conformal import Scores, fit_calibration
-from lightning_coral.ordinal.distribution.curves import (
-    Clamped,
-    Curve,
-    Extended,
-    Mixture,
-    Rounded,
-    Scaled,
-    like,
-    quadrature,
-)
+from lightning_coral.arrays import to_tensor
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.distribution.calibration import Calibrated, Calibration
+from lightning_coral.ordinal.distribution.conformal import fit_calibration
+from lightning_coral.ordinal.distribution.curves import Curve, Extended, Mixture, like, quadrature
 from lightning_coral.ordinal.distribution.interpolation import Binned, class_spacing
+from lightning_coral.ordinal.distribution.scores import Scores, score
 from lightning_coral.ordinal.distribution.torch_distribution import MIN_PROBABILITY, PredictedDistribution
+from lightning_coral.ordinal.distribution.units import Units
 from lightning_coral.ordinal.notices import warn
-from lightning_coral.ordinal.rows import UNBOUNDED, Bounds, Rows, broadcast_rows, check_rows, widen
-
-_EPS = torch.finfo(torch.float32).eps
+from lightning_coral.ordinal.rows import UNBOUNDED, Bounds, Rows, broadcast_rows
 
 
 @dataclass(eq=False, repr=False)
@@ -83,14 +71,10 @@ class OrdinalPrediction:
         if self._is_calibrated:
             values, shares = quadrature(self._curve())
             median = values[..., len(shares) // 2]  # summing round it keeps the digits of a large offset
-            return self._clamp(median + ((values - median.unsqueeze(-1)) * shares).sum(-1))
+            return self._units().clamp(median + ((values - median.unsqueeze(-1)) * shares).sum(-1))
         if self._members:
-            return self._clamp(torch.stack([member.value for member in self._members]).mean(0))
-        if not self._rows.relative_to and self._bounds == UNBOUNDED:
-            return self._binner.expected_from_probs(self.probs)
-        (offset, scale), (low, high) = self._units(), self._limits()
-        steps = (scale * like(class_centres(self._binner), scale)).maximum(low - offset).minimum(high - offset)
-        return (offset + (self.probs * steps).sum(-1, keepdim=True)).maximum(low).minimum(high).squeeze(-1)
+            return self._units().clamp(torch.stack([member.value for member in self._members]).mean(0))
+        return self._units().mean(self.probs)
 
     def quantile(self, q: float | Sequence[float] | Tensor) -> Tensor:
         """Compute quantiles of the target. The median, `quantile(0.5)`, has the least absolute error.
@@ -121,9 +105,9 @@ class OrdinalPrediction:
             raise ValueError(f"`q` must lie between 0 and 1, got {plain}.")
         levels = probabilities.flatten().logit(eps=MIN_PROBABILITY)
         values = self._curve().quantile(levels)
-        if self._is_calibrated and self._calibration is not None:
-            self._calibration.check_reach(plain)
-            values = self._widen(values, levels, self._calibration)
+        for calibration, units in self._calibrations_in_use():
+            calibration.check_reach(plain)
+            values = self._units().clamp(units.widen(values, levels, calibration))
         return self._levels_first(values, probabilities.shape)
 
     def cdf(self, t: float | Sequence[float] | Tensor) -> Tensor:
@@ -136,7 +120,7 @@ class OrdinalPrediction:
         Returns:
             Probabilities of shape `[...]` for one value and `[T, ...]` for several.
         """
-        values = like(t if isinstance(t, Tensor) else _as_float64(t), self._units()[0])
+        values = like(t if isinstance(t, Tensor) else _as_float64(t), self._units().offset)
         return self._levels_first(self._curve().level(values.flatten()).sigmoid(), values.shape)
 
     def interval(self, confidence: float) -> tuple[Tensor, Tensor]:
@@ -155,12 +139,14 @@ class OrdinalPrediction:
             raise ValueError(f"`confidence` must lie between 0 and 1, such as 0.8; got {confidence!r}.")
         confidence, calibration = float(confidence), self._calibration
         if calibration is None or self._is_calibrated:
-            lower, upper = self.quantile([(1 - confidence) / 2, (1 + confidence) / 2]).unbind()
+            source = self.calibrated() if self._can_be_calibrated() else self
+            lower, upper = source.quantile([(1 - confidence) / 2, (1 + confidence) / 2]).unbind()
             return lower, upper
-        sides = like(torch.tensor([-1, 1], device="cpu"), self._logits)
+        sides, units = like(torch.tensor([-1, 1], device="cpu"), self._logits), self._units()
         levels = sides * calibration.radius(confidence, self._rows.group, self._logits)
-        ends = self._widen(self._curve(extended=calibration.levels is not None).quantile(levels), sides, calibration)
-        return ends[..., 0], ends[..., 1]
+        ends = self._curve(extended=calibration.levels is not None).quantile(levels)
+        lower, upper = units.clamp(units.widen(ends, sides, calibration)).unbind(-1)
+        return lower, upper
 
     def calibrated(self, held_out: Self | None = None, target: Tensor | None = None, **row: Tensor | None) -> Self:
         """Return a prediction whose quantiles and CDF are calibrated at every level.
@@ -178,11 +164,13 @@ class OrdinalPrediction:
             RuntimeError: If the loss has no calibration, and none is made here.
         """
         if held_out is None and target is None and not row:
-            if self._calibration is None or self._calibration.levels is None:
+            if not self._can_be_calibrated():
                 raise RuntimeError(
                     "This prediction has no calibration of its quantiles. Validate with IntervalCalibration, or call "
                     "`loss.calibrate(logits, y)`, and decode again. Older checkpoints calibrate `interval` alone."
                 )
+            if self._calibration is None:
+                return replace(self, _members=tuple(member.calibrated() for member in self._members))
             return replace(self, _is_calibrated=True)
         shape = None if target is None else to_tensor(target).shape
         if not isinstance(held_out, OrdinalPrediction) or shape != held_out._logits.shape[:-1]:
@@ -236,8 +224,8 @@ class OrdinalPrediction:
     def average(cls, predictions: Iterable[Self]) -> Self:
         """Return the even mixture of several models' predictions for the same rows. Their bins may differ.
 
-        `probs` and `label` are for the first model's classes. If all are calibrated, the average takes the mean of
-        their calibrations, which tends to be a little wide. `calibrated(held_out, target)` calibrates it exactly.
+        `probs` and `label` are for the first model's classes. If all are calibrated, `interval` and `calibrated` mix
+        their calibrated distributions, which errs on the wide side. `calibrated(held_out, target)` is exact.
 
         Args:
             predictions: At least one prediction, all of the same shape.
@@ -251,15 +239,14 @@ class OrdinalPrediction:
             raise ValueError(
                 f"Only predictions for the same rows can be averaged, got {parts}. To join rows, use `cat`."
             )
-        own = [part._calibration for part in parts if part._calibration is not None and not part._is_calibrated]
-        calibration = mean_calibration(own) if len(own) == len(parts) else None
-        if own and calibration is None:
-            warn(
-                "These predictions are not all calibrated alike, so their average's intervals are not calibrated. "
-                "Call its `calibrated(held_out, target)`."
-            )
         bounds = min(part._bounds[0] for part in parts), max(part._bounds[1] for part in parts)
-        return replace(parts[0], _calibration=calibration, _bounds=bounds, _members=tuple(parts), _is_calibrated=False)
+        average = replace(parts[0], _calibration=None, _bounds=bounds, _members=tuple(parts), _is_calibrated=False)
+        if any(part._calibration is not None for part in parts) and not average._can_be_calibrated():
+            warn(
+                "Not all of these predictions have calibrated quantiles, so their average's intervals are not "
+                "calibrated. Calibrate each model, or call the average's `calibrated(held_out, target)`."
+            )
+        return average
 
     def __getitem__(self, index: Any) -> Self:
         """The predictions for some of the samples, indexed as a tensor of shape `[...]` would be."""
@@ -275,59 +262,33 @@ class OrdinalPrediction:
     def _curve(self, extended: bool = False) -> Curve:
         """The rows' distributions. Calibration works on `extended` ones, which reach any target."""
         if self._is_calibrated and self._calibration is not None and self._calibration.levels is not None:
-            table, row = (
-                like(self._calibration.levels, self._logits),
-                self._calibration.row(self._rows.group, self._logits),
-            )
-            return Calibrated(replace(self, _is_calibrated=False)._curve(extended=True), table, row)
+            row, inner = self._calibration.row(self._rows.group, self._logits), replace(self, _is_calibrated=False)
+            return Calibrated(inner._curve(extended=True), like(self._calibration.levels, self._logits), row)
         if self._members:
             return Mixture([member._curve(extended) for member in self._members])
         curve: Curve = Binned(self._logits, self._binner)
         if extended and self._binner.classes is None:
             curve = Extended(curve, class_spacing(self._binner))
-        if self._rows.relative_to:
-            curve = Scaled(curve, *self._units())
-        if self._binner.whole:
-            curve = Rounded(curve)
-        return curve if self._rows.scale is None and self._bounds == UNBOUNDED else Clamped(curve, *self._limits())
+        return self._units().restore(curve)
 
     def _class_logits(self) -> Tensor:
         if not (self._members or self._is_calibrated):
             return self._logits
-        offset, scale = self._units()
-        return -self._curve().level(offset + scale * like(self._binner.edges, scale))
+        units = self._units()
+        return -self._curve().level(units.offset + units.scale * like(self._binner.edges, units.scale))
 
-    def _units(self) -> tuple[Tensor, Tensor]:
-        """The offsets and the positive scales, as `[..., 1]` or `[1]`, in float32 or wider."""
-        zero, offset, scale = self._logits.new_zeros(1, dtype=torch.float32), self._rows.offset, self._rows.scale
-        offset = zero if offset is None else zero + offset.unsqueeze(-1)
-        scale = zero + 1 if scale is None else zero + torch.where(scale > 0, scale, 1).unsqueeze(-1)
-        dtype = torch.promote_types(offset.dtype, scale.dtype)
-        return offset.to(dtype), scale.to(dtype)
+    def _units(self) -> Units:
+        return Units(self._rows, self._binner, self._bounds, self._logits)
 
-    def _limits(self) -> tuple[Tensor, Tensor]:
-        """The least and the largest value of each row. With a scale of 0, both are its offset."""
-        offset = self._units()[0]
-        offset = offset.to(torch.promote_types(offset.dtype, self._logits.dtype))
-        low, high = offset.new_full((1,), self._bounds[0]), offset.new_full((1,), self._bounds[1])
-        if self._rows.scale is None:
-            return low, high
-        is_constant, constant = self._rows.scale.unsqueeze(-1) == 0, self._clamp(offset)
-        return torch.where(is_constant, constant, low), torch.where(is_constant, constant, high)
+    def _can_be_calibrated(self) -> bool:
+        if self._calibration is not None:
+            return self._calibration.levels is not None
+        return len(self._members) > 0 and all(member._can_be_calibrated() for member in self._members)
 
-    def _clamp(self, values: Tensor) -> Tensor:
-        return values if self._bounds == UNBOUNDED else values.clamp(*self._bounds)
-
-    def _widen(self, values: Tensor, levels: Tensor, calibration: Calibration) -> Tensor:
-        """Move calibrated ends away from the median, so far that rounding loses no target, or past a horizon."""
-        is_upper, slack = like(levels, values) >= 0, _EPS * calibration.inexact * values.abs()
-        if self._rows.relative_to and not self._binner.whole:  # the bins know the standardised target in float32
-            slack = slack + 4 * _EPS * (values - self._units()[0]).abs()
-        values = values + torch.where(is_upper, 1, -1) * slack.detach().nan_to_num(0, 0)
-        if calibration.horizon != UNBOUNDED:
-            values = values.masked_fill(~is_upper & (values <= calibration.horizon[0]), -math.inf)
-            values = values.masked_fill(is_upper & (values >= calibration.horizon[1]), math.inf)
-        return self._clamp(values)
+    def _calibrations_in_use(self) -> list[tuple[Calibration, Units]]:
+        if self._is_calibrated and self._calibration is not None:
+            return [(self._calibration, self._units())]
+        return [used for member in self._members for used in member._calibrations_in_use()]
 
     def _levels_first(self, values: Tensor, shape: torch.Size) -> Tensor:
         return values.movedim(-1, 0).reshape(shape + self._logits.shape[:-1])
@@ -350,32 +311,9 @@ class OrdinalPrediction:
         )
 
 
-@torch.no_grad()
 def score_targets(prediction: OrdinalPrediction, target: Tensor, rows: Rows) -> Scores:
-    """Where the valid targets lie in their predictions. Of `rows`, the mask, the weights and the censoring count."""
-    own, dtype, target = prediction._rows, prediction._units()[0].dtype, widen(target)
-    valid = own.predictable(rows.valid(target))
-    valid = valid if rows.weight is None else valid & (rows.weight > 0) & rows.weight.isfinite()
-    if own.scale is not None:
-        if (valid & (own.scale == 0) & (target != (0 if own.offset is None else own.offset))).any():
-            warnings.warn(
-                "Some calibration targets have a scale of 0, and yet differ from their offset. No interval can hold "
-                "them, so calibration leaves them out. Give the scale a floor, as in `scale.clamp(min=...)`.",
-                stacklevel=2,
-            )
-        valid = valid & (own.scale > 0)
-    check_rows(Rows(censored=rows.censored).map(Tensor.cpu), None, valid.cpu())
-    curve = replace(prediction, _is_calibrated=False)[valid]._curve(extended=True)
-    target, rows = target[valid], rows._replace(group=own.group).map(lambda column: column[valid])
-    values = (target if target.is_floating_point() else target.to(dtype)).unsqueeze(-1)
-    # No interval holds the target of a NaN prediction.
-    below, at = (
-        curve.level(values, strict)[:, 0].nan_to_num(math.inf, math.inf, -math.inf) for strict in (True, False)
-    )
-    defaults = ((rows.censored, 0), (rows.group, -1), (rows.weight, 1))
-    censored, group, weight = (torch.full_like(at, default) if x is None else x for x, default in defaults)
-    inexact = target.to(dtype).to(target.dtype) != target
-    return Scores(*(to_numpy(x, np.float32) for x in (below, at, target, censored, group, inexact, weight)))
+    """Where the valid targets lie in the model's own distributions, which is what calibration is fitted on."""
+    return score(replace(prediction, _is_calibrated=False)._curve(extended=True), prediction._units(), target, rows)
 
 
 def _as_float64(numbers: Any) -> Tensor:

@@ -335,9 +335,8 @@ class OrdinalLoss(nn.Module):
         """
         check_target(logits, target := to_tensor(target).to(logits.device))
         rows = self._rows(logits, row)
-        valid = rows.predictable(rows.valid(widen(target)))
+        valid = rows.counts(widen(target))
         check_rows(rows.map(Tensor.cpu), self.num_groups, valid.cpu())
-        check_within(self.bounds, target.cpu(), valid.cpu())
         rows = rows.map(lambda column: column[valid])
         prediction = self.decode(logits[valid], **rows.keywords("offset", "scale", "group"))
         self.calibration = fit_calibration(score_targets(prediction, widen(target)[valid], rows), self.num_groups)

@@ -50,7 +50,7 @@ def fit_bins(
         ends = torch.from_numpy(samples[[0, -1]])
         check_within(bounds, ends, ends.isfinite())
     if classes is None:
-        clip_outliers(samples, bins)
+        clip_outliers(samples, bins, "standardised targets" if facts else "targets")
     else:
         _check_ratings(samples, classes)
         facts |= {"bin_means": classes, "classes": classes, "span": (classes[0], classes[-1]), "whole": False}

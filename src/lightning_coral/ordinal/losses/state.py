@@ -20,8 +20,9 @@ from torch import Tensor
 from lightning_coral.ordinal.bins.binner import VECTORS, RriOrdinalBinner
 from lightning_coral.ordinal.distribution.calibration import CONFIDENCES, LEVELS, OLD_CONFIDENCES, Calibration
 
-_ROW = len(CONFIDENCES) + len(LEVELS)  # a group's radii and levels
-_POOLED = _ROW + 5
+_COLUMNS = [len(CONFIDENCES), len(LEVELS), 4]  # a group's radii, levels and horizons
+_ROW = sum(_COLUMNS)
+_POOLED = _ROW + 3
 _FRONT = len(OLD_CONFIDENCES)
 _FACTS = _FRONT - _POOLED - 1
 
@@ -41,8 +42,8 @@ def encode_state(
     if calibration is not None and calibration.levels is None:
         front = [calibration.radii[0].numpy()]
     elif calibration is not None and calibration.levels is not None:
-        table = torch.cat([calibration.radii, calibration.levels], dim=1).numpy()
-        pooled[:] = *table[0], *calibration.reach, *calibration.horizon, calibration.inexact
+        table = torch.cat([calibration.radii, calibration.levels, calibration.horizons], dim=1).numpy()
+        pooled[:] = *table[0], *calibration.reach, calibration.inexact
         groups[:] = table[1:] if len(table) == len(groups) + 1 else np.nan
     parts = [*front, vectors, groups] if num_groups else [*front, vectors]
     return torch.from_numpy(np.concatenate(list(map(_to_digits, parts))))
@@ -88,9 +89,11 @@ def _decode_calibration(pooled: np.ndarray, groups: np.ndarray | None, num_group
         )
         groups = groups[:0]
     table = torch.from_numpy(np.vstack([pooled[:_ROW], groups]))
-    least, most, low, high, inexact = pooled[_ROW:].tolist()
-    radii, levels = table[:, : len(CONFIDENCES)].clone(), table[:, len(CONFIDENCES) :].clone()
-    return Calibration(radii, levels, (least, most), (low, high), bool(inexact))
+    (least, most, inexact), (radii, levels, horizons) = (
+        pooled[_ROW:].tolist(),
+        map(torch.clone, table.split(_COLUMNS, 1)),
+    )
+    return Calibration(radii, levels, (least, most), horizons, bool(inexact))
 
 
 def _split(digits: np.ndarray, n_numbers: int) -> list[np.ndarray]:
