@@ -48,7 +48,7 @@ def test_each_validation_stands_alone():
 
 
 def test_validation_within_an_epoch_stays_out_of_the_training_values():
-    module = fit(loader(), OrdinalMonitor(), module=frozen(), val=loader(X, Y + 1), val_check_interval=2)
+    module = fit(loader(), OrdinalMonitor(), module=frozen(), val=loader(X, 1.2 * Y), val_check_interval=2)
     assert logged(module.trainer, "train/") == approx(ordinal_scalars(fitted(), module(X), Y))
 
 
@@ -142,8 +142,8 @@ def test_diverged_model_does_not_look_good():
 
 
 def test_several_validation_loaders():
-    module = fit(loader(), OrdinalMonitor(), module=frozen(), val=[loader(), loader(X, Y + 1)])
-    for index, y in enumerate([Y, Y + 1]):
+    module = fit(loader(), OrdinalMonitor(), module=frozen(), val=[loader(), loader(X, 1.2 * Y)])
+    for index, y in enumerate([Y, 1.2 * Y]):
         expected = ordinal_scalars(fitted(), module(X), y)
         assert logged(module.trainer, "val/", f"/dataloader_idx_{index}") == approx(expected)
 
