@@ -16,6 +16,7 @@ rollout:
   cost_per_metre: 0 # subtracted from each score for each unit of length moved
   threshold: null # of F-score and coverage; null for 1% of the working volume's length
   discount: 0.9 # of discounted_rri
+  clearance: null # close the loop: each planner drives a Scanner that keeps this distance, instead of picking from a list
 
 hydra:
   help:

@@ -20,7 +20,8 @@ rig: # the labels depend on these, on surface_samples and on the mesh alone; len
   seed: 0
   intrinsics: null # [fx, fy, cx, cy] in pixels, in place of fov, and for recordings that have none
   near: 0 # the sensor measures nothing nearer,
-  far: null # and nothing farther
+  far: null # and nothing farther: it writes 0 there
+  max_depth: null # the range of a sensor that writes inf beyond it; the planners are told of it
   poses: null # your own: a .npy or text file of 4x4 matrices, or a folder with one such file for each mesh
   depth_scale: null # the length of one step in a recording's depth images; null for their layout's own
   frame_step: 1 # use every n-th frame of a recording

@@ -5,7 +5,10 @@ from lightning_coral.nbv.planning.heuristic import Heuristic
 from lightning_coral.nbv.planning.results import Rollouts
 from lightning_coral.nbv.planning.rollout import roll_out
 from lightning_coral.nbv.planning.view_planner import RankedView, ViewPlanner
+from lightning_coral.nbv.scanning.robot import SimulatedRobot
+from lightning_coral.nbv.scanning.scanner import NextView, Scanner
 from lightning_coral.nbv.scenes.cameras import Capture, look_at
+from lightning_coral.nbv.scenes.interiors import generate_interior
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scenes.recordings import read_recording
 from lightning_coral.nbv.scorer import CellScorer, ViewNetwork, ViewScorer
@@ -15,14 +18,18 @@ __all__ = [
     "Capture",
     "CellScorer",
     "Heuristic",
+    "NextView",
     "Observation",
     "RankedView",
     "RawState",
     "Rollouts",
+    "Scanner",
     "SceneData",
+    "SimulatedRobot",
     "ViewNetwork",
     "ViewPlanner",
     "ViewScorer",
+    "generate_interior",
     "look_at",
     "read_recording",
     "roll_out",

@@ -54,3 +54,18 @@ def test_the_example_network_trains_on_raw_states_and_plans(tmp_path):
     found = metrics(tmp_path / "eval")
     assert found["test/rri"] == metrics(tmp_path / "run")["test/rri"] > found["test/rri_random"]
     assert 0 < found["rollout/error_at_3/scorer"] < 1
+
+
+def test_a_clearance_closes_the_loop(tmp_path):
+    shape(0).export(tmp_path / "thing.stl")
+    planner = "+planners.far._target_=lightning_coral.nbv.planning.planners.farthest"
+    rollout = ["rollout.clearance=0.1", "rollout.max_step=4", "rollout.starts=1", "rollout.views=3"]
+    settings = [*SMALL, "data.test_meshes=thing.stl", "data.rig.max_depth=4", planner, *rollout, "hydra.run.dir=eval"]
+    assert "least gap" in run("coral-eval", *settings, QUIET, cwd=tmp_path)
+    found, names = metrics(tmp_path / "eval"), ["far", "heuristic", "frontier", "random"]
+    for name in names:
+        assert found[f"rollout/least_gap/{name}"] >= 0.1 and 0 < found[f"rollout/path_at_3/{name}"] <= 8
+        assert found[f"rollout/error_at_3/{name}"] < 1
+        assert imread(tmp_path / f"eval/rollout_path_{name}.png").std() > 0.05
+    assert [row["planner"] for row in rows(tmp_path / "eval/rollout.csv")[::3]] == names
+    assert imread(tmp_path / "eval/rollout_distance.png").std() > 0.05

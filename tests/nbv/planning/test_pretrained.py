@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
+import trimesh
 from small_scenes import label
+from torch.overrides import TorchFunctionMode
 
-from lightning_coral.nbv import Capture, SceneData, ViewPlanner, roll_out
+from lightning_coral.nbv import Capture, Observation, SceneData, SimulatedRobot, ViewPlanner, look_at, roll_out
 from lightning_coral.nbv.data.label_cache import LabelCache
 from lightning_coral.nbv.planning.view_planner import PRETRAINED
 from lightning_coral.nbv.scenes.rig import Rig
@@ -109,3 +112,33 @@ def test_looking_ahead_orders_the_views_as_a_roll_out_does(planners, observation
 def test_an_unknown_layout_is_refused():
     with pytest.raises(ValueError, match="'object' or 'room'"):
         ViewPlanner.pretrained("../kitchen")
+
+
+@pytest.mark.parametrize("max_depth", [None, 3])
+def test_it_does_not_go_back_to_a_view_that_was_out_of_range(max_depth, planners):
+    hall = trimesh.creation.box(bounds=[[0, 0, 0], [12, 4, 3]])
+    robot = SimulatedRobot(hall.vertices, hall.faces, {"layout": "room", "far": 3})
+    along, again, across = look_at([[1, 1, 1], [1.2, 1, 1.1], [8, 2, 1.5]], [[12, 1, 1], [12, 1, 1], [9, 4, 1.5]])
+    taken = robot.go_and_look(along[None, :3, 3], along)
+    captures = [Capture(taken.depth, taken.intrinsics, along, max_depth)]
+    best, worst = planners["room"].rank(captures, [again, across], volume=robot.volume)
+    assert best.index == 1 and worst.rri < best.rri / 3
+
+
+def test_only_captures_beyond_its_training_lower_the_views_like_them(planners, observations):
+    seen, raw = observations["object"], ViewPlanner.load(PRETRAINED / "object.ckpt")
+    turned = seen.captures[0].pose @ np.diag([-1, 1, -1, 1])
+    for more, factor in ((0, 1), (3, 1 / 8)):
+        captures = seen.captures[:1] * (raw.max_captures + more)
+        long = Observation(captures, [seen.captures[0].pose, turned], seen.volume)
+        assert planners["object"](long) == pytest.approx(raw(long) * [factor, 1], rel=1e-3)
+
+
+def test_no_float64_is_made_on_the_networks_device(planners, observations):
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            assert function is not torch.Tensor.double
+            return function(*args, **kwargs or {})
+
+    with Watch():
+        assert planners["object"](observations["object"]).dtype == np.float64

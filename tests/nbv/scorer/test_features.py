@@ -7,7 +7,7 @@ from small_scenes import label, shape, small_rig
 
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv import Capture, Heuristic, Observation, look_at
-from lightning_coral.nbv.planning.planners import coverage, farthest
+from lightning_coral.nbv.planning.planners import coverage, farthest, frontier
 from lightning_coral.nbv.scenes.poses import sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scorer.inputs import INPUTS
@@ -96,3 +96,26 @@ def test_any_pose_and_a_single_point_give_finite_inputs(eye, kind):
     capture = Capture(depth, [[5, 0, 2], [0, 5, 2], [0, 0, 1]], FRONT)
     poses = look_at(eye, eye + np.vstack([np.eye(3), -np.eye(3)]))
     assert all(part.isfinite().all() for part in INPUTS[kind](Observation([capture], poses, CUBE, SENSOR)))
+
+
+def test_nothing_is_expected_from_beyond_the_range():
+    ball = view(trimesh.creation.icosphere(2, 0.6), look_at([0, -1.5, 0], [0, 0, 0]))
+    near_and_far = look_at([[0, 1.5, 0], [0, 5, 0]], [0, 0, 0])
+    unlimited, limited = (
+        Observation([Capture(ball.depth, ball.intrinsics, ball.pose, reach)], near_and_far, CUBE) for reach in (None, 2)
+    )
+    for planner in (coverage, frontier, Heuristic("object"), Heuristic("room")):
+        assert planner(unlimited).min() > 0 and planner(limited)[0] > 0 == planner(limited)[1]
+    assert INPUTS["features"](limited).patches[1, :, 0].max() == 0 == INPUTS["cells"](limited).sight[1, :, 0].max()
+    assert OccupancyGrid(limited.captures, CUBE).occupancy[40, [40, 24], 24].tolist() == [UNSEEN, EMPTY]
+
+
+def test_a_grid_grows_to_what_it_would_be_at_once_and_thins_without_bias():
+    captures = [view(shape(0), pose) for pose in CANDIDATES[:8]]
+    whole, grown = OccupancyGrid(captures, CUBE), OccupancyGrid([], CUBE)
+    for capture in captures:
+        grown.add([capture])
+        grown.thin(1500, np.random.default_rng(len(grown.poses)))
+    assert np.array_equal(grown.distances, whole.distances) and np.array_equal(grown.occupancy, whole.occupancy)
+    assert len(grown.points) == 1500 < len(whole.points) / 2
+    assert grown.weights @ grown.points == pytest.approx(whole.weights @ whole.points, rel=0.1)

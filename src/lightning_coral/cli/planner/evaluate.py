@@ -30,7 +30,7 @@ def main(config: DictConfig) -> None:
     if (run_folder() / "checkpoints").exists():
         raise ValueError(f"{run_folder()} holds a training run's results. Give hydra.run.dir={run_folder() / 'eval'}.")
     planners = {str(name): _build_planner(config, name) for name, node in config.planners.items() if node is not None}
-    check_names(planners)
+    check_names(planners, config.rollout.clearance)
     scorer, data = (None, build(config, "data")) if config.ckpt_path is None else _restore(config)
     if scorer and "scorer" in planners:
         raise ValueError("The name 'scorer' belongs to the network in ckpt_path. Give your planner another.")

@@ -3,6 +3,7 @@
 import math
 
 _BUILT_IN = ("heuristic", "farthest", "coverage", "random")
+_LEAD = "The lead is how far the error lies below the best untrained planner's."
 
 
 def picks_table(numbers: dict[str, float]) -> list[str]:
@@ -21,4 +22,16 @@ def picks_table(numbers: dict[str, float]) -> list[str]:
             error, lead = (numbers.get(f"rollout/{name}_at_{views}/{planner}", math.nan) for name in ("error", "lead"))
             share = rri / (numbers["test/rri_best"] or math.nan)
             lines.append(f"{planner:24}{rri:11.3f}{share:18.3f}" + f"{error:22.2%}{lead:8.0%}" * scanned)
-    return lines + ["", "The lead is how far the error lies below the best untrained planner's."] * scanned
+    if "rollout/least_gap/random" in numbers:
+        return [*lines, "", *_closed_loop_table(numbers, rolled_out), "", _LEAD]
+    return lines + ["", _LEAD] * scanned
+
+
+def _closed_loop_table(numbers: dict[str, float], planners: list[str]) -> list[str]:
+    views = 1 + sum(name.startswith("rollout/error_at_") and name.split("/", 2)[2] == "random" for name in numbers)
+    lines = [f"{'scans in a closed loop':24}{f'error after {views} views':>24}    lead   path   least gap"]
+    for planner in planners:
+        names = (f"error_at_{views}", f"lead_at_{views}", f"path_at_{views}", "least_gap")
+        error, lead, path, gap = (numbers.get(f"rollout/{name}/{planner}", math.nan) for name in names)
+        lines.append(f"{planner:24}{error:24.2%}{lead:8.0%}{path:7.3g}{gap:12.3g}")
+    return lines

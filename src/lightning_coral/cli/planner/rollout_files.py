@@ -1,4 +1,4 @@
-"""The tables, the plot and the clouds that `coral-eval` writes of its roll-outs."""
+"""The tables, the plots and the clouds that `coral-eval` writes of its roll-outs."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,6 @@ import numpy as np
 
 from lightning_coral.cli.leaderboard.text import as_field
 from lightning_coral.nbv import Rollouts
-from lightning_coral.nbv.planning.planners import BASELINES
 from lightning_coral.nbv.planning.plots import plot_error_curves
 
 
@@ -30,13 +29,16 @@ def write_rollouts(rollouts: Rollouts, folder: Path) -> None:
         [planner, measure, *rollouts.compare(planner, measure)]
         for planner in rollouts.picks
         for measure in measures
-        if planner not in BASELINES
+        if planner not in rollouts.baselines
     )
     _write_csv(folder / "rollout.csv", ["planner", "views", error, "lower", "upper", *others], means)
     _write_csv(folder / "rollout_scenes.csv", ["planner", "scene", "views", error, *others], scenes)
     _write_csv(folder / "rollout_starts.csv", ["planner", "scene", "start", "views", "pick", error, *others], scans)
     _write_csv(folder / "rollout_paired.csv", ["planner", "measure", "baseline", "value", "lower", "upper"], paired)
     plot_error_curves(rollouts).savefig(folder / "rollout.png", dpi=130)
+    plot_error_curves(rollouts, by_distance=True).savefig(folder / "rollout_distance.png", dpi=130)
+    for planner, robot in rollouts.robots.items():
+        robot.plot().savefig(folder / f"rollout_path_{quote(planner, safe='')}.png", dpi=130)
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -40,9 +40,10 @@ class SceneLabels:
     face_distances: np.ndarray  # [V, F]: squared, from each face to the view's nearest point
     areas: np.ndarray  # [F]
     positions: np.ndarray | None = None  # [F, 3]: the faces' centres, which a stored entry may lack
+    max_depth: np.ndarray | None = None  # []: the sensor's range, if it has one
 
     @classmethod
-    def measure(cls, scan: Scan, surface_samples: int | None = None) -> Self:
+    def measure(cls, scan: Scan, surface_samples: int | None = None, least_views: int = MIN_USABLE_VIEWS) -> Self:
         """Measure each view of a scan against the mesh's faces, or against that many points on it."""
         stage, views = scan.stage, len(scan.poses)
         distances_to: Callable[[np.ndarray], np.ndarray]
@@ -65,7 +66,7 @@ class SceneLabels:
             distances[view] = distances_to(points)
 
         thread_map(measure_view, np.flatnonzero(scan.valid).tolist())
-        if (usable := (n_points >= _MIN_POINTS).sum()) < MIN_USABLE_VIEWS:
+        if (usable := (n_points >= _MIN_POINTS).sum()) < least_views:
             raise ValueError(
                 f"Only {usable} of {views} poses are reachable and see it. Check data.rig.layout and the sensor's "
                 "range, and look for stray triangles far from the rest. Your own poses and depths must be in the "
@@ -76,7 +77,9 @@ class SceneLabels:
             distances, areas, positions = distances.take(kept, axis=1), areas[kept], positions[kept]
         frame = (stage.origin, np.array(stage.scale), stage.volume)
         cameras = (scan.intrinsics, scan.poses, scan.valid, scan.depths)
-        return cls(*frame, *cameras, n_points, sums, distances, areas.astype(np.float32), positions.astype(np.float32))
+        faces = (distances, areas.astype(np.float32), positions.astype(np.float32))
+        max_depth = None if scan.max_depth is None else np.array(scan.max_depth)
+        return cls(*frame, *cameras, n_points, sums, *faces, max_depth)
 
     @property
     def starts(self) -> np.ndarray:
@@ -94,7 +97,7 @@ class SceneLabels:
 
     def captures(self, views: Sequence[int]) -> list[Capture]:
         """The depth images of `views`, as a robot would have them."""
-        return [Capture(self.depths[view], self.intrinsics, self.poses[view]) for view in views]
+        return [Capture(self.depths[view], self.intrinsics, self.poses[view], self._range()) for view in views]
 
     def observe(
         self, captured: Sequence[int], candidates: np.ndarray, rng: np.random.Generator | None = None
@@ -102,7 +105,8 @@ class SceneLabels:
         """What a robot would know after the views `captured`, in the mesh's own coordinates."""
         poses = self.poses.copy()
         poses[:, :3, 3] = self.origin + self.scale * poses[:, :3, 3]
-        captures = [Capture(self.depths[view] * self.scale, self.intrinsics, poses[view]) for view in captured]
+        reach = self._range(float(self.scale))
+        captures = [Capture(self.depths[view] * self.scale, self.intrinsics, poses[view], reach) for view in captured]
         return Observation(captures, poses[candidates], self.origin + self.scale * self.volume, rng=rng)
 
     def weights(self, weighting: str) -> np.ndarray:
@@ -125,9 +129,12 @@ class SceneLabels:
         )
         return compute_rri(*(DistanceBreakdown(*map(torch.tensor, parts)) for parts in (before, after)))
 
+    def _range(self, unit: float = 1.0) -> float | None:
+        return None if self.max_depth is None else float(self.max_depth) * unit
+
     def to_tensors(self) -> dict[str, torch.Tensor]:
         """The fields as the label cache stores them."""
-        return {name: torch.from_numpy(array) for name, array in vars(self).items()}
+        return {name: torch.from_numpy(array) for name, array in vars(self).items() if array is not None}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Any]) -> Self:

@@ -14,7 +14,7 @@ from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.cell_inputs import cell_inputs
 from lightning_coral.nbv.scorer.cells import Cells
 from lightning_coral.nbv.scorer.inputs import INPUTS
-from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
+from lightning_coral.nbv.scorer.occupancy import grid_of
 from lightning_coral.nbv.scorer.raw_state import RawState, stack_padded
 
 
@@ -63,7 +63,7 @@ class Samples(Dataset):
         }
         if self._inputs != "cells":
             return sample | {"features": INPUTS[self._inputs](seen)}
-        cells = Cells(OccupancyGrid(seen.captures, seen.volume))
+        cells = Cells(grid_of(seen))
         return sample | cell_labels(cells, state, weighting) | {"features": cell_inputs(seen, cells)}
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scenes.rig import check_layout
-from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
+from lightning_coral.nbv.scorer.occupancy import grid_of
+from lightning_coral.nbv.scorer.prospects import share_answered
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
 
@@ -29,8 +30,10 @@ class Heuristic:
         self.layout = check_layout(layout)
 
     def __call__(self, observation: Observation) -> np.ndarray:
-        grid = OccupancyGrid(observation.captures, observation.volume)
+        grid = grid_of(observation)
         poses, sensor = grid.to_grid(observation.candidates), observation.sensor
         if self.layout == "object":
-            return SurfacePriors(grid).share_seen(poses, sensor, "thin")
-        return SurfacePriors(grid, unknown_power=0.5).share_seen(poses, sensor, "unknown")
+            shares = grid.derived(SurfacePriors).share_seen(poses, sensor, "thin")
+        else:
+            shares = grid.derived(SurfacePriors, 0.5).share_seen(poses, sensor, "unknown")
+        return shares * share_answered(grid, observation.candidates, sensor)

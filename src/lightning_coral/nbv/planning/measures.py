@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.scenes.observation import inside
 
 HIGHER_IS_BETTER = {"error": False, "chamfer": False, "fscore": True, "coverage": True, "path": False, "rri": True}
+HIGHER_IS_BETTER["gap"] = True  # of a closed loop
 _DEFAULT_THRESHOLD = 0.02  # in the labels' coordinates, so 1% of the working volume's length
 
 
 class ScanMeter:
     """Measures sequences of views of one scene. `threshold` and all results are in the mesh's units."""
 
-    def __init__(self, scene: Scene, labels: SceneLabels, weighting: str, threshold: float | None) -> None:
-        self._labels, self._surface = labels, Surface(*scene.mesh(labels))
+    def __init__(self, surface: Surface, labels: SceneLabels, weighting: str, threshold: float | None) -> None:
+        self._labels, self._surface = labels, surface
         self._weights = labels.weights(weighting) / labels.weights(weighting).sum(dtype=np.float64)
         self._threshold = _DEFAULT_THRESHOLD if threshold is None else threshold / labels.scale
         self._totals: dict[int, list[float]] = {}

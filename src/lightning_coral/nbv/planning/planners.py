@@ -9,7 +9,8 @@ import torch
 from lightning_coral.arrays import to_float64
 from lightning_coral.nbv.planning.heuristic import Heuristic
 from lightning_coral.nbv.scenes.observation import Observation
-from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
+from lightning_coral.nbv.scorer.occupancy import grid_of
+from lightning_coral.nbv.scorer.prospects import Prospects
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
 Planner = Callable[[Observation], Any]
@@ -35,8 +36,13 @@ def farthest(observation: Observation) -> np.ndarray:
 
 def coverage(observation: Observation) -> np.ndarray:
     """The unknown volume in sight."""
-    grid = OccupancyGrid(observation.captures, observation.volume)
-    return SurfacePriors(grid).unknown_volume(grid.to_grid(observation.candidates), observation.sensor)
+    grid = grid_of(observation)
+    return grid.derived(SurfacePriors).unknown_volume(grid.to_grid(observation.candidates), observation.sensor)
+
+
+def frontier(observation: Observation) -> np.ndarray:
+    """The classic explorer's score: the area in sight of the border between the empty and the unknown space."""
+    return grid_of(observation).derived(Prospects).frontier(observation.candidates, observation.sensor)
 
 
 def checked_scores(name: str, planner: Planner, observation: Observation) -> np.ndarray:

@@ -13,30 +13,34 @@ from lightning_coral.nbv.planning.view_planner import ViewPlanner
 from lightning_coral.nbv.scenes.rig import Rig
 
 _COLOURS = {"random": "0.55", "coverage": "#009e73", "farthest": "#0072b2", "heuristic": "#cc79a7"}
-_COLOURS |= {"scorer": "#d55e00", "oracle": "black"}
+_COLOURS |= {"scorer": "#d55e00", "oracle": "black", "frontier": "#009e73"}
 _OTHER_COLOURS = ("#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
 
 
-def plot_error_curves(rollouts: Rollouts) -> Figure:
-    """Each planner's error against the number of views."""
+def plot_error_curves(rollouts: Rollouts, by_distance: bool = False) -> Figure:
+    """Each planner's error against the number of views, or against the mean distance moved by then."""
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     count = len(rollouts.scenes)
     title = f"{count} held-out scene{'s' * (count > 1)}: mean and 95% interval"
-    draw_error_curves(figure.subplots(), rollouts, title)
+    draw_error_curves(figure.subplots(), rollouts, title, by_distance)
     return figure
 
 
-def draw_error_curves(axes: Axes, rollouts: Rollouts, title: str) -> None:
-    """Draw each planner's mean error, with its interval, against the number of views."""
+def draw_error_curves(axes: Axes, rollouts: Rollouts, title: str, by_distance: bool = False) -> None:
+    """Draw each planner's mean error, with its interval, against the number of views or the distance."""
     colours, lines = cycle(_OTHER_COLOURS), []
     for planner, errors in rollouts.values["error"].items():
         mean, colour = errors.mean((0, 1)), _COLOURS.get(planner) or next(colours)
-        views = np.arange(len(mean)) + 1
-        lines += axes.plot(views, mean, "--" if planner == "oracle" else "o-", color=colour, markersize=4)
-        axes.fill_between(views, *rollouts.interval(planner), color=colour, alpha=0.1, linewidth=0)
-    axes.set(xlabel="views", ylabel="error, as a share of the first view's", yscale="log")
+        x = rollouts.values["path"][planner].mean((0, 1)) if by_distance else np.arange(len(mean)) + 1
+        lines += axes.plot(x, mean, "--" if planner == "oracle" else "o-", color=colour, markersize=4)
+        axes.fill_between(x, *rollouts.interval(planner), color=colour, alpha=0.1, linewidth=0)
+    axes.set(
+        xlabel="distance moved" if by_distance else "views",
+        ylabel="error, as a share of the first view's",
+        yscale="log",
+    )
     axes.set_title(title, fontsize="medium")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=not by_distance))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     axes.grid(alpha=0.25)
     for text in axes.legend(lines, list(rollouts.picks), frameon=False).get_texts():

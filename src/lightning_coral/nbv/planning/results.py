@@ -1,6 +1,6 @@
 """What roll-outs found, with intervals and paired comparisons."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.planning.export import export_scan
 from lightning_coral.nbv.planning.measures import HIGHER_IS_BETTER
 from lightning_coral.nbv.planning.planners import BASELINES
+from lightning_coral.nbv.scanning.robot import SimulatedRobot
 
 _RESAMPLES = 4000
 
@@ -36,9 +37,11 @@ class Rollouts:
         scenes: The scenes that were scanned, each with its `name`.
         picks: For each planner, the numbers of the views that it took, and -1 after a scan has ended early.
         values: For each measure and planner, the value after each view. The measures are "error", "chamfer", "fscore",
-            "coverage", "path" and "rri".
+            "coverage", "path" and "rri". A closed loop adds "gap", the least distance from the path to the mesh.
         discount: The discount in `discounted_rri`.
         cost_per_metre: The cost of moving in `discounted_rri`.
+        baselines: The names of the untrained planners.
+        robots: In a closed loop, each planner's robot after its first scan. The `picks` then only count the views.
     """
 
     scenes: list[Scene]
@@ -46,11 +49,13 @@ class Rollouts:
     values: dict[str, dict[str, np.ndarray]]
     discount: float = 0.9
     cost_per_metre: float = 0.0
+    baselines: tuple[str, ...] = BASELINES
+    robots: dict[str, SimulatedRobot] = field(default_factory=dict)
 
     @cached_property
     def scalars(self) -> dict[str, dict[str, np.ndarray]]:
         """For each logged measure, such as "error_at_5" or "coverage_auc", each planner's values `[scene, start]`."""
-        views, path = self.picks[BASELINES[0]].shape[-1], self.values["path"]
+        views, path = self.picks[self.baselines[0]].shape[-1], self.values["path"]
         scalars = {
             f"{measure}_at_{n}": {planner: values[..., n - 1] for planner, values in planners.items()}
             for measure, planners in self.values.items()
@@ -65,14 +70,15 @@ class Rollouts:
         return scalars
 
     def metrics(self) -> dict[str, float]:
-        """The mean of each scalar, and each lead, as `rollout/<measure>/<planner>`."""
+        """The mean of each scalar, each lead, and a closed loop's "least_gap", as `rollout/<measure>/<planner>`."""
         metrics = {}
         for measure, planners in self.scalars.items():
             for planner, values in planners.items():
                 metrics[f"rollout/{measure}/{planner}"] = float(values.mean())
                 if (lead := measure.replace("error_", "lead_")) != measure:
                     metrics[f"rollout/{lead}/{planner}"] = self.compare(planner, lead).value
-        return metrics
+        gaps = self.values.get("gap", {})
+        return metrics | {f"rollout/least_gap/{planner}": float(values.min()) for planner, values in gaps.items()}
 
     def interval(self, planner: str, measure: str = "error") -> np.ndarray:
         """The interval of a mean after each number of views, `[2, views]`.
@@ -102,7 +108,7 @@ class Rollouts:
             raise ValueError(f"Give one of the planners {list(self.picks)}, and one of the measures {list(scalars)}.")
         values = {name: np.log(part.mean(1)) if is_lead else part for name, part in scalars[scalar].items()}
         sign = 1 if HIGHER_IS_BETTER.get(scalar.partition("_at_")[0], True) else -1
-        best = max(BASELINES, key=lambda name: sign * values[name].mean())
+        best = max(self.baselines, key=lambda name: sign * values[name].mean())
         ours, theirs = (_units(scalars[scalar][name]) for name in (planner, best))
         if not is_lead:
             gaps = ours - theirs
@@ -120,8 +126,12 @@ class Rollouts:
             path: The file to write. MeshLab, CloudCompare and Blender open it.
             planner: The planner's name.
             scene: The scene's place in `scenes`.
-            start: The start's number.
+            start: The start's number. Of a closed loop, only the first scene's first start is kept.
         """
+        if self.robots:
+            if (scene, start) != (0, 0):
+                raise ValueError("A closed loop keeps each planner's first scan only. Run others with `scenes=`.")
+            return self.robots[planner].export(path)
         views = self.picks[planner][scene, start]
         export_scan(path, self.scenes[scene].labels().observe(views[views >= 0].tolist(), views[:0]))
 

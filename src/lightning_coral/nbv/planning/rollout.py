@@ -1,22 +1,26 @@
-"""Greedy scans by several planners, from the same starts and among the same candidates."""
+"""Greedy scans by several planners, from the same starts: among the same candidates, or in a closed loop."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from lightning_coral.geometry.surface import Surface
 from lightning_coral.geometry.threads import thread_map
 from lightning_coral.nbv.data.datamodule import SceneData
 from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.data.labels import SceneLabels
+from lightning_coral.nbv.planning.closed_loop import ClosedLoop, scanner_baselines
 from lightning_coral.nbv.planning.measures import ScanMeter
 from lightning_coral.nbv.planning.planners import BASELINES, ORACLE, Planner, baselines, checked_scores
 from lightning_coral.nbv.planning.results import Rollouts
+from lightning_coral.nbv.scanning.robot import SimulatedRobot
 
 MAX_COUNT = 1000  # of views, and of starts
 
@@ -32,6 +36,7 @@ def roll_out(
     cost_per_metre: float = 0.0,
     threshold: float | None = None,
     discount: float = 0.9,
+    clearance: float | None = None,
 ) -> Rollouts:
     """Scan each test scene with your planners, the baselines and the oracle, one view at a time.
 
@@ -50,48 +55,73 @@ def roll_out(
         threshold: The distance within which F-score and coverage count a point. The default is 1% of the working
             volume's longest side.
         discount: The factor by which each RRI in `discounted_rri` counts less than the one before it.
+        clearance: Close the loop. Each planner then drives a `Scanner` with this clearance, and with `max_step` and
+            `cost_per_metre` as its `travel_cost`. The baselines are "heuristic", "frontier" and "random".
 
     Returns:
         The picks and the measures of every scan.
     """
-    check_settings(views, starts, max_step, cost_per_metre, threshold, discount)
-    check_names(planners)
+    check_settings(views, starts, max_step, cost_per_metre, threshold, discount, clearance)
+    check_names(planners, clearance)
     if scenes is None:
         data.prepare_test_data()
         scenes = data.unseen_scenes
-    ours = {**baselines(data.cache.rig.layout), ORACLE: None}
+    layout, settings = data.cache.rig.layout, data.settings
+    untrained = baselines(layout) if clearance is None else scanner_baselines(layout)
     picks: dict[str, list[list[int]]] = defaultdict(list)
     values: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    robots: dict[str, SimulatedRobot] = {}
+
+    def record(name: str, taken: list[int], measures: dict[str, np.ndarray]) -> None:
+        picks[name].append(taken + [-1] * (views - len(taken)))
+        for measure, found in measures.items():
+            padding = np.full(views - len(taken), 0 if measure == "rri" else found[-1])
+            values[measure][name].append(np.append(found, padding))
+
+    def each_start(name: str, scan: Callable[[int], Any]) -> Iterable[Any]:
+        return map(scan, range(starts)) if name in planners else thread_map(scan, range(starts))
+
     for scene in tqdm(scenes, desc="Planning", unit="scene"):
-        labels, weighting = scene.labels(), data.settings.weighting
-        robot = _Robot(scene, labels, weighting, data.settings.seed, views, max_step or math.inf, cost_per_metre)
-        meter = ScanMeter(scene, labels, weighting, threshold)
-        for name, planner in {**planners, **ours}.items():
-            scan = partial(robot.scan, name, planner)
-            for taken in thread_map(scan, range(starts)) if name in ours else map(scan, range(starts)):
-                picks[name].append(taken + [-1] * (views - len(taken)))
-                for measure, found in meter(taken).items():
-                    padding = np.full(views - len(taken), 0 if measure == "rri" else found[-1])
-                    values[measure][name].append(np.append(found, padding))
+        if clearance is None:
+            labels = scene.labels()
+            picker = _Picker(
+                scene, labels, settings.weighting, settings.seed, views, max_step or math.inf, cost_per_metre
+            )
+            meter = ScanMeter(Surface(*scene.mesh(labels)), labels, settings.weighting, threshold)
+            for name, planner in {**planners, **untrained, ORACLE: None}.items():
+                for taken in each_start(name, partial(picker.scan, name, planner)):
+                    record(name, taken, meter(taken))
+        else:
+            loop = ClosedLoop(scene, settings, views, clearance, max_step, cost_per_metre)
+            for name, driver in {**planners, **untrained}.items():
+                for robot in each_start(name, partial(loop.scan, driver)):
+                    record(name, list(range(len(robot.captures))), loop.measure(robot, threshold))
+                    robots.setdefault(name, robot)
 
     def arrays(rows: Mapping[str, list]) -> dict[str, np.ndarray]:
         return {name: np.reshape(part, (len(scenes), starts, views)) for name, part in rows.items()}
 
     measures = {measure: arrays(rows) for measure, rows in values.items()}
-    return Rollouts(list(scenes), arrays(picks), measures, discount, cost_per_metre)
+    return Rollouts(list(scenes), arrays(picks), measures, discount, cost_per_metre, tuple(untrained), robots)
 
 
-def check_names(planners: Mapping[str, Planner]) -> None:
+def check_names(planners: Mapping[str, Planner], clearance: float | None) -> None:
     """Refuse a user's planners that cannot be called, or would be mistaken for ours."""
     for name, planner in planners.items():
-        if name in (*BASELINES, ORACLE, "best"):
+        if name in (*BASELINES, ORACLE, "best") or (name == "frontier" and clearance is not None):
             raise ValueError(f"The name {name!r} belongs to a built-in planner, which always runs. Choose another.")
         if not callable(planner):
             raise ValueError(f"The planner {name!r} cannot be called. Give it `__call__(self, observation)`.")
 
 
 def check_settings(
-    views: int, starts: int, max_step: float | None, cost_per_metre: float, threshold: float | None, discount: float
+    views: int,
+    starts: int,
+    max_step: float | None,
+    cost_per_metre: float,
+    threshold: float | None,
+    discount: float,
+    clearance: float | None = None,
 ) -> None:
     """Refuse settings of `roll_out` that are out of range."""
     if not all(isinstance(n, int) and 1 <= n <= MAX_COUNT for n in (views, starts)):
@@ -99,7 +129,7 @@ def check_settings(
             f"The rollout's `views` and `starts` must be integers of at least 1 and at most {MAX_COUNT}, got {views!r} "
             f"and {starts!r}."
         )
-    for name, length in (("max_step", max_step), ("threshold", threshold)):
+    for name, length in (("max_step", max_step), ("threshold", threshold), ("clearance", clearance)):
         if not (length is None or (isinstance(length, Real) and length > 0)):
             raise ValueError(f"The rollout's `{name}` must be a length above 0, or null, got {length!r}.")
     if not (isinstance(cost_per_metre, Real) and 0 <= cost_per_metre < math.inf):
@@ -109,7 +139,7 @@ def check_settings(
 
 
 @dataclass
-class _Robot:
+class _Picker:
     """Takes the views of one scene that a planner asks for."""
 
     scene: Scene

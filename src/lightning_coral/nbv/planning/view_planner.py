@@ -10,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from lightning_coral.arrays import to_float64
 from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.files import StrPath
 from lightning_coral.nbv.data.states import TRAINING_CAPTURES
 from lightning_coral.nbv.planning.input_checks import input_warnings
+from lightning_coral.nbv.planning.tempering import tempering
 from lightning_coral.nbv.scenes.cameras import Capture
 from lightning_coral.nbv.scenes.observation import Observation, as_candidates, as_captures
 from lightning_coral.nbv.scenes.rig import check_layout
@@ -26,6 +28,7 @@ from lightning_coral.nbv.scorer.checkpoints import (
     trained_layout,
 )
 from lightning_coral.nbv.scorer.inputs import INPUTS
+from lightning_coral.nbv.scorer.occupancy import MappedObservation, grid_of
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 
@@ -58,22 +61,28 @@ class ViewPlanner:
         scorer: A trained `ViewScorer`, `CellScorer` or other `ViewNetwork`. It is put in evaluation mode.
         layout: What it was trained on, "object" or "room". That decides how a missing `volume` is guessed.
         max_captures: The most captures that it saw in training, if not the default 7. `rank` warns of far more.
+        temper: Whether to lower the RRIs of views that look where the sensor has measured nothing before, and of those
+            that are like a capture after the first `max_captures`. The pretrained planners do.
     """
 
-    def __init__(self, scorer: ViewNetwork, layout: str = "object", *, max_captures: int | None = None) -> None:
-        self.scorer, self.layout = scorer.eval(), layout
+    def __init__(
+        self, scorer: ViewNetwork, layout: str = "object", *, max_captures: int | None = None, temper: bool = False
+    ) -> None:
+        self.scorer, self.layout, self.temper = scorer.eval(), layout, temper
         self.max_captures = max_captures or max(TRAINING_CAPTURES)
 
     @classmethod
-    def load(cls, checkpoint: StrPath, *, device: torch.device | str = "cpu") -> Self:
+    def load(cls, checkpoint: StrPath, *, device: torch.device | str = "cpu", temper: bool = False) -> Self:
         """The planner in a checkpoint that `coral-train` wrote. If the network is your own, import its class first.
 
         Args:
             checkpoint: The path of the `.ckpt` file.
             device: Where the network runs. Its features are always computed on the CPU.
+            temper: As for `ViewPlanner`. It is recommended for long scans and for real sensors.
         """
         stored = read_checkpoint(existing_checkpoint(checkpoint))
-        return cls(restore_scorer(stored).to(device), trained_layout(stored), max_captures=trained_captures(stored))
+        scorer = restore_scorer(stored).to(device)
+        return cls(scorer, trained_layout(stored), max_captures=trained_captures(stored), temper=temper)
 
     @classmethod
     def pretrained(cls, layout: str, *, device: torch.device | str = "cpu") -> Self:
@@ -83,11 +92,11 @@ class ViewPlanner:
             layout: "object" for cameras all round that look in, or "room" for cameras inside that look around.
             device: Where the network runs.
         """
-        return cls.load(PRETRAINED / f"{check_layout(layout)}.ckpt", device=device)
+        return cls.load(PRETRAINED / f"{check_layout(layout)}.ckpt", device=device, temper=True)
 
     @torch.no_grad()
     def __call__(self, observation: Observation) -> np.ndarray:
-        return self.scorer.plan(self._inputs(observation))[0].double().numpy(force=True)
+        return self._plan(*self._inputs(observation))
 
     @torch.no_grad()
     def rank(
@@ -124,22 +133,43 @@ class ViewPlanner:
         observation = Observation(captures, poses, guess(captures, poses, self.layout) if volume is None else volume)
         for message in input_warnings(observation, self.layout, self.max_captures, has_volume=volume is not None):
             warnings.warn(message, stacklevel=3)
-        inputs = self._inputs(observation)
-        outputs = self.scorer(inputs)[0]
-        rri = self.scorer.expected_rri(outputs).tolist()
-        lower = upper = [math.nan] * len(poses)
-        if self.scorer.loss is not None:
-            lower, upper = torch.stack(self.scorer.loss.decode(outputs).interval(confidence)).clamp(max=1).tolist()
+        inputs, factors = self._inputs(observation)
+        rri, lower, upper = self._predict(inputs, factors, confidence).T.tolist()
         views = [RankedView(i, pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
-        scores = self.scorer.plan(inputs)[0].tolist() if look_ahead else list(rri)
+        scores = self._plan(inputs, factors).tolist() if look_ahead else list(rri)
         for i in np.flatnonzero(_already_captured(observation)).tolist():  # training offers no view twice
             views[i], scores[i] = RankedView(i, poses[i], 0.0, (0.0, 0.0)), 0.0
         return sorted(views, key=lambda view: -scores[view.index])
 
-    def _inputs(self, observation: Observation) -> Any:
-        """A batch of one state."""
+    @torch.no_grad()
+    def predict(self, observation: Observation, confidence: float = 0.8) -> np.ndarray:
+        """Each candidate's expected RRI and the two ends of its interval, `[C, 3]`.
+
+        Args:
+            observation: The captures, the candidates and the volume.
+            confidence: The probability that each interval is meant to hold.
+        """
+        return self._predict(*self._inputs(observation), confidence)
+
+    def _plan(self, inputs: Any, factors: np.ndarray) -> np.ndarray:
+        return to_float64(self.scorer.plan(inputs)[0]) * factors
+
+    def _predict(self, inputs: Any, factors: np.ndarray, confidence: float) -> np.ndarray:
+        outputs = self.scorer(inputs)[0]
+        columns = np.full((3, len(outputs)), math.nan)
+        columns[0] = to_float64(self.scorer.expected_rri(outputs))
+        if self.scorer.loss is not None:
+            columns[1:] = to_float64(self.scorer.loss.decode(outputs).interval(confidence)).clip(max=1)
+        return (columns * factors).T
+
+    def _inputs(self, observation: Observation) -> tuple[Any, np.ndarray]:
+        """A batch of one state, and the factors of its candidates' RRIs."""
+        factors = np.ones(len(observation.candidates))
+        if self.temper:
+            observation = MappedObservation(observation, grid_of(observation))
+            factors = tempering(observation, self.layout, self.max_captures)
         inputs = INPUTS[self.scorer.inputs](observation)
-        return type(inputs)(*(part[None].to(self.scorer.device) for part in inputs))
+        return type(inputs)(*(part[None].to(self.scorer.device) for part in inputs)), factors
 
 
 def _already_captured(observation: Observation) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_coral.arrays import to_float64
 from lightning_coral.nbv.scenes.cameras import Capture, as_poses
+from lightning_coral.nbv.scenes.intrinsics import as_intrinsics
 from lightning_coral.nbv.scenes.sensor import Sensor
 
 
@@ -20,7 +21,7 @@ class Observation:
         candidates: The camera-to-world poses `[C, 4, 4]` to choose from, in OpenCV's convention.
         volume: The lower and upper corners `[2, 3]` of a box around what is to be scanned.
         sensor: The `intrinsics`, `height` and `width` of the camera that takes the next view. By default it is the one
-            that took the last capture.
+            that took the last capture. Its range is always that capture's `max_depth`.
         rng: Random numbers for a planner that needs any. A roll-out seeds them by the scene and the first view.
 
     >>> seen = Observation([Capture([[2.0]], np.eye(3), np.eye(4))], [np.eye(4)], [[-3, -3, -3], [3, 3, 3]])
@@ -43,11 +44,9 @@ class Observation:
         rng: np.random.Generator | None = None,
     ) -> None:
         self.captures, self.candidates = as_captures(captures), as_candidates(candidates)
-        self.volume = to_float64(volume)
-        if self.volume.shape != (2, 3) or not (np.isfinite(self.volume).all() and np.less(*self.volume).all()):
-            raise ValueError(f"`volume` must be a box's (lower, upper) corners in 3-D, got {self.volume.tolist()}.")
-        last = self.captures[-1]
-        self.sensor = Sensor(last.intrinsics, *last.depth.shape) if sensor is None else Sensor(*sensor)
+        self.volume, last = as_volume(volume), self.captures[-1]
+        sensor = (last.intrinsics, *last.depth.shape) if sensor is None else sensor
+        self.sensor = Sensor(as_intrinsics(sensor[0]), *sensor[1:])
         self.rng = np.random.default_rng(rng)
 
     def points(self) -> np.ndarray:
@@ -65,6 +64,14 @@ def as_captures(captures: Sequence[Any]) -> list[Capture]:
     if isinstance(captures, Capture) or not len(captures) or not isinstance(captures[0], Capture | tuple | list):
         raise ValueError("`captures` must be a list of at least one Capture: [Capture(depth, intrinsics, pose)].")
     return [capture if isinstance(capture, Capture) else Capture(*capture) for capture in captures]
+
+
+def as_volume(volume: Any) -> np.ndarray:
+    """A checked box `[2, 3]`."""
+    box = to_float64(volume)
+    if box.shape != (2, 3) or not (np.isfinite(box).all() and np.less(*box).all()):
+        raise ValueError(f"`volume` must be a box's (lower, upper) corners in 3-D, got {box.tolist()}.")
+    return box
 
 
 def as_candidates(candidates: Any) -> np.ndarray:

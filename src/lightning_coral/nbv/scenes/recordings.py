@@ -108,10 +108,12 @@ class Recording:
         if len({(capture.depth.shape, capture.intrinsics.tobytes()) for capture in captures}) > 1:
             raise ValueError("Its depth images differ in size. Give each camera's frames a folder of their own.")
         depths = np.array([capture.depth for capture in captures], np.float32)
-        depths[~valid[:, None, None] | (depths < rig.near) | (depths > (rig.far or np.inf))] = 0
+        depths[~valid] = 0
+        rig.limit(depths)
         stage = set_stage(mesh, rig.layout, rng)
         depths /= stage.scale
         scan = Scan(stage, captures[0].intrinsics, stage.place(poses), valid, depths, has_background=True)
+        scan.max_depth = rig.max_depth and rig.max_depth / stage.scale
         self._check_fit(scan)
         if rig.layout == "object" and len(inside(stage.volume, scan.poses[valid, :3, 3])) > 0.8 * valid.sum():
             advice = "If it shows a room, set data.rig.layout=room."

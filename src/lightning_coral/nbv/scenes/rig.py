@@ -30,7 +30,8 @@ class Rig:
         seed: The seed of the poses and the noise.
         intrinsics: `[fx, fy, cx, cy]` in pixels, or the 3x3 matrix, in place of `fov`.
         near: The least depth that the sensor measures.
-        far: The greatest depth that it measures, if there is one.
+        far: The greatest depth that it measures, if there is one. Beyond it the sensor writes 0.
+        max_depth: The same for a sensor that writes `inf` there, and whose range the planners are told.
         poses: The poses to take instead of drawing them: `[V, 4, 4]`, a file of those, or a folder of such files.
         depth_scale: The length of one step in a recording's depth images, if it is not their layout's own.
         frame_step: Of a recording, only every n-th frame is a view.
@@ -50,6 +51,7 @@ class Rig:
     poses: Any = None
     depth_scale: float | None = None
     frame_step: int = 1
+    max_depth: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "up", str(self.up).lower().removeprefix("+"))
@@ -62,10 +64,12 @@ class Rig:
         self._require("fov", 0 < self._number("fov") < 180, "between 0 and 180 degrees")
         self._require("noise", 0 <= self._number("noise") <= 0.1, "between 0 and 0.1")
         self._require("near", 0 <= self._number("near") < math.inf, "a length of at least 0")
-        self._require("far", self.far is None or self._number("far") > self.near, "a length above `near`, or null")
         if self.depth_scale is not None:
             self._require("depth_scale", 0 < self._number("depth_scale") < math.inf, "a length above 0, or null")
         self._require("frame_step", isinstance(self.frame_step, int) and self.frame_step > 0, "an integer above 0")
+        for name in ("far", "max_depth"):
+            is_valid = getattr(self, name) is None or self._number(name) > self.near
+            self._require(name, is_valid, "a length above `near`, or null")
         if self.intrinsics is not None:
             object.__setattr__(self, "intrinsics", as_intrinsics(self.intrinsics).tolist())
 
@@ -87,6 +91,11 @@ class Rig:
         """The settings that name a cache entry. Optional ones count only when set, so adding one renames no entry."""
         settings = asdict(self) | ({"depth_scale": None} if self.depth_scale == 0.001 else {})  # the released default
         return {name: x for name, x in settings.items() if name in _ALWAYS_IN_KEY or x != getattr(Rig, name)}
+
+    def limit(self, depths: np.ndarray, unit: float = 1.0) -> None:
+        """Overwrite the depths that the sensor cannot measure. One unit of theirs is `unit` of the meshes'."""
+        depths[(depths < self.near / unit) | (depths > (self.far or np.inf) / unit)] = 0
+        depths[depths > (self.max_depth or np.inf) / unit] = np.inf
 
     def _number(self, name: str) -> float:
         """Make a setting a float, since 60 and 60.0 must name the same cache entry."""

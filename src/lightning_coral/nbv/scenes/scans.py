@@ -46,6 +46,7 @@ class Scan:
     depths: np.ndarray  # [V, H, W]
     has_background: bool = False  # the views may show what the mesh leaves out
     fused_within: float | None = None  # if set, only the surface this near to some view counts, as in a fused mesh
+    max_depth: float | None = None  # the sensor's range, as the planners are told it
 
 
 def set_stage(mesh: Mesh, layout: str, rng: np.random.Generator) -> Stage:
@@ -71,8 +72,9 @@ def render(stage: Stage, rig: Rig, poses: np.ndarray, valid: np.ndarray, rng: np
     captures = thread_map(lambda view: rig.sensor.render(stage.surface, poses[view], rig.noise, noises[view]), views)
     for view, capture in zip(views, captures, strict=True):
         depths[view] = capture.depth
-    depths[(depths < rig.near / stage.scale) | (depths > (rig.far or np.inf) / stage.scale)] = 0
-    return Scan(stage, rig.sensor.intrinsics, poses, valid, depths)
+    rig.limit(depths, stage.scale)
+    max_depth = rig.max_depth and rig.max_depth / stage.scale
+    return Scan(stage, rig.sensor.intrinsics, poses, valid, depths, max_depth=max_depth)
 
 
 def check_size(views: int, each: int, unit: str, remedy: str) -> None:

@@ -25,7 +25,7 @@ def varied_scan(mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
         rig, width=width, height=round(width * rng.uniform(0.55, 0.85)), fov=fov, noise=noise, intrinsics=None
     )
     if rig.layout == "room" and kind > 0.7:
-        return _hand_held(mesh, replace(rig, near=0.4, far=rng.uniform(3.5, 8)), rng)
+        return _hand_held(mesh, replace(rig, near=0.4, far=rng.uniform(3.5, 8), max_depth=None), rng)
     scan = simulate(mesh, rig, rng)
     if rng.random() < 0.4:
         _add_holes(scan, rng)

@@ -7,6 +7,7 @@ import numpy as np
 from lightning_coral.nbv.scenes.cameras import Capture
 
 _REACH = 0.5  # how far a candidate may look beyond what is known, as a share of its size
+_PIXELS, _LEAST_PIXELS = 640 * 480, 96 * 72  # that a guess reads of all captures together, and of each
 
 
 def room_volume(points: np.ndarray) -> np.ndarray:
@@ -45,6 +46,7 @@ def volume_in_sight(captures: Sequence[Capture], candidates: np.ndarray, layout:
 
 def _sound_points(captures: Sequence[Capture]) -> np.ndarray:
     """The captured points, less stray pixels and the sky: those beyond a wide gap in the depths."""
+    captures = [capture.thinned(max(_PIXELS // len(captures), _LEAST_PIXELS)) for capture in captures]
     depths = np.concatenate([capture.depth[(capture.depth > 0) & (capture.depth < np.inf)] for capture in captures])
     if len(depths) < 2:
         raise ValueError("The captures hold no points: every depth is 0, NaN or inf. Aim a view at the scene.")

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.cells import N_CELLS, N_PRIORS, Cells
 from lightning_coral.nbv.scorer.features import describe_placement
-from lightning_coral.nbv.scorer.occupancy import FOCAL, OccupancyGrid
+from lightning_coral.nbv.scorer.occupancy import FOCAL, grid_of
 from lightning_coral.nbv.scorer.sight import cell_features
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
@@ -28,7 +28,7 @@ class CellInputs(NamedTuple):
 
 def cell_inputs(observation: Observation, cells: Cells | None = None) -> CellInputs:
     """The inputs for an observation, whose cells may have been made already."""
-    cells = cells or Cells(OccupancyGrid(observation.captures, observation.volume))
+    cells = cells or grid_of(observation).derived(Cells)
     grid, sensor = cells.grid, observation.sensor
     poses = grid.to_grid(observation.candidates)
     depths = np.concatenate([capture.depth[::4, ::4].ravel() for capture in observation.captures])
@@ -44,7 +44,7 @@ def cell_inputs(observation: Observation, cells: Cells | None = None) -> CellInp
         2 * np.sqrt(1 - (depths > 0).mean()),
         grid.shape.min() / grid.shape.max(),
     ]
-    rendered, seen = SurfacePriors(grid).render_groups(poses, sensor, cells.of_voxels(), N_CELLS + 1)
+    rendered, seen = grid.derived(SurfacePriors).render_groups(poses, sensor, cells.of_voxels(), N_CELLS + 1)
     in_sight = np.log(rendered.reshape(len(poses), -1) + 1e-3) / 2 + 1
     views = np.column_stack([*describe_placement(grid, poses).values(), in_sight]).clip(-4, 4)
     sight = cell_features(cells, poses, sensor, seen[:, :N_CELLS])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_coral.nbv.scenes.cameras import normalize
 from lightning_coral.nbv.scenes.observation import Observation
-from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid
+from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid, grid_of
 from lightning_coral.nbv.scorer.sight import patch_features
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
@@ -34,8 +34,8 @@ class Features(NamedTuple):
 
 def view_features(observation: Observation) -> Features:
     """The features of an observation's candidates."""
-    grid, sensor = OccupancyGrid(observation.captures, observation.volume), observation.sensor
-    priors, poses = SurfacePriors(grid), grid.to_grid(observation.candidates)
+    grid, sensor = grid_of(observation), observation.sensor
+    priors, poses = grid.derived(SurfacePriors), grid.to_grid(observation.candidates)
     seen, (patches, summary) = priors.render(poses, sensor).reshape(len(poses), -1), patch_features(grid, poses, sensor)
     state = np.tile([*priors.summary, *summary, np.log(len(observation.captures))], (len(poses), 1))
     views = np.column_stack([*describe_placement(grid, poses).values(), np.log(seen + 1e-3), np.sqrt(seen), state])

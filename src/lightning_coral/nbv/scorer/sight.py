@@ -25,6 +25,8 @@ class _Sightlines:
         u, v, depth = np.moveaxis(-self._rays @ (poses[:, :3, :3] @ sensor.intrinsics.T).astype(dtype), -1, 0)
         u, v = (u / depth.clip(min=1e-6) + 0.5) / sensor.width, (v / depth.clip(min=1e-6) + 0.5) / sensor.height
         self.off_centre = np.where(depth > 0, np.maximum(abs(2 * u - 1), abs(2 * v - 1)), np.inf)  # 1 at the border
+        beyond = depth - grid.max_depth / self.ranges  # the range is one more border
+        self.off_centre = np.maximum(self.off_centre, 1 + 4 * beyond)
 
     def along(self, vectors: np.ndarray) -> np.ndarray:
         return np.einsum("cpi,pi->cp", self._rays, vectors.astype(self._dtype))
@@ -102,16 +104,22 @@ def _distances_to_view(cells: Cells, poses: np.ndarray, sensor: Sensor) -> np.nd
     The three guesses at those points are that rays go on to known surface or the volume's side, that hidden space
     stops them too, and that they may end anywhere on their way.
     """
-    rays = sensor.rays(_ROWS, _COLUMNS) @ poses[:, :3, :3].mT
+    rays = sensor.rays(_ROWS, _COLUMNS)
+    rays, lengths = rays @ poses[:, :3, :3].mT, cells.grid.max_depth / rays[:, 2]
     distances = np.full((3, len(poses), len(cells.centres)), 1e4, np.float32)
     targets = np.ascontiguousarray(cells.targets[1].T, np.float32)
-    _cast(cells.grid.occupancy, poses[:, :3, 3].copy(), rays, targets, distances)
+    _cast(cells.grid.occupancy, poses[:, :3, 3].copy(), rays, lengths, targets, distances)
     return distances
 
 
 @kernel
 def _cast(
-    occupancy: np.ndarray, eyes: np.ndarray, rays: np.ndarray, targets: np.ndarray, distances: np.ndarray
+    occupancy: np.ndarray,
+    eyes: np.ndarray,
+    rays: np.ndarray,
+    lengths: np.ndarray,
+    targets: np.ndarray,
+    distances: np.ndarray,
 ) -> None:
     """March along `rays` `[C, R, 3]`, and lower the three `distances` of the `targets` `[3, N]` for each."""
     xs, ys, zs = targets[0], targets[1], targets[2]
@@ -119,7 +127,7 @@ def _cast(
         x, y, z = np.float32(eyes[camera, 0]), np.float32(eyes[camera, 1]), np.float32(eyes[camera, 2])
         to_end, to_hidden, to_ray = distances[0, camera], distances[1, camera], distances[2, camera]
         for ray in range(rays.shape[1]):
-            near, far = 0.0, np.inf
+            near, far = 0.0, lengths[ray]
             for axis in range(3):
                 start, step = eyes[camera, axis], rays[camera, ray, axis] or 1e-12
                 a, b = (1e-3 - start) / step, (occupancy.shape[axis] - 1e-3 - start) / step
@@ -136,13 +144,15 @@ def _cast(
                 if kind == HIDDEN:
                     first_hidden = min(first_hidden, t)
                 t += 1
-            end, hidden, begin = np.float32(t), np.float32(min(t, first_hidden)), np.float32(near)
+            stop = 1e4 if t >= lengths[ray] - 1 else t  # a ray that runs out of range gives no point
+            end, hidden, begin = np.float32(stop), np.float32(min(stop, first_hidden)), np.float32(near)
+            last = np.float32(t)
             ux, uy, uz = np.float32(dx), np.float32(dy), np.float32(dz)
             for n in range(len(xs)):
                 ox, oy, oz = xs[n] - x, ys[n] - y, zs[n] - z
                 along = ox * ux + oy * uy + oz * uz
                 across = max(ox * ox + oy * oy + oz * oz - along * along, np.float32(0))
-                beyond = along - min(max(along, begin), end)
+                beyond = along - min(max(along, begin), last)
                 to_end[n] = min(to_end[n], across + (along - end) * (along - end))
                 to_hidden[n] = min(to_hidden[n], across + (along - hidden) * (along - hidden))
                 to_ray[n] = min(to_ray[n], across + beyond * beyond)

@@ -25,7 +25,7 @@ class SurfacePriors:
     """
 
     def __init__(self, grid: OccupancyGrid, unknown_power: float = 0) -> None:
-        kept = np.flatnonzero(grid.occupancy != EMPTY)
+        kept, self._max_depth = np.flatnonzero(grid.occupancy != EMPTY), grid.max_depth
         self._rows = np.full(grid.shape, -1, np.int32)
         self._rows.ravel()[kept] = np.arange(len(kept))
         occupancy, distances = grid.occupancy.ravel()[kept], grid.distances.ravel()
@@ -82,7 +82,8 @@ class SurfacePriors:
         rays = sensor.rays(_ROWS, _COLUMNS)
         sums, by_group = np.empty((len(poses), 3, N_PRIORS)), np.zeros((len(poses), count, N_PRIORS))
         eyes, directions = poses[:, :3, 3].copy(), rays @ poses[:, :3, :3].mT
-        composite(self._rows, self._opacity, self._value, groups, eyes, directions, sums, by_group)
+        lengths = self._max_depth / rays[:, 2]
+        composite(self._rows, self._opacity, self._value, groups, eyes, directions, lengths, sums, by_group)
         image = sensor.width * sensor.height / np.linalg.det(sensor.intrinsics)
         sums[:, 1:] *= image / RESOLUTION**2
         return sums / len(rays), by_group * (image / len(rays))

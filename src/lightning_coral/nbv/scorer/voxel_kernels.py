@@ -9,7 +9,7 @@ EMPTY, SURFACE, HIDDEN, UNSEEN = range(4)  # a hidden voxel lies behind a measur
 
 
 @kernel
-def carve(projection: np.ndarray, depth: np.ndarray, occupancy: np.ndarray) -> None:
+def carve(projection: np.ndarray, depth: np.ndarray, max_depth: float, occupancy: np.ndarray) -> None:
     """Mark the voxels in front of a depth image as empty, and those behind it, unless known better, as hidden."""
     height, width = depth.shape
     for i in range(occupancy.shape[0]):
@@ -23,7 +23,7 @@ def carve(projection: np.ndarray, depth: np.ndarray, occupancy: np.ndarray) -> N
                 z = z0 + projection[2, 2] * (k + 0.5)
                 column = (u0 + projection[0, 2] * (k + 0.5)) / z + 0.5
                 row = (v0 + projection[1, 2] * (k + 0.5)) / z + 0.5
-                if z > 0 and 0 <= column < width and 0 <= row < height:
+                if 0 < z < max_depth and 0 <= column < width and 0 <= row < height:
                     measured = depth[int(row), int(column)]
                     if measured > 0:
                         occupancy[i, j, k] = EMPTY if z < measured else HIDDEN
@@ -48,10 +48,11 @@ def composite(
     groups: np.ndarray,
     eyes: np.ndarray,
     rays: np.ndarray,
+    lengths: np.ndarray,
     sums: np.ndarray,
     by_group: np.ndarray,
 ) -> None:
-    """Render eight surface priors at once, front to back, along the unit `rays` `[C, R, 3]` of C cameras.
+    """Render eight surface priors at once, front to back, along the unit `rays` `[C, R, 3]` with `lengths` `[R]`.
 
     `rows` gives each voxel's row in `opacity` and `value` `[N, 8]`, or -1. `sums` `[C, 3, 8]` receives the rays that
     were stopped, the area that they cover there, and that area times its value. Unless the rows' `groups` `[N]`
@@ -61,7 +62,7 @@ def composite(
         x, y, z = eyes[camera, 0], eyes[camera, 1], eyes[camera, 2]
         count, area, total = splat(0.0), splat(0.0), splat(0.0)
         for ray in range(rays.shape[1]):
-            near, far = 0.0, np.inf
+            near, far = 0.0, lengths[ray]
             for axis in range(3):
                 start, step = eyes[camera, axis], rays[camera, ray, axis] or 1e-12
                 a, b = -start / step, (rows.shape[axis] - 1e-6 - start) / step

@@ -1,0 +1,70 @@
+"""Roll-outs in which each planner drives a `Scanner`, with no list of candidates."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lightning_coral.nbv.data.label_cache import Scene
+from lightning_coral.nbv.data.labels import SceneLabels
+from lightning_coral.nbv.planning.heuristic import Heuristic
+from lightning_coral.nbv.planning.measures import ScanMeter
+from lightning_coral.nbv.planning.planners import Planner, frontier, random
+from lightning_coral.nbv.scanning.robot import SimulatedRobot
+from lightning_coral.nbv.scanning.routes import path_length
+from lightning_coral.nbv.scanning.scanner import Scanner
+from lightning_coral.nbv.scenes.rig import Rig
+from lightning_coral.nbv.scenes.scans import Scan, Stage
+
+
+def scanner_baselines(layout: str) -> dict[str, Planner]:
+    """The untrained planners of a closed loop, by their logged names."""
+    return {"heuristic": Heuristic(layout), "frontier": frontier, "random": random}
+
+
+@dataclass
+class ClosedLoop:
+    """Scans one scene with a simulated robot, and measures the scans. `settings` are those of `SceneData`."""
+
+    scene: Scene
+    settings: Any
+    views: int
+    clearance: float
+    max_step: float | None
+    travel_cost: float
+
+    def scan(self, planner: Planner, start: int) -> SimulatedRobot:
+        """The robot, after it has taken `views` views from start number `start`, or all that there were."""
+        rig, stage = Rig(**self.settings.rig), self._stage
+        mesh, volume = (stage.origin + stage.scale * part for part in (stage.vertices, stage.volume))
+        rng = self.scene.rng(self.settings.seed, start, 3)
+        robot = SimulatedRobot(mesh, stage.faces, asdict(rig), volume=volume, seed=rng)
+        scanner = Scanner(
+            planner,
+            volume,
+            up=robot.up,
+            clearance=self.clearance,
+            max_step=self.max_step,
+            travel_cost=self.travel_cost,
+            seed=start,
+            layout=rig.layout,
+        )
+        scanner.add(robot.start(self.clearance))
+        while len(robot.captures) < self.views and (view := scanner.next_view(stop=False)):
+            scanner.add(robot.go_and_look(view.path, view.pose))
+        return robot
+
+    def measure(self, robot: SimulatedRobot, threshold: float | None) -> dict[str, np.ndarray]:
+        """Each measure after each of the robot's views."""
+        stage, captures = self._stage, robot.captures
+        poses, depths = stage.place(np.array([x.pose for x in captures])), np.array([x.depth for x in captures])
+        scan = Scan(stage, captures[0].intrinsics, poses, np.ones(len(poses), bool), depths / stage.scale)
+        labels = SceneLabels.measure(scan, self.settings.surface_samples, least_views=1)
+        found = ScanMeter(stage.surface, labels, self.settings.weighting, threshold)(range(len(captures)))
+        return found | {"path": np.cumsum([*map(path_length, robot.paths)]), "gap": np.minimum.accumulate(robot.gaps)}
+
+    @cached_property
+    def _stage(self) -> Stage:
+        labels = self.scene.labels()
+        return Stage(self.scene.source.load(), labels.origin + labels.scale * labels.volume)

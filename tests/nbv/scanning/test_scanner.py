@@ -1,0 +1,243 @@
+"""The scanner with a simulated robot, in scenes that are small enough to know by heart."""
+
+import pickle
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trimesh
+from matplotlib.image import imread
+from processes import run
+from scipy.spatial import KDTree
+
+from lightning_coral.nbv import Capture, Heuristic, Scanner, SimulatedRobot, ViewPlanner, look_at
+
+pytestmark = pytest.mark.filterwarnings("error")
+ROOT, UP, CLEARANCE = Path(__file__).parents[3], [0, 0, 1], 0.25
+ROOM, CUBE = [[-0.1, -0.1, -0.1], [6.1, 3.1, 2.6]], [[-0.3, -0.3, -0.05], [0.3, 0.3, 0.55]]
+K, START = [40, 40, 31.5, 23.5], look_at([1, 1.5, 1.2], [6, 1.5, 1.2])
+
+
+def boxes(*corners):
+    mesh = trimesh.util.concatenate([trimesh.creation.box(bounds=pair) for pair in corners])
+    return mesh.vertices, mesh.faces
+
+
+@cache
+def flat():
+    """Two rooms with a door between them, a thin shelf and a table top."""
+    wall = [[3.5, 0, 0], [3.6, 1.8, 2.5]], [[3.5, 1.8, 2.1], [3.6, 3, 2.5]]
+    return boxes([[0, 0, 0], [6, 3, 2.5]], *wall, [[2, 2.4, 1.4], [3, 3, 1.42]], [[4.5, 0.5, 0.7], [5.5, 1.3, 0.73]])
+
+
+def flat_robot(**rig):
+    return SimulatedRobot(*flat(), {"layout": "room", "width": 64, "height": 48, "fov": 75, **rig}, volume=ROOM)
+
+
+def started(planner=None, robot=None, pose=START, **settings):
+    robot = robot or flat_robot()
+    scanner = Scanner(planner or Heuristic("room"), robot.volume, **{"up": UP, "clearance": CLEARANCE} | settings)
+    scanner.add(robot.go_and_look(pose[None, :3, 3], pose))
+    return scanner, robot
+
+
+def drive(scanner, robot, count=60, **options):
+    """The views, each before the robot follows it."""
+    while len(robot.captures) < count and (view := scanner.next_view(**options)):
+        yield view
+        scanner.add(robot.go_and_look(view.path, view.pose))
+
+
+def traced(path):
+    return np.linspace(path[:-1], path[1:], 50).reshape(-1, 3)
+
+
+def length(path):
+    return np.linalg.norm(np.diff(path, axis=0), axis=1).sum()
+
+
+def coverage(scanner, mesh, within):
+    samples = trimesh.sample.sample_surface(trimesh.Trimesh(*mesh), 2000, seed=0)[0]
+    return (KDTree(scanner.points()).query(samples)[0] < within).mean()
+
+
+def wall(depth, pose=START, **options):
+    return Capture(np.broadcast_to(depth, (48, 64)), K, pose, **options)
+
+
+def test_it_scans_both_rooms_safely_and_stops():
+    scanner, robot = started(ViewPlanner.pretrained("room"), flat_robot(max_depth=3.5), max_step=2.0)
+    for view in drive(scanner, robot):
+        assert np.array_equal(view.path[[0, -1]], [robot.captures[-1].pose[:3, 3], view.pose[:3, 3]])
+        assert length(view.path) <= 2 and view.pose[2, 0] == pytest.approx(0) and view.pose[2, 1] <= 0
+        assert view.interval[0] <= view.interval[1] <= 1 and scanner.stop_reason is None
+        if scanner.is_free(view.path[0]):
+            assert scanner.is_free(traced(view.path)).all()
+            assert KDTree(scanner.points()).query(traced(view.path))[0].min() >= CLEARANCE
+    assert "seems scanned" in scanner.stop_reason and min(robot.gaps) > 0.8 * CLEARANCE
+    assert coverage(scanner, flat(), 0.1) > 0.97
+    assert scanner.next_view(stop=False) and scanner.stop_reason is None
+
+
+def test_it_stays_above_the_table_that_an_object_stands_on():
+    thing, table = [[-0.2, -0.1, 0], [0.2, 0.1, 0.4]], [[-3, -3, -0.01], [3, 3, 0]]
+    robot = SimulatedRobot(*boxes(thing, table), {"width": 64, "height": 48}, volume=CUBE)
+    pose = look_at([0.7, 0, 0.5], [0, 0, 0.2])
+    scanner, _ = started(ViewPlanner.pretrained("object"), robot, pose, clearance=0.05)
+    assert scanner.is_free([[0, 0.8, 0.5], [9, 9, 9], [0.8, 0.8, 0], [0, 0, 0.2]]).tolist() == [1, 1, 0, 0]
+    assert len(list(drive(scanner, robot))) < 25 and min(robot.gaps) > 0.05
+    assert coverage(scanner, boxes(thing), 0.015) > 0.85  # all but its base
+
+
+def test_it_keeps_clear_when_poses_are_noisy():
+    (scanner, robot), rng = started(), np.random.default_rng(0)
+    while len(robot.captures) < 12:
+        view = scanner.next_view()
+        capture, believed = robot.go_and_look(view.path, view.pose), view.pose.copy()
+        believed[:3] = trimesh.transformations.euler_matrix(*rng.normal(0, 0.005, 3))[:3, :3] @ believed[:3]
+        believed[:3, 3] = view.pose[:3, 3] + rng.normal(0, 0.02, 3)
+        scanner.add(Capture(capture.depth, capture.intrinsics, believed))
+    assert min(robot.gaps) > CLEARANCE / 2 and coverage(scanner, flat(), 0.2) > 0.8
+
+
+def test_only_what_was_seen_to_be_empty_is_free():
+    def free(capture):
+        scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+        assert not scanner.is_free(START[:3, 3])
+        scanner.add(capture)
+        return scanner.is_free([[x, 1.5, 1.2] for x in (0.5, 1, 2.5, 3.9, 5, np.nan)]).tolist()
+
+    speckled, holed = np.full((2, 48, 64), 3.0)
+    speckled[np.random.default_rng(0).random((48, 64)) < 0.1] = 0
+    holed[22:26, 30:34] = np.nan
+    assert free(wall(3.0)) == free(wall(speckled)) == free(wall(np.inf, max_depth=3)) == [0, 1, 1, 0, 0, 0]
+    assert free(wall(np.inf)) == [0, 1, 1, 1, 1, 0]
+    assert free(wall(0.0)) == free(wall(0.0, max_depth=3)) == free(wall(holed)) == [0, 1, 0, 0, 0, 0]
+
+
+def test_one_row_of_pixels_blocks_all_that_it_may_hide():
+    depth = np.full((480, 640), 4.9)
+    depth[243] = 1.5  # a shelf's edge, in a row that a smaller image would skip
+    scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+    scanner.add(Capture(depth, [400, 400, 319.5, 239.5], START))
+    assert scanner.is_free([[4, 1.5, 1.2], [4, 1.5, 1.9]]).tolist() == [False, True]
+
+
+def test_a_users_planner_is_refined_and_pays_for_travel():
+    def near_a_spot(observation):
+        assert len(observation.points()) and observation.sensor.width == 64
+        return 5 - np.linalg.norm(observation.candidates[:, :3, 3] - [2.6, 1.2, 1.4], axis=1)
+
+    view = started(near_a_spot)[0].next_view()
+    assert view.rri > 4.8 and np.isnan(view.interval).all()
+    assert length(started(near_a_spot, travel_cost=2)[0].next_view().path) == 0
+
+
+def test_a_seed_gives_the_same_view_however_often_it_is_asked_for():
+    first, second, other = (started(seed=seed)[0] for seed in (0, 0, 1))
+    poses = [scanner.next_view().pose.tolist() for scanner in (first, first, second, other)]
+    assert poses[0] == poses[1] == poses[2] != poses[3]
+
+
+def test_a_wheeled_robot_keeps_its_height_and_tilt():
+    def on_wheels(poses):
+        return np.isclose(poses[:, 2, 3], 1.2) & np.isclose(poses[:, 2, 2], 0)
+
+    scanner, robot = started(reachable=on_wheels)
+    assert on_wheels(np.array([view.pose for view in drive(scanner, robot, 5)])).sum() == 4
+    assert sum(map(length, robot.paths)) > 2
+
+
+def test_short_steps_lead_to_the_other_room():
+    scanner, robot = started(max_step=0.6)
+    assert max(length(view.path) for view in drive(scanner, robot)) <= 0.6
+    assert coverage(scanner, flat(), 0.1) > 0.9
+
+
+@pytest.mark.parametrize("moves", [True, False])
+def test_views_that_return_nothing_are_not_repeated_and_end_the_scan(moves):
+    scanner, views = started(max_step=1.0)[0], []
+    while (view := scanner.next_view()) and len(views) < 30:
+        views.append(view)
+        scanner.add(wall(0.0, view.pose if moves else START))
+    assert len({view.pose.tobytes() for view in views}) == len(views) < 30 and scanner.stop_reason
+
+
+def test_it_finds_its_way_from_a_first_view_of_nothing():
+    scanner, robot = started(ViewPlanner.pretrained("room"), flat_robot(max_depth=1.1))
+    assert not len(scanner.points())
+    assert len(list(drive(scanner, robot, 4))) == 3 and len(scanner.points())
+
+
+def test_it_leaves_a_corner_that_it_was_carried_to():
+    scanner, robot = started()
+    corner = look_at([5.8, 2.8, 2.3], [6, 3, 2.5])
+    scanner.add(robot.go_and_look(corner[None, :3, 3], corner))
+    list(drive(scanner, robot, 16))
+    assert max(map(length, robot.paths)) > 1 and min(robot.gaps) > 0.15
+
+
+def test_it_says_when_nothing_is_reachable():
+    for settings in (
+        {"reachable": lambda poses: np.zeros(len(poses), bool)},
+        {"reachable": lambda poses: np.ma.masked_all(len(poses), bool)},
+        {"planner": lambda observation: np.full(len(observation.candidates), -np.inf)},
+    ):
+        scanner = started(**settings)[0]
+        assert scanner.next_view(stop=False) is None and "No new pose is reachable" in scanner.stop_reason
+
+
+def test_memory_does_not_grow_with_the_captures():
+    scanner, sizes = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE), []
+    for _ in range(3):
+        for _ in range(20):
+            scanner.add(Capture(np.full((96, 128), 2.0), [80, 80, 63.5, 47.5], START))
+        sizes.append(len(pickle.dumps(scanner)))
+    assert sizes[2] - sizes[1] < 8 * 96 * 128  # twenty more take less than one did
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"pose": look_at([-1, 1, 1], [6, 1, 1])}, "outside the room's volume"),
+        ({"clearance": 2}, "does not fit in a room"),
+        ({"clearance": 0.002}, "would be too large"),
+        ({"clearance": 1e-300}, "would be too large"),
+        ({"clearance": 2, "planner": len}, "does not fit in a room"),
+        ({"clearance": 0}, "`clearance` must be a length above 0"),
+        ({"max_step": np.nan}, "`max_step` must be"),
+        ({"travel_cost": "1"}, "`travel_cost` must be"),
+        ({"up": "z"}, "`up` must be a direction"),
+        ({"seed": -1}, "`seed` must be"),
+        ({"planner": Heuristic}, "`planner` must score"),
+        ({"planner": lambda observation: 1}, "one score for each"),
+        ({"reachable": lambda poses: True}, "one truth value for each"),
+    ],
+)
+def test_bad_input_is_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        started(**settings)[0].next_view()
+
+
+def test_a_missing_capture_and_one_in_other_units_are_named():
+    scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+    with pytest.raises(ValueError, match="first capture"):
+        scanner.next_view()
+    with pytest.warns(UserWarning, match="same units"):
+        scanner.add(wall(3000.0))
+
+
+def test_the_example_writes_a_cloud_and_a_picture(tmp_path):
+    trimesh.creation.annulus(20, 40, 60).export(tmp_path / "ring.stl")
+    for name, arguments in {"room": [], "ring": ["ring.stl", "--layout=object"]}.items():
+        run(ROOT / "scripts/examples/scan.py", *arguments, "--views=3", f"--out={name}", cwd=tmp_path)
+        assert len(trimesh.load(tmp_path / name / "scan.ply").vertices) > 1000
+        assert imread(tmp_path / name / "scan.png").std() > 0.05
+
+
+def test_the_manuals_example_runs():
+    code, names = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scanning.md").read_text("utf-8"), re.DOTALL)[0], {}
+    exec(code.replace("while view := scanner.next_view()", "for view in [scanner.next_view()]"), names)
+    assert len(names["robot"].captures) == 2 and len(names["scanner"].points()) > 1000
