@@ -50,7 +50,7 @@ def checked_scores(name: str, planner: Planner, observation: Observation) -> np.
     count = len(observation.candidates)
     result = planner(observation)
     try:
-        scores = to_float64(result)
+        scores = to_float64(result, masked_as=-np.inf)
     except (TypeError, ValueError):
         scores = np.empty(())
     if scores.shape != (count,):

@@ -24,6 +24,7 @@ from lightning_coral.nbv.scenes.observation import as_volume, inside
 from lightning_coral.nbv.scenes.rig import check_layout
 from lightning_coral.nbv.scorer.prospects import Prospects
 
+_CHECKED = 8  # the first captures, in which a wrong depth scale would show
 _NOTHING_REACHABLE = (
     "No new pose is reachable. Check that `reachable` and the planner allow some, and that `clearance` leaves the "
     "robot room to move."
@@ -205,7 +206,8 @@ class Scanner:
                 "None of the first capture's points lies in the volume. Check that depths, poses and volume have the "
                 "same units, and that poses go from camera to world, with z forward."
             )
-        return depth_scale_warning([*self._memory.album[-2:], capture])
+        earlier = self._memory.album
+        return depth_scale_warning([*earlier, capture]) if len(earlier) < _CHECKED else None
 
     def _scores(self, poses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not len(self._memory.grid.points):  # a planner needs a point to go by, so the sieve's order stands
