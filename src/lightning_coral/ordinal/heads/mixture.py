@@ -103,15 +103,16 @@ class MixtureHead(HeadBase):
 
 def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC_STD, floor: float = 1e-6) -> Tensor:
     """The log-odds at `thresholds` `[K-1]` of the mixtures in `outputs` `[..., 3 * M]`, kept `floor` from certain."""
-    outputs = outputs.to(thresholds.dtype).unsqueeze(-1)  # half precision would blur the bins
-    weight, location, log_sharpness = outputs.chunk(3, dim=-2)
-    # Components that began in the same place would learn the same.
-    location = location + torch.linspace(-0.5, 0.5, location.shape[-2], device=outputs.device).unsqueeze(-1)
+    outputs = outputs.to(thresholds.dtype)  # half precision would blur the bins
+    weight, location, log_sharpness = outputs.unsqueeze(0).transpose(0, -1).contiguous().chunk(3)  # each [M, ..., 1]
     sharpness = unit * log_sharpness.clamp(max=8).exp()
-    weight, above = weight.softmax(-2), outputs.new_zeros(())
-    for m in range(weight.shape[-2]):  # one at a time, so that the intermediate results stay in the cache
-        above = above + weight[..., m, :] * (sharpness[..., m, :] * (location[..., m, :] - thresholds)).sigmoid()
-    return (above + floor).log() - (1 + floor - above).log()
+    shares, slopes = ((1 - 2 * floor) * weight.softmax(0)).unbind(), (-sharpness).unbind()
+    # Components that began in the same place would learn the same.
+    apart = torch.linspace(-0.5, 0.5, len(shares), device=outputs.device).view([-1] + [1] * outputs.ndim)
+    intercepts, above = (sharpness * (location + apart)).unbind(), outputs.new_full((), floor)
+    for m in range(len(shares)):  # one at a time, so that the intermediate results stay in the cache
+        above = torch.addcmul(above, shares[m], torch.addcmul(intercepts[m], slopes[m], thresholds).sigmoid_())
+    return above.logit()
 
 
 def _sharded_like(parameter: Any, whole: Tensor) -> Tensor:
