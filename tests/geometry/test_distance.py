@@ -94,3 +94,9 @@ def test_bad_input(change, message):
     good = {"points": torch.ones(1, 3), "vertices": torch.eye(3), "faces": torch.tensor([[0, 1, 2]])}
     with pytest.raises(ValueError, match=message):
         point_mesh_distance(**good | change)
+
+
+def test_an_array_of_integers_is_not_rounded_to_float32():
+    vertices = torch.eye(3, dtype=torch.float64) + 2**24
+    points = torch.tensor([[2**24 + 3, 2**24, 2**24]], dtype=torch.int32).numpy()
+    assert point_mesh_distance(points, vertices, torch.tensor([[0, 1, 2]])).accuracy.item() == 4

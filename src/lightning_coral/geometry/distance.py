@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lightning_coral.arrays import to_numpy
+from lightning_coral.arrays import to_numpy, to_tensor
 from lightning_coral.geometry.input_checks import as_cloud, as_mesh, result_type
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.metrics import DistanceBreakdown
@@ -50,10 +50,8 @@ def point_mesh_distance(points: Tensor, vertices: Tensor, faces: Tensor) -> Dist
 
 
 def _as_tensor(given: Any, checked: np.ndarray) -> Tensor:
-    """A tensor itself, which may need a gradient, or else the checked coordinates in the precision that was given."""
-    if isinstance(given, Tensor):
-        return given
-    return torch.tensor(checked, dtype=torch.float32 if to_numpy(given).itemsize <= 4 else torch.float64)
+    """A tensor itself, which may need a gradient, or else the checked coordinates in the dtype that was given."""
+    return given if isinstance(given, Tensor) else to_tensor(checked.astype(to_numpy(given).dtype))
 
 
 class _PointMeshDistance(torch.autograd.Function):
