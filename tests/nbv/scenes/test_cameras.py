@@ -93,6 +93,7 @@ def test_look_at_is_rigid_also_straight_up(target):
         ({"intrinsics": K.T}, "Intrinsics must be.*Transpose it"),
         ({"intrinsics": K.ravel("F")}, "Transpose it"),
         ({"intrinsics": K / 2}, "scale only the first two rows"),
+        ({"intrinsics": np.linalg.inv(K)}, "Invert it"),
         ({"intrinsics": [481.2, -480, 319.5, 239.5]}, "drop its sign"),
         ({"intrinsics": np.c_[K, [-6, 0, 0]]}, "Move that into the pose"),
         ({"intrinsics": K @ look_at([0, 0, 0], [1, 2, 3])[:3]}, "Move that into the pose"),

@@ -90,3 +90,9 @@ def test_files_that_would_be_misread_are_refused(tmp_path):
     (tmp_path / "depth.tif").write_bytes(b"MM" + struct.pack(">HIH", 42, 8, len(tags)) + directory + bytes(4) + body)
     with pytest.raises(ValueError, match="big-endian, signed"):
         read(tmp_path / "depth.tif")
+
+
+def test_a_file_that_is_no_image_is_refused_with_the_remedy(tmp_path):
+    np.save(tmp_path / "depth.npy", STEPS)
+    with pytest.raises(ValueError, match=r"depth\.npy is no PNG.* give them to `Capture`"):
+        read(tmp_path / "depth.npy")

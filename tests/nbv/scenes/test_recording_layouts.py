@@ -214,3 +214,31 @@ def test_textures_are_no_frames_and_packed_frames_draw_a_warning(original, captu
     (tmp_path / "scene0000_00.sens").touch()
     with pytest.raises(UserWarning, match="export its frames"):
         mesh_sources(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "files", [["depth/front.png", "depth/left.png"], ["depths/a3f.png", "depths/c.png"], ["0.png", "1.png", "traj.txt"]]
+)
+def test_a_few_frames_are_told_by_their_folder_or_their_poses(original, captures, tmp_path, files):
+    shutil.copy(original[0] / "mesh.ply", tmp_path)
+    for path in map(tmp_path.joinpath, files):
+        save_depth(path, captures[0]) if path.suffix == ".png" else path.touch()
+    with pytest.raises(ValueError, match="holds 2 depth frames"):
+        mesh_sources(tmp_path)
+
+
+def test_a_folder_of_meshes_may_have_any_name(tmp_path):
+    (folder := tmp_path / "depth-project").mkdir()
+    for name in ("chair1.gltf", "chair1.bin", "chair2.gltf", "chair2.bin"):
+        (folder / name).touch()
+    assert [source.name for source in mesh_sources(folder)] == ["chair1.gltf", "chair2.gltf"]
+
+
+def test_a_folder_of_recordings_and_one_without_poses_say_what_they_are(captures, tmp_path):
+    scannet_python(folder := tmp_path / "scene0000_00", captures[:2])
+    with pytest.raises(ValueError, match=r"Give one of them, such as .*scene0000_00"):
+        read_recording(tmp_path)
+    for path in folder.glob("pose/*"):
+        path.write_text("-inf -inf -inf -inf\n" * 4)
+    with pytest.raises(ValueError, match=r"No frame of .* has a finite pose"):
+        read_recording(folder)

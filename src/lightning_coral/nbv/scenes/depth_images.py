@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import MM, TiffImageFile
 
 from lightning_coral.files import StrPath
@@ -15,7 +15,12 @@ _JPEG2000_BITS = re.compile(rb"\xff\x4f\xff\x51.{38}(.)", re.DOTALL)  # the fiel
 
 def read_steps(path: StrPath) -> np.ndarray:
     """The integers `[H, W]` in a PNG, TIFF, PGM or JPEG 2000 file of one channel and more than 8 bits."""
-    with Image.open(path) as image:
+    try:
+        image = Image.open(path)
+    except UnidentifiedImageError:
+        remedy = "Copy it again if it is damaged, or else load its lengths yourself and give them to `Capture`."
+        raise ValueError(f"{path} is no PNG, TIFF, PGM or JPEG 2000 image. {remedy}") from None
+    with image:
         _check_kind(path, image)
         try:
             steps = _read_pgm(path, image.height, image.width) if image.format == "PPM" else np.asarray(image)

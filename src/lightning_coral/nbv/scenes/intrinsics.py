@@ -63,6 +63,8 @@ def _remedy(matrix: np.ndarray) -> str | None:
         )
     if (matrix.diagonal()[:2] <= 0).any():
         return "Focal lengths are positive here. For a negative one, drop its sign and flip that axis of the camera."
+    if (matrix.diagonal()[:2] < 0.1).all() and (matrix[:2, 2] < 0).all():
+        return "This seems to be the inverse, which turns pixels into rays. Invert it."
     if abs(matrix[2, 2] - 1) > 1e-6:
         return "The last entry must be 1. For a resized image, scale only the first two rows."
     return None

@@ -158,10 +158,13 @@ def _read_frames(folder: Path) -> Frames:
         frames = reader(folder)
         if missing := next((image for image in frames.images if not image.exists()), None):
             raise FileNotFoundError(f"The recording lacks {missing}. Add it, or remove its line from the list.")
+        if not np.isfinite(frames.poses).any():
+            raise ValueError(f"No frame of {folder} has a finite pose. Track the camera again, or leave it out.")
         return frames
     for inner in (folder, *filter(Path.is_dir, map(folder.joinpath, names))):
-        if not find_reader(inner, inner_names := [path.name for path in inner.iterdir()]):
-            refuse_depth_frames(inner, inner_names)
+        if find_reader(inner, inner_names := [path.name for path in inner.glob("[!.]*")]):
+            raise ValueError(f"{folder} is no recording itself, but holds some. Give one of them, such as {inner}.")
+        refuse_depth_frames(inner, inner_names)
     raise ValueError(
         f"{folder} is no recording of 7-Scenes, 3DMatch, ScanNet or TUM RGB-D: it holds {names[:10]}. Give one scene's "
         "folder, unpacked. docs/recordings.md lists the files."
