@@ -48,7 +48,9 @@ def _keep_best(callback: Any, checkpoint: State, resumed: Path, *, is_scored: bo
         return stored
     name = best.relative_to(folder) if best.is_relative_to(folder) else Path(best.name)
     folders = [resumed.parent, folder, *(earlier / folder.name for earlier in folder.parent.glob("earlier-*"))]
-    places = [*(folder / name for folder in folders), best, *[resumed] * (step is not None)]
+    places = [*(other / name for other in folders), best]
+    if step is not None:  # the resumed checkpoint may be the best one under another name
+        places.append(resumed)
     found = next((place for place in places if _is_from(place, step)), None)
     if found is None and step is not None and (found := _successor(checkpoint, folders)):
         later, name = _read(found), Path(found.name)
