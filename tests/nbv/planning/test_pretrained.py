@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
 import trimesh
 from small_scenes import label
-from torch.overrides import TorchFunctionMode
+from test_other_devices import ACCELERATOR, MPS_OPERATORS, Device, Moves
 
 from lightning_coral.nbv import Capture, Observation, SceneData, SimulatedRobot, ViewPlanner, look_at, roll_out
 from lightning_coral.nbv.data.label_cache import LabelCache
@@ -134,11 +133,26 @@ def test_only_captures_beyond_its_training_lower_the_views_like_them(planners, o
         assert planners["object"](long) == pytest.approx(raw(long) * [factor, 1], rel=1e-3)
 
 
-def test_no_float64_is_made_on_the_networks_device(planners, observations):
-    class Watch(TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            assert function is not torch.Tensor.double
-            return function(*args, **kwargs or {})
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_it_uses_only_what_mps_has(layout, observations, monkeypatch):
+    planner, seen, device = ViewPlanner.pretrained(layout), observations[layout], Device()
+    monkeypatch.setattr(type(planner.scorer), "device", ACCELERATOR)
+    device.hold(planner.scorer.parameters())
+    with device, Moves(device):
+        planner(seen), planner.rank(seen.captures, seen.candidates, look_ahead=True)
+    assert len(device.used) > 30 and not device.used - MPS_OPERATORS, " ".join(sorted(device.used - MPS_OPERATORS))
 
-    with Watch():
-        assert planners["object"](observations["object"]).dtype == np.float64
+
+def test_the_next_sensors_intrinsics_may_be_4x4(planners, observations):
+    seen, padded = observations["room"], np.eye(4)
+    padded[:3, :3] = seen.sensor.intrinsics
+    other = Observation(seen.captures, seen.candidates, seen.volume, sensor=(padded, *seen.sensor[1:]))
+    assert np.array_equal(planners["room"](other), planners["room"](seen))
+
+
+def test_masked_candidates_are_left_out(planners, observations):
+    seen, rank = observations["object"], planners["object"].rank
+    candidates = np.ma.array(seen.candidates[:6])
+    candidates[[1, 4], 0, 3] = np.ma.masked
+    expected = [view.index for view in rank(seen.captures, seen.candidates[:6]) if view.index not in (1, 4)]
+    assert [view.index for view in rank(seen.captures, candidates)] == expected

@@ -117,6 +117,14 @@ def test_only_what_was_seen_to_be_empty_is_free():
     assert free(wall(0.0)) == free(wall(0.0, max_depth=3)) == free(wall(holed)) == [0, 1, 0, 0, 0, 0]
 
 
+def test_masked_values_are_not_read():
+    scanner, points = started()[0], np.ma.array([[2.5, 1.5, 1.2]] * 2, mask=[[0, 0, 0], [0, 1, 0]])
+    assert scanner.is_free(points).tolist() == [True, False]
+    for name, value in {"volume": ROOM, "up": UP, "clearance": CLEARANCE}.items():
+        with pytest.raises(ValueError, match=f"`{name}` must be"):
+            Scanner(len, **{"volume": ROOM, "up": UP, "clearance": CLEARANCE, name: np.ma.array(value, mask=True)})
+
+
 def test_one_row_of_pixels_blocks_all_that_it_may_hide():
     depth = np.full((480, 640), 4.9)
     depth[243] = 1.5  # a shelf's edge, in a row that a smaller image would skip
@@ -184,6 +192,7 @@ def test_it_says_when_nothing_is_reachable():
         {"reachable": lambda poses: np.zeros(len(poses), bool)},
         {"reachable": lambda poses: np.ma.masked_all(len(poses), bool)},
         {"planner": lambda observation: np.full(len(observation.candidates), -np.inf)},
+        {"planner": lambda observation: np.ma.masked_all(len(observation.candidates))},
     ):
         scanner = started(**settings)[0]
         assert scanner.next_view(stop=False) is None and "No new pose is reachable" in scanner.stop_reason

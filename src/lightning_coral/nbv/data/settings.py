@@ -12,6 +12,8 @@ from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.sources import MAX_GENERATED
 from lightning_coral.nbv.scorer.inputs import INPUTS
 
+TRAINING_CAPTURES = (1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 7)
+TEST_CAPTURES = (1, 2, 3, 4)
 _RANGES = {
     "generated": (2, MAX_GENERATED),
     "surface_samples": (100, 10_000_000),

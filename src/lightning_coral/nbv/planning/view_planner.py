@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from lightning_coral.arrays import to_float64
+from lightning_coral.arrays import masked_rows, to_float64, to_numpy
 from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.files import StrPath
-from lightning_coral.nbv.data.states import TRAINING_CAPTURES
+from lightning_coral.nbv.data.settings import TRAINING_CAPTURES
 from lightning_coral.nbv.planning.input_checks import input_warnings
 from lightning_coral.nbv.planning.tempering import tempering
 from lightning_coral.nbv.scenes.cameras import Capture
@@ -113,6 +113,7 @@ class ViewPlanner:
         Args:
             captures: The views so far, at least one: each a `Capture` or a `(depth, intrinsics, pose)` tuple.
             candidates: Camera-to-world poses `[C, 4, 4]`, in OpenCV's convention, that the robot can reach.
+                Those that a NumPy mask hides are left out.
             volume: The lower and upper corners `[2, 3]` of a box around what is to be scanned. Points outside it are
                 ignored. Without it, it is guessed from all captured points, of which an object's must
                 then hold no background.
@@ -128,18 +129,21 @@ class ViewPlanner:
             raise ValueError(f"`confidence` must lie between 0 and 1, got {confidence!r}.")
         if not len(candidates):
             return []
-        poses = as_candidates(candidates)
+        indices = np.flatnonzero(~masked_rows(given := to_numpy(candidates))).tolist()
+        if not indices:
+            return []
+        poses = as_candidates(given[indices])
         guess = guess_volume if self.scorer.inputs == "features" else volume_in_sight
         observation = Observation(captures, poses, guess(captures, poses, self.layout) if volume is None else volume)
         for message in input_warnings(observation, self.layout, self.max_captures, has_volume=volume is not None):
             warnings.warn(message, stacklevel=3)
         inputs, factors = self._inputs(observation)
         rri, lower, upper = self._predict(inputs, factors, confidence).T.tolist()
-        views = [RankedView(i, pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
+        views = [RankedView(indices[i], pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
         scores = self._plan(inputs, factors).tolist() if look_ahead else list(rri)
         for i in np.flatnonzero(_already_captured(observation)).tolist():  # training offers no view twice
-            views[i], scores[i] = RankedView(i, poses[i], 0.0, (0.0, 0.0)), 0.0
-        return sorted(views, key=lambda view: -scores[view.index])
+            views[i], scores[i] = RankedView(indices[i], poses[i], 0.0, (0.0, 0.0)), 0.0
+        return [views[i] for i in np.argsort(np.negative(scores), kind="stable")]
 
     @torch.no_grad()
     def predict(self, observation: Observation, confidence: float = 0.8) -> np.ndarray:

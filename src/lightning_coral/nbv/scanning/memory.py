@@ -46,7 +46,8 @@ class Memory:
 
     def __init__(self, volume: np.ndarray) -> None:
         self._volume, self.grid = volume, OccupancyGrid([], volume)
-        self.cloud = Cloud(volume, np.cbrt(np.ptp(volume, axis=0).prod() / _CUBES))
+        size = np.ptp(volume, axis=0)
+        self.cloud = Cloud(volume, max(np.cbrt(size.prod() / _CUBES), size.max() / _CUBES**0.5))
         self.album: list[Capture] = []
         self._gains: list[float] = []
         self._covered = 0.0

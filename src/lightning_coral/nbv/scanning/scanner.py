@@ -223,7 +223,7 @@ class Scanner:
 
 def _as_number(name: str, value: Any, expected: str, is_valid: Callable[[float], bool]) -> float:
     number = to_numpy(value)
-    if number.shape or number.dtype.kind not in "iuf" or not is_valid(float(number)):
+    if number.shape or number.dtype.kind not in "iuf" or not is_valid(float(to_float64(number))):
         raise ValueError(f"`{name}` must be {expected}, got {value!r}.")
     return float(number)
 
