@@ -22,6 +22,7 @@ rig: # the labels depend on these, on surface_samples and on the mesh alone; len
   near: 0 # the sensor measures nothing nearer,
   far: null # and nothing farther: it writes 0 there
   max_depth: null # the range of a sensor that writes inf beyond it; the planners are told of it
+  clearance: null # let a Scanner with this clearance choose the poses: a quarter as one scan, the rest from those it offers
   poses: null # your own: a .npy or text file of 4x4 matrices, or a folder with one such file for each mesh
   depth_scale: null # the length of one step in a recording's depth images; null for their layout's own
   frame_step: 1 # use every n-th frame of a recording

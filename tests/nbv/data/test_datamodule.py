@@ -160,3 +160,16 @@ def test_mistakes_name_their_cause(folder, tmp_path):
     for name, value in {"generated": 10**9, "memory_gb": "abc", "captures": 3, "inputs": "points"}.items():
         with pytest.raises(ValueError, match=f"Set data.{name}"):
             prepared(folder, **{name: value})
+
+
+def test_states_follow_a_scanner_and_know_the_range(tmp_path):
+    rig = {"layout": "room", "views": 16, "width": 32, "height": 24, "clearance": 0.25, "max_depth": 3}
+    data = SceneData(generated=3, rig=rig, surface_samples=500, captures=[3], cache_dir=tmp_path)
+    data.prepare_data()
+    states = data.test_dataloader().dataset.states
+    state = next(states[index] for index in range(len(states)) if states[index].captured == [0, 1, 2])
+    seen = state.labels.observe(state.captured, state.candidates)
+    assert [capture.max_depth for capture in seen.captures] == pytest.approx([3] * 3)
+    assert max(np.nan_to_num(capture.depth, posinf=0).max() for capture in seen.captures) <= 3.001
+    assert np.linalg.norm(seen.captures[1].pose[:3, 3] - seen.captures[0].pose[:3, 3]) < 3.5
+    assert data.test_dataloader().dataset[0]["rri"].max() > 0.05

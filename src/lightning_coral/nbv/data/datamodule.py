@@ -35,7 +35,7 @@ class SceneData(LightningDataModule):
         generated: How many scenes to generate if there are no `meshes`.
         split: Which sixth is tested. Splits 0 to 4 test different scenes and validate on the same ones.
         rig: The robot's `layout`, `up`, `views`, `width`, `height`, `fov`, `noise`, `seed`, `intrinsics`, `near`,
-            `far`, `max_depth`, `poses`, `depth_scale` and `frame_step`. `conf/data/scenes.yaml` explains them.
+            `far`, `max_depth`, `clearance`, `poses`, `depth_scale` and `frame_step`, as in `conf/data/scenes.yaml`.
         weighting: Whether completeness counts each "face" once, or by its "area".
         train_states: How many training states to draw from each scene. By default that is 48 for generated scenes,
             and 9,600 over all meshes (16 to 400 each).

@@ -19,12 +19,15 @@ from lightning_coral.archives import check_archive
 from lightning_coral.files import StrPath, atomic_write
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv.data.labels import SceneLabels
+from lightning_coral.nbv.data.scanned import scanned
 from lightning_coral.nbv.scenes.duplicates import Signature, signature
+from lightning_coral.nbv.scenes.generated import Mesh
 from lightning_coral.nbv.scenes.indoors import is_room
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
 from lightning_coral.nbv.scenes.poses import given_poses
 from lightning_coral.nbv.scenes.rig import Rig
-from lightning_coral.nbv.scenes.sources import Recording, Source
+from lightning_coral.nbv.scenes.scans import Scan
+from lightning_coral.nbv.scenes.sources import GeneratedScene, Recording, Source
 
 FORMAT_VERSION = 1  # raise it when the same mesh and rig get other labels
 
@@ -94,12 +97,17 @@ class LabelCache:
 
     def _label(self, source: Source) -> dict[str, Any]:
         mesh, rng = source.load(), np.random.default_rng(int(_hash([source.digest, self.rig.seed]), 16))
-        labels = SceneLabels.measure(scan := source.scan(mesh, self.rig, rng), self.surface_samples)
+        labels = SceneLabels.measure(scan := self._scan(source, mesh, rng), self.surface_samples)
         header: dict[str, Any] = {"digest": source.digest, "shape": signature(*mesh), "bounds": _bounds(*mesh)}
         if self._views_from_outside(source):
             header["is_room"] = is_room(scan.stage)
         origin = {"format_version": FORMAT_VERSION, "code": _code_digest(), "rig": self._settings(source)}
         return origin | header | labels.to_tensors()
+
+    def _scan(self, source: Source, mesh: Mesh, rng: np.random.Generator) -> Scan:
+        if self.rig.clearance is None or isinstance(source, Recording):
+            return source.scan(mesh, self.rig, rng)
+        return scanned(mesh, self.rig, self.rig.clearance, rng, isinstance(source, GeneratedScene) and source.varied)
 
     def _views_from_outside(self, source: Source) -> bool:
         return isinstance(source, MeshFile) and self.rig.layout == "object" and self.rig.poses is None

@@ -7,7 +7,9 @@ from torch.utils.data import DataLoader
 
 from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.data.samples import Samples, collate
-from lightning_coral.nbv.data.states import TEST_CAPTURES, TRAINING_CAPTURES, States
+from lightning_coral.nbv.data.scanned import VIEWS_PER_STEP
+from lightning_coral.nbv.data.settings import TEST_CAPTURES, TRAINING_CAPTURES
+from lightning_coral.nbv.data.states import States
 from lightning_coral.nbv.planning.planners import baselines
 from lightning_coral.nbv.scenes.rig import Rig
 
@@ -27,6 +29,7 @@ def stage_states(stage: str, scenes: Sequence[Scene], settings: Any) -> States:
         weighting=settings.weighting,
         seed=settings.seed,
         vary_volume=rig.layout if training and settings.varied else None,
+        scan_length=rig.views // VIEWS_PER_STEP if rig.clearance else 0,
     )
 
 

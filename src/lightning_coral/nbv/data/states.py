@@ -13,8 +13,6 @@ from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.scenes.observation import Observation, inside
 from lightning_coral.nbv.scenes.volumes import volume_in_sight
 
-TRAINING_CAPTURES = (1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 7)
-TEST_CAPTURES = (1, 2, 3, 4)
 _labels = lru_cache(maxsize=2048)(Scene.labels)
 
 
@@ -34,7 +32,8 @@ class States:
 
     Test states hold random views, as many as each entry of `captures` in turn. Training draws from `captures`, and
     adds well-planned views, which are what a planner meets. With `vary_volume`, which is a layout's name, it also
-    gives some states a loose or a guessed working volume.
+    gives some states a loose or a guessed working volume. The first `scan_length` views of each scene are those of a
+    scanner, and half of the states follow it.
     """
 
     def __init__(
@@ -48,10 +47,12 @@ class States:
         weighting: str,
         seed: int,
         vary_volume: str | None = None,
+        scan_length: int = 0,
     ) -> None:
         self._states = [(scene, n) for scene in scenes for n in range(count)]
         self.training, self.weighting = training, weighting
         self._captures, self._candidates, self._seed, self._vary_volume = captures, candidates, seed, vary_volume
+        self._scan_length = scan_length
 
     def __len__(self) -> int:
         return len(self._states)
@@ -62,7 +63,9 @@ class States:
         size = rng.choice(self._captures) if self.training else self._captures[number % len(self._captures)]
         tries = rng.choice([1, 4, 24]) if self.training else 1
         captured = [int(rng.choice(labels.starts))]
-        for _ in range(min(size, labels.valid.sum() - 1) - 1):
+        if self._scan_length and rng.random() < 0.5 and labels.starts[0] == 0:
+            captured = list(range(min(size, self._scan_length, len(labels.poses) - 1)))
+        for _ in range(min(size, labels.valid.sum() - 1) - len(captured)):
             options = rng.permutation(labels.remaining(captured))[:tries]
             best = labels.score(captured, options, self.weighting).rri.argmax() if len(options) > 1 else 0
             captured.append(int(options[best]))

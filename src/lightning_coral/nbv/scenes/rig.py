@@ -32,6 +32,7 @@ class Rig:
         near: The least depth that the sensor measures.
         far: The greatest depth that it measures, if there is one. Beyond it the sensor writes 0.
         max_depth: The same for a sensor that writes `inf` there, and whose range the planners are told.
+        clearance: If set, a `Scanner` with this clearance chooses the poses of each mesh.
         poses: The poses to take instead of drawing them: `[V, 4, 4]`, a file of those, or a folder of such files.
         depth_scale: The length of one step in a recording's depth images, if it is not their layout's own.
         frame_step: Of a recording, only every n-th frame is a view.
@@ -52,6 +53,7 @@ class Rig:
     depth_scale: float | None = None
     frame_step: int = 1
     max_depth: float | None = None
+    clearance: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "up", str(self.up).lower().removeprefix("+"))
@@ -70,6 +72,9 @@ class Rig:
         for name in ("far", "max_depth"):
             is_valid = getattr(self, name) is None or self._number(name) > self.near
             self._require(name, is_valid, "a length above `near`, or null")
+        if self.clearance is not None:
+            self._require("clearance", 0 < self._number("clearance") < math.inf, "a length above 0, or null")
+            self._require("clearance", self.poses is None, "null if `poses` are given")
         if self.intrinsics is not None:
             object.__setattr__(self, "intrinsics", as_intrinsics(self.intrinsics).tolist())
 

@@ -20,16 +20,20 @@ def varied_scan(mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
     kind = rng.random()
     if kind < 0.5:
         return simulate(mesh, rig, rng)
-    width, fov, noise = int(rng.integers(64, 129)), rng.uniform(45, 90), np.exp(rng.uniform(-7.5, -5))
-    rig = replace(
-        rig, width=width, height=round(width * rng.uniform(0.55, 0.85)), fov=fov, noise=noise, intrinsics=None
-    )
+    rig = other_sensor(rig, rng)
     if rig.layout == "room" and kind > 0.7:
         return _hand_held(mesh, replace(rig, near=0.4, far=rng.uniform(3.5, 8), max_depth=None), rng)
     scan = simulate(mesh, rig, rng)
     if rng.random() < 0.4:
         _add_holes(scan, rng)
     return scan
+
+
+def other_sensor(rig: Rig, rng: np.random.Generator) -> Rig:
+    """The rig with a random image size, field of view and noise."""
+    width, fov, noise = int(rng.integers(64, 129)), rng.uniform(45, 90), np.exp(rng.uniform(-7.5, -5))
+    height = round(width * rng.uniform(0.55, 0.85))
+    return replace(rig, width=width, height=height, fov=fov, noise=noise, intrinsics=None)
 
 
 def _hand_held(mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
