@@ -54,7 +54,7 @@ class Windows:
         scale = usual_change(same_phase.shift(season)).fillna(usual_change(last.shift(1))).fillna(0)
         self.y, self.last, self.same_phase, self.scale = (torch.tensor(x.values) for x in (y, last, same_phase, scale))
         # The end of each series picks the checkpoint and calibrates it, so training never sees it.
-        self.is_held_out = torch.tensor(y.index >= (ends - (lengths // 4).clip(max=horizon))[owner])
+        self.is_held_out = torch.tensor(y.index >= (ends - (lengths // 4).clip(max=2 * horizon))[owner])
         origins = (self.y.isfinite() & (self.scale.roll(1) > 0)).nonzero()[:, 0]
         self.training, self.validation = origins[~self.is_held_out[origins]], origins[self.is_held_out[origins]]
         self.ends = torch.tensor(ends)
