@@ -402,10 +402,11 @@ class OrdinalLoss(nn.Module):
                 f"`threshold_losses` must return one loss for each logit, {list(logits.shape)}, but returned "
                 f'{list(terms.shape)}. Do not sum or average there: use reduction="none".'
             )
-        if self.threshold_weights is not None:
-            terms = terms * self._on(logits.device, "threshold_weights", self.threshold_weights).to(logits.dtype)
         weights = self._weights(values, valid, rows.weight, logits.dtype)
-        return terms * weights.unsqueeze(-1), weights
+        factors = weights.unsqueeze(-1)  # joined first, so that the gradient passes through one product
+        if self.threshold_weights is not None:
+            factors = factors * self._on(logits.device, "threshold_weights", self.threshold_weights).to(logits.dtype)
+        return terms * factors, weights
 
     def _levels(self, logits: Tensor, values: Tensor, censored: Tensor | None) -> Tensor:
         if self._ramps is None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import mse_loss, pad
 
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
 from lightning_coral.ordinal.bins.schemes import Bins, Numbers
@@ -73,7 +73,7 @@ class CrpsLoss(OrdinalLoss):
         )
 
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
-        return (logits.sigmoid() - levels).square()
+        return mse_loss(logits.sigmoid(), levels, reduction="none")
 
 
 class CoralLoss(OrdinalLoss):

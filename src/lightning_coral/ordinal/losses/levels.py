@@ -25,7 +25,7 @@ def level_ramps(binner: RriOrdinalBinner) -> Tensor:
 
 def ramp_levels(values: Tensor, ramps: Tensor) -> Tensor:
     """The levels `[..., K-1]` of standardised targets."""
-    return ((values.unsqueeze(-1) - ramps[0]) * ramps[1]).clamp(0, 1)
+    return (values.unsqueeze(-1) - ramps[0]).mul_(ramps[1]).clamp(0, 1)
 
 
 def step_levels(labels: Tensor, like: Tensor) -> Tensor:
