@@ -14,6 +14,7 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,32 +47,26 @@ def score(task, deciles):
     }
 
 
-def compare_heads(task, seeds, steps, heads=HEADS):
+def compare_heads(task, seeds):
     """Yield each head's scores for each seed, and those of the seeds' average."""
     windows = example.Windows(task.past, task.horizon, task.season)
     yield {"head": "seasonal naive"} | score(task, windows.cut(windows.ends)["offset"].numpy().repeat(9))
-    for name, module in heads.items():
+    for name, module in HEADS.items():
         start = time.process_time()
-        models = [example.train(module, windows, steps, seed, enable_progress_bar=False) for seed in range(seeds)]
+        models = [example.train(module, windows, seed, enable_progress_bar=False) for seed in range(seeds)]
         seconds = (time.process_time() - start) / seeds
-        if name == "ours":
-            variants = {name: ([our_deciles([model], windows) for model in models], our_deciles(models, windows))}
-        else:
-            variants = {}
-            for label, calibrated in ((name, False), (f"{name}, calibrated", True)):
-                each = [peer_deciles(model, windows, calibrated) for model in models]
-                variants[label] = each, np.mean(each, 0)
-        for label, (each, average) in variants.items():
-            yield from ({"head": label, "seconds": seconds} | score(task, deciles) for deciles in each)
+        peers = {name: partial(peer_deciles, calibrated=False), f"{name}, calibrated": peer_deciles}
+        for label, deciles in ({name: our_deciles} if name == "ours" else peers).items():
+            yield from ({"head": label, "seconds": seconds} | score(task, deciles([one], windows)) for one in models)
             if seeds > 1:
-                yield {"head": f"{label}, {seeds} averaged"} | score(task, average)
+                yield {"head": f"{label}, {seeds} averaged"} | score(task, deciles(models, windows))
 
 
 def time_steps(task):
     """Time forward, backward and the optimizer on ready batches, with the heads taking turns."""
     windows, times = example.Windows(task.past, task.horizon, task.season), {name: [] for name in HEADS}
     batches = list(windows.loader(windows.training[torch.randint(len(windows.training), (6400,))], example.BATCH))
-    models = {name: example.train(head, windows, 100, 0, enable_progress_bar=False) for name, head in HEADS.items()}
+    models = {name: example.train(head, windows, 0, 100, enable_progress_bar=False) for name, head in HEADS.items()}
     optimizers = {name: torch.optim.AdamW(model.train().parameters(), fused=True) for name, model in models.items()}
     for _ in range(5):
         for name, model in models.items():
@@ -85,15 +80,15 @@ def time_steps(task):
     return pd.DataFrame({"ms": times.median(), "ratio": times.div(times["quantile regression"], axis=0).median()})
 
 
-def run_example(folder, out, seed):
+def run_example(folder, out):
     """Run the command with its default options, and score the file that it writes."""
-    command = [example.__file__, folder / "Hourly-train.csv", "--horizon=48", "--season=24", f"--seed={seed}"]
+    command = [example.__file__, folder / "Hourly-train.csv", "--horizon=48", "--season=24"]
     start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, *command, "--out", out], check=True, env=environment, stdout=subprocess.DEVNULL)
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
     deciles = pd.read_csv(out / "forecasts.csv")[DECILES].to_numpy()
-    return {"seed": seed, "seconds": seconds} | score(load("m4_hourly", folder), deciles)
+    return {"seconds": seconds} | score(load("m4_hourly", folder), deciles)
 
 
 def main():
@@ -101,7 +96,7 @@ def main():
     parser.add_argument("what", choices=["heads", "speed", "example"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", choices=DESIGN + UNTOUCHED, default=DESIGN + UNTOUCHED)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=3, help="how many models to train with each head")
     parser.add_argument("--earlier", type=int, default=0, help="forecast this many horizons before the test period")
     parser.add_argument("--out", type=Path, default="outputs/forecast", help="where the example writes")
     args = parser.parse_args()
@@ -111,11 +106,10 @@ def main():
     if args.what == "speed":
         print(time_steps(load("m4_hourly", args.folder)))
     elif args.what == "example":
-        for seed in range(args.seeds):
-            print(pd.DataFrame([run_example(args.folder, args.out / str(seed), seed)]), flush=True)
+        print(pd.DataFrame([run_example(args.folder, args.out)]))
     else:
         for name in args.sets:
-            rows = compare_heads(load(name, args.folder).earlier(args.earlier), args.seeds, example.STEPS)
+            rows = compare_heads(load(name, args.folder).earlier(args.earlier), args.seeds)
             heads = pd.DataFrame(rows).groupby("head", sort=False)
             print(name, heads.mean().assign(**{"SQL's sd": heads.SQL.std()}).to_string(), sep="\n", flush=True)
 

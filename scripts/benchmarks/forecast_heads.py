@@ -72,20 +72,20 @@ def standardise(batch):
 
 def our_deciles(models, windows):
     """What the example writes, as `[series, horizon, 9]`."""
-    values = torch.cat([example.predict(models, batch) for batch in windows.loader(windows.ends)])
-    return values[..., [example.COLUMNS.index(name) for name in DECILES]].numpy()
+    return example.predict(models, windows)[..., [example.COLUMNS.index(name) for name in DECILES]].numpy()
 
 
-def peer_deciles(model, windows, calibrated):
-    """A peer's forecasts. As ours are, they are kept from being negative or fractional if no value was."""
-    batch, seen = windows.cut(windows.ends), windows.y[windows.y.isfinite()]
-    deciles = model.predict_step(batch).nan_to_num(0)
-    if calibrated:
-        held_out = windows.cut(windows.validation[torch.randperm(len(windows.validation))[:4096]])
-        deciles = conformalise(deciles, model.predict_step(held_out), standardise(held_out))
-    values = batch["offset"][..., None] + batch["scale"][..., None] * deciles
-    values = values if (seen < 0).any() else values.clamp(min=0)
-    return (values if seen.frac().any() else values.round()).numpy()
+def peer_deciles(models, windows, calibrated=True):
+    """The mean of peers' forecasts. As ours is, it is kept from being negative or fractional if no value was."""
+    batch, each = windows.cut(windows.ends), []
+    for model in models:
+        deciles = model.predict_step(batch).nan_to_num(0)
+        if calibrated:
+            held_out = windows.cut(windows.validation[torch.randperm(len(windows.validation))[:4096]])
+            deciles = conformalise(deciles, model.predict_step(held_out), standardise(held_out))
+        each.append(batch["offset"][..., None] + batch["scale"][..., None] * deciles)
+    values = torch.stack(each).clamp(min=-torch.inf if (windows.y < 0).any() else 0).mean(0)
+    return (values.round() if windows.is_whole else values).numpy()
 
 
 def conformalise(deciles, held_out, target):

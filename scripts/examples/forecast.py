@@ -17,7 +17,7 @@ from torch import nn
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
-from lightning_coral import BinnerWarmup, CrpsLoss, IntervalCalibration, MixtureHead, OrdinalPrediction
+from lightning_coral import BinnerWarmup, CrpsLoss, IntervalCalibration, MixtureHead
 
 SEASONS, WIDTH = 14, 64  # how far back the network sees, and how many features it makes for each step ahead
 STEPS, PASSES = 3000, 40  # a model trains for at most this many steps, and this many passes over the values
@@ -41,14 +41,8 @@ class Windows:
         last, same_phase = y.groupby(owner).ffill(), y.groupby([owner, y.index % season]).ffill()
 
         def usual_change(before):
-            return (
-                (y - before)
-                .abs()
-                .groupby(owner)
-                .ewm(span=SEASONS * season + horizon, ignore_na=True)
-                .mean()
-                .droplevel(0)
-            )
+            changes = (y - before).abs().groupby(owner)
+            return changes.ewm(span=SEASONS * season + horizon, ignore_na=True).mean().droplevel(0)
 
         # Until a series has had a whole season, its change from step to step stands in.
         scale = usual_change(same_phase.shift(season)).fillna(usual_change(last.shift(1))).fillna(0)
@@ -57,7 +51,7 @@ class Windows:
         self.is_held_out = torch.tensor(y.index >= (ends - (lengths // 4).clip(max=2 * horizon))[owner])
         origins = (self.y.isfinite() & (self.scale.roll(1) > 0)).nonzero()[:, 0]
         self.training, self.validation = origins[~self.is_held_out[origins]], origins[self.is_held_out[origins]]
-        self.ends = torch.tensor(ends)
+        self.ends, self.is_whole = torch.tensor(ends), not (y % 1 > 0).any()
 
     def loader(self, origins, batch_size=512):
         return DataLoader(origins.split(batch_size), batch_size=None, collate_fn=self.cut)
@@ -83,16 +77,12 @@ class Network(nn.Module):
         self.horizon, self.season, self.seasons = windows.horizon, windows.season, windows.context // windows.season
         lags = torch.arange(self.horizon)[:, None] - self.season * torch.arange(1, self.seasons + 1)
         self.register_buffer("lags", windows.context + lags.clamp(max=0))
-        n_inputs = 6 * self.season + 3 * self.seasons + 2
-        self.summary = nn.Sequential(
-            nn.Linear(n_inputs, 256), nn.ReLU(), nn.Dropout(0.1), nn.Linear(256, 256), nn.ReLU()
-        )
+        first = nn.Linear(6 * self.season + 3 * self.seasons + 2, 256)
+        self.summary = nn.Sequential(first, nn.ReLU(), nn.Dropout(0.1), nn.Linear(256, 256), nn.ReLU())
         self.for_each, self.for_all = nn.Linear(256, 8 * self.horizon), nn.Linear(256, WIDTH)
-        self.step, self.position = (
-            nn.Linear(8 + self.seasons + 2, WIDTH),
-            nn.Parameter(torch.zeros(self.horizon, WIDTH)),
-        )
-        self.output = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(WIDTH, WIDTH), nn.ReLU(inplace=True))
+        self.step = nn.Linear(8 + self.seasons + 2, WIDTH)
+        self.position = nn.Parameter(torch.zeros(self.horizon, WIDTH))
+        self.output = nn.Sequential(nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU())
 
     def forward(self, batch):
         past, offset = (((batch[key] - batch["last"]) / batch["scale"]).float() for key in ("past", "offset"))
@@ -116,8 +106,8 @@ def squash(*inputs):
 class Forecaster(L.LightningModule):
     def __init__(self, windows):
         super().__init__()
-        self.network, self.head = Network(windows), MixtureHead(WIDTH, 32, components=2)
-        self.loss = CrpsLoss(32, num_groups=windows.horizon, bounds=None if (windows.y < 0).any() else (0, None))
+        self.network, self.head = Network(windows), MixtureHead(WIDTH, components=1)
+        self.loss = CrpsLoss(num_groups=windows.horizon, bounds=None if (windows.y < 0).any() else (0, None))
         self.register_buffer("ahead", torch.arange(windows.horizon))
 
     def row(self, batch):
@@ -130,7 +120,10 @@ class Forecaster(L.LightningModule):
         self.log("val/loss", self.training_step(batch), prog_bar=True, batch_size=len(batch["y"]))
 
     def predict_step(self, batch):
-        return self.loss.decode(self.head(self.network(batch)), **self.row(batch))
+        """The values of `COLUMNS`, as `[series, horizon, column]`."""
+        prediction = self.loss.decode(self.head(self.network(batch)), **self.row(batch))
+        ends = [end for percent in PERCENTS for end in prediction.interval(percent / 100)]
+        return torch.stack([prediction.value, prediction.quantile(0.5), *ends], -1)
 
     def configure_callbacks(self):
         return [BinnerWarmup("y", offset="offset", scale="scale", max_batches=64), IntervalCalibration()]
@@ -143,15 +136,15 @@ class Forecaster(L.LightningModule):
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
-def train(module, windows, steps, seed, **trainer_options):
+def train(module, windows, seed, steps=STEPS, **trainer_options):
     """Train a new `module`, and return it with the weights and the calibration of its best validation."""
     L.seed_everything(seed, verbose=False)
-    model, passes = module(windows), PASSES * len(windows.training) // (BATCH * windows.horizon)
+    passes = PASSES * len(windows.training) // (BATCH * windows.horizon)
     interval = max(min(steps, max(passes, 200)) // CHECKS, 3)
     training = windows.training[torch.randint(len(windows.training), (CHECKS * interval * BATCH,))]
     validation = windows.validation[torch.randperm(len(windows.validation))[:4096]]
     with tempfile.TemporaryDirectory() as folder:
-        best = ModelCheckpoint(folder, monitor="val/loss", save_weights_only=True)
+        model, best = module(windows), ModelCheckpoint(folder, monitor="val/loss", save_weights_only=True)
         trainer = L.Trainer(
             accelerator="cpu",
             max_steps=CHECKS * interval,
@@ -168,11 +161,11 @@ def train(module, windows, steps, seed, **trainer_options):
 
 
 @torch.no_grad()
-def predict(models, batch):
-    """The values of `COLUMNS`, as `[series, horizon, column]`."""
-    prediction = OrdinalPrediction.average(model.predict_step(batch) for model in models)
-    ends = [end for percent in PERCENTS for end in prediction.interval(percent / 100)]
-    return torch.stack([prediction.value, prediction.quantile(0.5), *ends], -1)
+def predict(models, windows):
+    """The mean of the models' forecasts. `OrdinalPrediction.average` would also follow the held-out period's drift."""
+    each = [torch.cat([model.predict_step(batch) for batch in windows.loader(windows.ends)]) for model in models]
+    values = torch.stack(each).mean(0)
+    return torch.cat([values[..., :1], values[..., 1:].round()], -1) if windows.is_whole else values
 
 
 def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
@@ -181,8 +174,8 @@ def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
     if not windows.scale.any():  # every series is constant
         values = windows.cut(windows.ends)["offset"][..., None].expand(-1, -1, len(COLUMNS))
     elif len(windows.training) and len(windows.validation):
-        models = [train(Forecaster, windows, steps, seed * members + member) for member in range(members)]
-        values = torch.cat([predict(models, batch) for batch in windows.loader(windows.ends)])
+        models = [train(Forecaster, windows, seed * members + member, steps) for member in range(members)]
+        values = predict(models, windows)
     else:
         raise ValueError("There is too little to learn from. Add longer series, or more of them.")
     times = [time for values in series.values() for time in later_times(values.index, horizon)]

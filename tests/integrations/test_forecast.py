@@ -53,7 +53,7 @@ def test_training_never_sees_the_values_that_calibrate():
     windows = EXAMPLE["Windows"]([np.arange(40.0), 100 + np.arange(8.0)], horizon=5, season=2)
     training, validation = windows.cut(windows.training), windows.cut(windows.validation)
     held_out = validation["y"][validation["y"].isfinite()].unique()
-    assert held_out.tolist() == [35, 36, 37, 38, 39, 106, 107]
+    assert held_out.tolist() == [*range(30, 40), 106, 107]
     assert not any(torch.isin(training[key], held_out).any() for key in ("past", "offset", "y"))
     assert windows.cut(windows.ends)["offset"].tolist() == [[38, 39, 38, 39, 38], [106, 107, 106, 107, 106]]
 
