@@ -89,12 +89,12 @@ def peer_deciles(models, windows, calibrated=True):
 
 
 def conformalise(deciles, held_out, target):
-    """Stretch each central interval about the median, for each step ahead, until it holds its share of the targets."""
+    """Widen each central interval about the median, for each step ahead, until it holds its share of the targets."""
     reach, miss = (held_out - held_out[..., 4:5]).abs().clamp(min=1e-6), (target - held_out[..., 4])[..., None]
     scores = (miss.abs() / torch.where(miss < 0, reach[..., :4], reach[..., 5:].flip(-1))).numpy()
     is_enough = np.isfinite(scores[..., 0]).sum(0) >= 100
     stretch = torch.ones(deciles.shape[1:])
     for step, pair in np.ndindex(scores.shape[1:]):
         own = scores[:, step, pair] if is_enough[step] else scores[..., pair]
-        stretch[step, [pair, 8 - pair]] = float(np.nanquantile(own, 0.8 - 0.2 * pair))
+        stretch[step, [pair, 8 - pair]] = max(1, float(np.nanquantile(own, 0.8 - 0.2 * pair)))
     return (deciles[..., 4:5] + stretch * (deciles - deciles[..., 4:5])).sort().values

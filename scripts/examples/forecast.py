@@ -122,8 +122,12 @@ class Forecaster(L.LightningModule):
     def predict_step(self, batch):
         """The values of `COLUMNS`, as `[series, horizon, column]`."""
         prediction = self.loss.decode(self.head(self.network(batch)), **self.row(batch))
-        ends = [end for percent in PERCENTS for end in prediction.interval(percent / 100)]
-        return torch.stack([prediction.value, prediction.quantile(0.5), *ends], -1)
+        columns = [prediction.value, prediction.quantile(0.5)]
+        for share in (percent / 100 for percent in PERCENTS):
+            # Calibration may only widen. An interval of counts that held just its share would lie inside the deciles.
+            (lower, upper), own = prediction.interval(share), prediction.quantile([0.5 - share / 2, 0.5 + share / 2])
+            columns += [lower.minimum(own[0]), upper.maximum(own[1])]
+        return torch.stack(columns, -1)
 
     def configure_callbacks(self):
         return [BinnerWarmup("y", offset="offset", scale="scale", max_batches=64), IntervalCalibration()]
@@ -147,6 +151,7 @@ def train(module, windows, seed, steps=STEPS, **trainer_options):
         model, best = module(windows), ModelCheckpoint(folder, monitor="val/loss", save_weights_only=True)
         trainer = L.Trainer(
             accelerator="cpu",
+            max_epochs=1,
             max_steps=CHECKS * interval,
             val_check_interval=interval,
             gradient_clip_val=1,
@@ -171,7 +176,7 @@ def predict(models, windows):
 def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
     """Forecast a dict of pandas Series, each at even steps, with NaN for gaps. Returns a row per series and step."""
     windows = Windows([values.to_numpy(float) for values in series.values()], horizon, season)
-    if not windows.scale.any():  # every series is constant
+    if not windows.scale[windows.ends - 1].any():  # every series is constant, or repeats itself exactly
         values = windows.cut(windows.ends)["offset"][..., None].expand(-1, -1, len(COLUMNS))
     elif len(windows.training) and len(windows.validation):
         models = [train(Forecaster, windows, seed * members + member, steps) for member in range(members)]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import poisson
 
 EXAMPLE = runpy.run_path(Path(__file__).parents[2] / "scripts/examples/forecast.py")
 WEEK = np.array([1.0, 1.2, 1.1, 1.3, 1.8, 2.5, 0.6])
@@ -47,6 +48,19 @@ def test_series_of_all_sizes_and_constant_short_and_gappy_ones_are_forecast(run,
     assert (forecasts.loc["007", ["mean", *deciles]] == 5.5).all(axis=None)
     assert forecasts.loc["new", "median"].between(1, 10).all()
     assert Image.open(tmp_path / "out/fan-chart.png").width > 500
+
+
+def test_the_ends_for_small_counts_hold_as_much_as_their_deciles_do():
+    counts, truth = np.random.default_rng(0).poisson(1.5, (50, 80)), poisson(1.5)
+    forecasts = EXAMPLE["forecast"](dict(enumerate(map(pd.Series, counts))), 2, 1, members=2, steps=100)
+    assert (forecasts[["lower_80", "median", "upper_80"]] % 1 == 0).all(axis=None)
+    held = truth.cdf(forecasts.upper_80) - truth.cdf(forecasts.lower_80 - 1)
+    assert held.mean() == pytest.approx(truth.cdf(truth.ppf(0.9)) - truth.cdf(truth.ppf(0.1) - 1), abs=0.06)
+
+
+def test_series_that_repeat_exactly_go_on_doing_so(run):
+    forecasts = run("day,sold\n" + "".join(f"{day},{day % 3}\n" for day in range(30)), "--horizon 4 --season 3")
+    assert list(forecasts.lower_80) == list(forecasts.upper_80) == [0, 1, 2, 0]
 
 
 def test_training_never_sees_the_values_that_calibrate():
