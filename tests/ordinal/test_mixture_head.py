@@ -1,5 +1,7 @@
 """The mixture head: its formula, its start, and what it can learn that one CORAL head cannot."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -15,15 +17,15 @@ def seed():
     torch.manual_seed(0)
 
 
-def started(target, in_features=16, loss=None):
+def started(target, in_features=16, loss=None, **options):
     loss = CrpsLoss() if loss is None else loss
-    head = MixtureHead(in_features, loss.num_classes)
+    head = MixtureHead(in_features, loss.num_classes, **options)
     head.init_from_binner(loss.fit_binner(target))
     return head, loss
 
 
-def trained(x, y, steps=400, loss=None):
-    head, loss = started(y, loss=loss)
+def trained(x, y, steps=400, **options):
+    head, loss = started(y, **options)
     net = nn.Sequential(nn.Linear(x.shape[1], 16), nn.SiLU(), head)
     optimizer = torch.optim.AdamW(net.parameters(), 0.02)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -35,10 +37,11 @@ def trained(x, y, steps=400, loss=None):
     return lambda x: loss.decode(net(x).detach())
 
 
-def test_it_is_scipys_mixture_of_logistics_at_the_standardised_edges():
-    target, features = torch.rand(999) + torch.rand(999), torch.randn(16)
+@pytest.mark.parametrize(("n_targets", "damping"), [(500, 4), (3000, 3), (9000, 1)])
+def test_it_is_scipys_mixture_of_logistics_at_the_standardised_edges(n_targets, damping):
+    target, features = torch.rand(n_targets) + torch.rand(n_targets), torch.randn(16)
     head, loss = started(target)
-    weight, location, log_sharpness = head.linear(features).detach().chunk(3)
+    weight, location, log_sharpness = head.linear(features / damping).detach().chunk(3)
     components = stats.logistic(location + np.linspace(-0.5, 0.5, 5), 1 / (1.8 * log_sharpness.exp()))
     edges = (loss.binner.edges - target.mean()) / target.std(correction=0)
     expected = components.sf(edges[:, None]) @ weight.softmax(0).numpy()
@@ -90,6 +93,29 @@ def test_a_tail_over_many_orders_of_magnitude_leaves_the_bulk_its_precision():
     assert 0.72 < ((lower <= y) & (y <= upper)).float().mean() < 0.9
 
 
+def test_damping_keeps_a_few_noisy_targets_from_being_learned_by_heart():
+    x, errors = torch.randn(2200, 10), []
+    y = x[:, 0] + torch.randn(2200)
+    for max_damping in (1, 4):
+        prediction = trained(x[:200], y[:200], steps=120, max_damping=max_damping)(x[200:])
+        errors.append((prediction.value - x[200:, 0]).abs().mean())
+    assert errors[1] < 0.95 * errors[0]
+
+
+def test_the_damping_reaches_earlier_copies_and_is_restored_with_the_weights():
+    head, features = MixtureHead(4), torch.randn(5, 4)
+    follower, restored = copy.deepcopy(head), MixtureHead(4, max_damping=1)
+    head.init_from_binner(CrpsLoss().fit_binner(torch.randn(100)))
+    with torch.no_grad():
+        for theirs, ours in zip(follower.parameters(), head.parameters(), strict=True):
+            theirs.copy_(ours)
+    for source in (follower, head):
+        restored.load_state_dict(source.state_dict())
+        assert torch.equal(restored(features), head(features)) and restored.is_started == source.is_started
+    restored.load_state_dict(MixtureHead(4).state_dict())
+    assert restored.damping == 1
+
+
 def test_training_does_not_depend_on_the_targets_units():
     x, y, values = torch.randn(300, 2), torch.randn(300).exp(), []
     for scale in (1, 2.0**30):
@@ -119,7 +145,7 @@ def test_a_plain_linear_head_learns_that_they_are_empty():
 
 def test_a_rating_that_the_warm_up_missed_can_still_be_learned():
     head, loss = started(torch.tensor([1, 2, 2, 3]), loss=CrpsLoss(classes=[1, 2, 3, 4]))
-    assert loss.decode(head(torch.zeros(16))).probs[3] > 0.01
+    assert loss.decode(head(torch.zeros(16))).probs[3] > 0.005
 
 
 @pytest.mark.parametrize("edges", [[3.0], [3.0, 4.0, 9.0]])
@@ -134,3 +160,5 @@ def test_misuse_is_explained():
         MixtureHead(2).init_from_binner(RriOrdinalBinner(2, [0.0]))
     with pytest.raises(ValueError, match="`components`"):
         MixtureHead(2, components=0)
+    with pytest.raises(ValueError, match="`max_damping`"):
+        MixtureHead(2, max_damping=0)

@@ -71,7 +71,10 @@ class HeadBase(nn.Module):
         self._stage = stage
         for copy in self._copies if stage in (Stage.FOLLOWING, Stage.STARTED) else ():
             if not copy.is_started:
-                copy._set_start(self.get_buffer(self._START), Stage.FOLLOWING)
+                copy._follow(self)
+
+    def _follow(self, original: Self) -> None:
+        self._set_start(original.get_buffer(self._START), Stage.FOLLOWING)
 
     @torch.jit.unused
     def _note_use(self, logits: Tensor) -> None:
