@@ -34,9 +34,11 @@ def test_the_first_example_trains_and_the_guide_goes_on_from_it(tmp_path, monkey
 
     with pytest.warns(UserWarning) as caught:
         exec("".join(examples(ROOT / "docs/guide.md")), names)
-    assert [
-        "1e+09" in str(x.message) for x in caught if "lightning_coral" in x.filename or "1e+09" in str(x.message)
-    ] == [True]
+    ours = {str(x.message) for x in caught if Path(x.filename).is_relative_to(Path(lightning_coral.__file__).parent)}
+    assert sorted(message[:34] for message in ours) == [
+        "1 of 3,000 targets, such as 1e+09,",
+        "Censoring hides how far some of th",
+    ]
     guide, x, y = SimpleNamespace(**names), names["x"], names["y"]
     assert share((guide.lower <= y[:1000]) & (y[:1000] <= guide.upper)) == pytest.approx(0.8, abs=0.005)
     assert share(y[:1000] <= guide.stock) == pytest.approx(0.95, abs=0.005)
