@@ -1,5 +1,5 @@
 # @package _global_
-# The recipe of ViewPlanner.pretrained("room").
+# The first half of the recipe of ViewPlanner.pretrained("room"). scanning.yaml is the second.
 defaults:
   - object
   - _self_

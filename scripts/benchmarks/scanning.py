@@ -20,7 +20,6 @@ from lightning_coral.geometry import load_mesh
 from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 from lightning_coral.nbv import Capture, Heuristic, Scanner, SimulatedRobot, ViewPlanner
 from lightning_coral.nbv.planning.planners import frontier
-from lightning_coral.nbv.planning.view_planner import PRETRAINED
 from lightning_coral.nbv.scanning.routes import path_length
 from lightning_coral.nbv.scenes.poses import sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
@@ -60,7 +59,7 @@ def samples_of(name: str) -> SurfaceSamples:
 def planner_of(method: str, layout: str):
     """Any other method than these is a checkpoint's path."""
     planners = {
-        "plain loop": ViewPlanner.load(PRETRAINED / f"{layout}.ckpt"),
+        "plain loop": ViewPlanner.load(args.baseline),
         "pretrained": ViewPlanner.pretrained(layout),
         "heuristic": Heuristic(layout),
         "frontier": frontier,
@@ -209,6 +208,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (stopping, rooms, objects, safety, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("baseline", type=Path, help="the plain loop's weights: the room.ckpt of commit 326ba75")
     parser.add_argument("--split", choices=ROOMS, default="test", help="the scenes")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--starts", type=int, default=4, help="in each room")

@@ -1,6 +1,7 @@
 """Next-best-view planning: scenes with oracle labels, networks that score views, planners and their roll-outs."""
 
 from lightning_coral.nbv.data.datamodule import SceneData
+from lightning_coral.nbv.planning.fine_tuning import StartFrom
 from lightning_coral.nbv.planning.heuristic import Heuristic
 from lightning_coral.nbv.planning.results import Rollouts
 from lightning_coral.nbv.planning.rollout import roll_out
@@ -26,6 +27,7 @@ __all__ = [
     "Scanner",
     "SceneData",
     "SimulatedRobot",
+    "StartFrom",
     "ViewNetwork",
     "ViewPlanner",
     "ViewScorer",

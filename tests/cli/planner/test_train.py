@@ -6,9 +6,10 @@ from omegaconf import OmegaConf
 from processes import QUIET, metrics, run
 from small_scenes import SMALL, write_shapes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.nn.utils import parameters_to_vector
 
 from lightning_coral import RriOrdinalBinner
-from lightning_coral.nbv import ViewPlanner, ViewScorer
+from lightning_coral.nbv import StartFrom, ViewPlanner, ViewScorer
 
 TINY = [*SMALL, "data.train_states=8", "trainer.max_epochs=1", QUIET]
 
@@ -72,9 +73,15 @@ def test_plain_regression_trains_and_plans_in_rooms(tmp_path):
     assert metrics(tmp_path / "eval")["rollout/error_at_5/oracle"] < 1
 
 
-def test_the_pretrained_planners_recipe_runs(tmp_path):
-    settings = ["experiment=room", "data.generated=4", "data.surface_samples=2000", "hydra.run.dir=run"]
-    run("coral-train", *TINY, *settings, cwd=tmp_path)
+def test_the_room_planners_recipe_runs_and_starts_from_its_weights(tmp_path):
+    settings = ["experiment=scanning", "data.generated=3", "data.rig.views=16", "data.surface_samples=2000"]
+    run("coral-train", *TINY, *settings, "hydra.run.dir=run", cwd=tmp_path)
     trained, shipped = ViewPlanner.load(tmp_path / "run/checkpoints/last.ckpt"), ViewPlanner.pretrained("room")
     assert (trained.scorer.hparams, trained.max_captures) == (shipped.scorer.hparams, shipped.max_captures)
-    assert metrics(tmp_path / "run")["test/rri"] > 0
+    before, after = (parameters_to_vector(planner.scorer.parameters()) for planner in (shipped, trained))
+    assert 0 < (after - before).abs().max() < 0.02 and metrics(tmp_path / "run")["test/rri"] > 0
+
+
+def test_weights_that_do_not_fit_the_model_are_named():
+    with pytest.raises(ValueError, match=r"Make it a CellScorer with .*'width': 96"):
+        StartFrom("room").setup(None, ViewScorer(), "fit")

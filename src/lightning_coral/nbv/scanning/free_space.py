@@ -98,7 +98,8 @@ class FreeSpace:
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether points `[..., 3]` lie within the camera's bounds."""
-        return ((self.bounds[0] <= points) & (points <= self.bounds[1])).all(-1)
+        x, y, z = np.moveaxis((self.bounds[0] <= points) & (points <= self.bounds[1]), -1, 0)
+        return x & y & z
 
     @cached_property
     def waypoints(self) -> np.ndarray:
@@ -113,7 +114,8 @@ class FreeSpace:
         blocked = self._surface | (unknown & self._backdrop.may_be_solid if self._backdrop else unknown)
         is_buried = reduce(np.logical_and, (np.roll(blocked, step, axis) for step in (-1, 1) for axis in range(3)))
         border = np.column_stack(np.unravel_index(np.flatnonzero(blocked & ~is_buried), blocked.shape))
-        return blocked, KDTree(self._corner + (border + 0.5) * self.voxel, balanced_tree=False, compact_nodes=False)
+        centres = self._corner + (border + 0.5) * self.voxel
+        return blocked, KDTree(centres, leafsize=32, balanced_tree=False, compact_nodes=False)
 
     def _indices(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
         """The voxels of points. One beyond the map counts as lying on its side, and so is not forgotten."""

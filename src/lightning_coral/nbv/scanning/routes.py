@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from lightning_coral.nbv.scanning.free_space import STRIDE, FreeSpace
 
@@ -77,7 +78,7 @@ class Routes:
     def _legs(self, node: int) -> tuple[np.ndarray, ...]:
         """The edges from a node off the lattice to those round it."""
         space, start = self._space, self._nodes[node]
-        lengths = np.linalg.norm(self._nodes - start, axis=1)
+        [lengths] = cdist([start], self._nodes)
         lengths[[0, node]] = np.inf
         near = np.flatnonzero(lengths < lengths.min() + _LEG * self.spacing)
         here = space.distances(start[None])[0]
