@@ -211,8 +211,8 @@ if __name__ == "__main__":
     parser.add_argument("baseline", type=Path, help="the plain loop's weights: the room.ckpt of commit 326ba75")
     parser.add_argument("--split", choices=ROOMS, default="test", help="the scenes")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--starts", type=int, default=4, help="in each room")
-    parser.add_argument("--long-starts", type=int, default=2, help="in each room, for stopping and safety")
+    parser.add_argument("--starts", type=int, default=3, help="in each room")
+    parser.add_argument("--long-starts", type=int, default=1, help="in each room, for stopping and safety")
     parser.add_argument(
         "--checkpoints", nargs="+", default=[], help="more scorers for rooms, in distinctly named files"
     )

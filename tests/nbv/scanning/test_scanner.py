@@ -164,6 +164,15 @@ def test_short_steps_lead_to_the_other_room():
     assert coverage(scanner, flat(), 0.1) > 0.9
 
 
+def test_a_planner_that_stares_at_a_wall_is_led_on():
+    def nose_to_the_wall(observation):
+        return -observation.candidates[:, 0, 3] - 3 * observation.candidates[:, 0, 2]
+
+    scanner, robot = started(nose_to_the_wall)
+    list(drive(scanner, robot, 40))
+    assert coverage(scanner, flat(), 0.1) > 0.7
+
+
 @pytest.mark.parametrize("moves", [True, False])
 def test_views_that_return_nothing_are_not_repeated_and_end_the_scan(moves):
     scanner, views = started(max_step=1.0)[0], []

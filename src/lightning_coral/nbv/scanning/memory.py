@@ -10,7 +10,8 @@ from lightning_coral.nbv.scenes.sensor import Sensor
 from lightning_coral.nbv.scorer.occupancy import MAX_PIXELS, MappedObservation, OccupancyGrid
 
 _CUBES, _GRID_POINTS, _ALBUM_PIXELS = 2**24, 40_000, 16 * MAX_PIXELS
-_STOPS = {"room": (8, 0.03), "object": (4, 0.05)}  # a scan ends when so many views add less than this share
+_STOPS = {"room": (8, 0.03), "object": (4, 0.05)}  # a scan has stalled when so many views add less than this share
+_LAST_TRIES = {"room": 4, "object": 0}  # the views that it then takes before it ends
 
 
 class Cloud:
@@ -73,10 +74,15 @@ class Memory:
         seen.cloud = self.cloud
         return seen
 
+    def is_stalled(self, layout: str, ago: int = 0) -> bool:
+        """Whether the latest views have added little, or those that were the latest so many views `ago`."""
+        (views, share), end = _STOPS[layout], len(self._gains) - ago
+        return end >= views and sum(self._gains[end - views : end]) <= share * self._covered
+
     def reason_to_stop(self, layout: str) -> str | None:
         """Why more views are not worth taking, if that is so."""
         views, share = _STOPS[layout]
-        if len(self._gains) < views or sum(self._gains[-views:]) > share * self._covered:
+        if not all(self.is_stalled(layout, ago) for ago in range(_LAST_TRIES[layout] + 1)):
             return None
         if not self._covered:
             return f"None of {len(self.album)} views has shown a point in the volume. Check the sensor and the units."

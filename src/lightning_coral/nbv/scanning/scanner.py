@@ -152,14 +152,15 @@ class Scanner:
         memory, rng = self._memory, np.random.default_rng([self._seed, len(self._tried)])
         poses = np.array([capture.pose for capture in memory.album])
         routes = Routes(self._space, poses)
-        proposals = Proposals(routes, poses[-1], self._volume, str(self._layout), self._up, rng)
-        sieve = Sieve(memory.grid.derived(Prospects), memory.sensor, self._space, self._tried, self._reachable)
+        proposals = Proposals(routes, poses[-1], self._volume, layout := str(self._layout), self._up, rng)
+        is_stalled, prospects = memory.is_stalled(layout), memory.grid.derived(Prospects)
+        explores = is_stalled and layout == "room"
+        sieve = Sieve(prospects, memory.sensor, self._space, self._tried, self._reachable, explores)
         search = Search(proposals, sieve, partial(self._scores, rng=rng), self._max_step, self._travel_cost)
         self._asked, self.stop_reason = None, _NOTHING_REACHABLE
-        stall = memory.reason_to_stop(str(self._layout))
-        if not (choice := search.choose(self._goal, is_stalled=stall is not None)):
+        if not (choice := search.choose(self._goal, is_stalled)):
             return None
-        path = routes.path(choice.place, self._max_step)
+        path, stall = routes.path(choice.place, self._max_step), memory.reason_to_stop(layout)
         self.stop_reason = self._reason_to_stop(choice, path_length(path), stall) if stop else None
         if self.stop_reason:
             return None

@@ -21,7 +21,6 @@ class _Effort(NamedTuple):
 
 _EFFORTS = {"room": _Effort(128, 6, 80, (0.35, 0.2, 0.1)), "object": _Effort(160, 96, 48, (0.15,))}
 _PROPOSALS, _MAX_DRAWS, _PARENTS = 1500, 8, 6
-_MESH = 0.15  # the sieve holds back poses with less than this share of the best one's worth
 _DETOUR = 2.0  # how many times the best nearby view's worth a far one needs, for each step on the way there
 
 
@@ -63,7 +62,7 @@ class Search:
         return poses.take(order), worth[order]
 
     def _refine(self, poses: Poses, worth: np.ndarray) -> Choice | None:
-        effort, least = _EFFORTS[self.proposals.layout], _MESH * worth.max(initial=0)
+        effort, least = _EFFORTS[self.proposals.layout], self.sieve.mesh * worth.max(initial=0)
         passed, sure = np.flatnonzero(worth > least), 3 * effort.first // 4
         offered = np.append(passed[:sure], self.proposals.rng.permutation(passed[sure:]))[: effort.first]
         poses, scores = self._ranked(poses.take(offered))

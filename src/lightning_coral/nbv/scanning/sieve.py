@@ -18,18 +18,29 @@ _SAME_AIM, _SAME_PLACE = math.cos(math.radians(12)), 1.5 * STRIDE  # the latter 
 
 @dataclass
 class Sieve:
-    """Rates poses `[N, 4, 4]` by what they may return. Those that were `tried` or are not `reachable` get 0."""
+    """Rates poses `[N, 4, 4]` by what they may return. Those that were `tried` or are not `reachable` get 0.
+
+    Planners are drawn to space that is walled off, since most of the error seems to lie there. So when a room's scan
+    has stalled, the sieve `explores`: it lets through only the poses that see the most of the unknown space's border.
+    """
 
     prospects: Prospects
     sensor: Sensor
     space: FreeSpace
     tried: np.ndarray
     reachable: Callable[[np.ndarray], Any] | None
+    explores: bool
+
+    @property
+    def mesh(self) -> float:
+        """The share of the best pose's worth that another needs to pass."""
+        return 0.7 if self.explores else 0.15
 
     def __call__(self, poses: np.ndarray) -> np.ndarray:
         # What is seen from the very edge of the free space cannot be entered, since a view starts out narrow.
         has_run_up = self.space.is_free(poses[:, :3, 3] + _RUN_UP * self.space.clearance * poses[:, :3, 2])
-        worth = np.where(has_run_up, 1, _CRAMPED) * (self.prospects(poses, self.sensor) + 1e-9)
+        rate = self.prospects.openings if self.explores else self.prospects
+        worth = np.where(has_run_up, 1, _CRAMPED) * (rate(poses, self.sensor) + 1e-9)
         return worth * (self._is_new(poses) & self._is_reachable(poses))
 
     def _is_new(self, poses: np.ndarray) -> np.ndarray:
