@@ -19,7 +19,8 @@ class BertForScores(BertPreTrainedModel):
     def __init__(self, config):
         super().__init__(config)
         self.bert = BertModel(config, add_pooling_layer=False)
-        self.head, self.ordinal_loss = MixtureHead(config.hidden_size), CrpsLoss()
+        self.head = MixtureHead(config.hidden_size, max_damping=1)  # fine-tuning is slow enough without damping
+        self.ordinal_loss = CrpsLoss()
         self.post_init()
 
     def forward(self, input_ids, attention_mask):
