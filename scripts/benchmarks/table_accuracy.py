@@ -17,7 +17,7 @@ from pathlib import Path
 import lightning as L
 import torch
 from table_methods import DLORDINAL, LEVELS, OURS, PEERS, QUANTILES, RECIPE, Method, pinball
-from table_report import LIGHTGBM, plot, print_report
+from table_report import LIGHTGBM, print_report
 from tables import RATINGS, TABLES, Split, random_splits
 from torch import Tensor, nn
 
@@ -28,13 +28,16 @@ WIDTH, STEPS, BATCH_SIZE, CHECK_EVERY = 128, 3000, 256, 50
 CONFIDENCES = (0.8, 0.9)
 
 
-def train(name: str, splits: dict[str, Split], seed: int) -> tuple[nn.Module, Method]:
-    """A seed gives every method the same initial backbone and batches. The lowest validation loss picks the weights."""
+def train(name: str, splits: dict[str, Split], seed: int, patience: float = math.inf) -> tuple[nn.Module, Method]:
+    """A seed gives every method the same initial backbone and batches. The lowest validation loss picks the weights.
+
+    Training ends early once that loss has been over 5% above its lowest at `patience` checks in a row.
+    """
     torch.manual_seed(seed)
     (features, target), valid = splits["train"], splits["valid"]
     backbone = nn.Sequential(nn.Linear(features.shape[1], WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU())
     batches, method = torch.randint(len(target), (STEPS, BATCH_SIZE)), METHODS[name](target, WIDTH)
-    model, lowest = nn.ModuleList([backbone, method]), math.inf
+    model, lowest, n_worse = nn.ModuleList([backbone, method]), math.inf, 0
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     for step, rows in enumerate(batches, start=1):
@@ -46,6 +49,9 @@ def train(name: str, splits: dict[str, Split], seed: int) -> tuple[nn.Module, Me
             with torch.no_grad():
                 if (loss := method(backbone(valid.features), valid.target).item()) < lowest:
                     lowest, best = loss, copy.deepcopy(model.state_dict())
+            n_worse = n_worse + 1 if loss - lowest > 0.05 * abs(lowest) else 0
+            if n_worse >= patience:
+                break
     model.load_state_dict(best)
     return backbone.requires_grad_(False), method.requires_grad_(False)
 
@@ -128,7 +134,6 @@ def main() -> None:
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="to report; choose designs on valid")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--plot", type=Path, help="draw the results to this file")
     args = parser.parse_args()
     args.results.touch()
     results = [json.loads(line) for line in args.results.read_text().splitlines()]
@@ -140,8 +145,6 @@ def main() -> None:
             results.append(future.result())
             print(json.dumps(results[-1]), file=file, flush=True)
     print_report(results, args.split)
-    if args.plot:
-        plot(results, args.split).savefig(args.plot, dpi=110)
 
 
 if __name__ == "__main__":

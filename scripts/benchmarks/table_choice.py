@@ -59,6 +59,7 @@ COLUMNS = {
     "AER/CPSSW9204": "earnings",
 }
 DESIGN, UNTOUCHED = list(COLUMNS)[::2], list(COLUMNS)[1::2]
+HALVES = {"design": DESIGN, "untouched": UNTOUCHED}
 
 
 def read_frame(table: str) -> pd.DataFrame:

@@ -1,7 +1,6 @@
-"""The Markdown tables and the plot of `table_accuracy.py`'s results."""
+"""The Markdown tables of `table_accuracy.py`'s results."""
 
 import numpy as np
-from matplotlib.figure import Figure
 from table_methods import DLORDINAL, MSE, OURS, PEERS, QUANTILES, RECIPE
 from tables import RATINGS, TABLES
 
@@ -78,25 +77,3 @@ def print_report(results: list[dict], split: str) -> None:
             )
             row += [f"{coverage[0]:.1%} ({coverage[1]:.1%})", f"{number(width[0])} ({number(width[1])})"]
         print_table(["table", "80%: coverage", "80%: width", "90%: coverage", "90%: width"], rows)
-
-
-def plot(results: list[dict], split: str) -> Figure:
-    """Each method's ratio on each table, and their geometric mean."""
-    methods = [RECIPE, *(name for name in PEERS if name != "coral-pytorch, CORAL"), LIGHTGBM]
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    panels = figure.subplots(1, 3, sharey=True)
-    for axes, (measure, (name, reference)) in zip(panels, HEADLINES.items(), strict=True):
-        axes.axvline(1, color="0.6", linewidth=0.8)
-        for row, method in enumerate(methods):
-            values, colour = ratios(results, split, method, measure), "#d55e00" if method == RECIPE else "#0072b2"
-            axes.plot(values.clip(0.6, 1.4), [row] * len(values), ".", color=colour, alpha=0.3, clip_on=False)
-            if np.isfinite(mean := geometric_mean(values)):
-                axes.plot(mean, row, "D", color=colour)
-                axes.annotate(f"{mean:.2f}", (mean, row), (0, 6), textcoords="offset points", ha="center", size=8)
-        axes.set(xlim=(0.6, 1.4), ylim=(len(methods) - 0.5, -0.8), xlabel=f"{name} over {reference}'s")
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_yticks(range(len(methods)), ["lightning-coral", *methods[1:]])
-    figure.suptitle(
-        "Eleven tables (dots, cut off at the axis) and their geometric mean. Lower is better.", size="medium"
-    )
-    return figure

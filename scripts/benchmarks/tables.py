@@ -48,7 +48,12 @@ def fireman(folder: Path) -> dict[str, Split]:
 def random_splits(folder: Path, table: str, seed: int) -> dict[str, Split]:
     """A random 70/10/20 split of one of `TABLES`."""
     file = "fireman_train" if table == "fireman" else table
-    features, target = _read(folder / f"{file}.csv", {"diamonds": "price", "fireman": "response"}.get(table, "target"))
+    rows = _read(folder / f"{file}.csv", {"diamonds": "price", "fireman": "response"}.get(table, "target"))
+    return split_at_random(*rows, seed)
+
+
+def split_at_random(features: Tensor, target: Tensor, seed: int) -> dict[str, Split]:
+    """70% of the rows for training, 10% for validation and 20% for the test."""
     order = torch.randperm(len(target), generator=torch.Generator().manual_seed(seed))
     parts = order.tensor_split([len(order) * 7 // 10, len(order) * 8 // 10])
     names = ("train", "valid", "test")
