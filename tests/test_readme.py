@@ -56,6 +56,10 @@ def test_the_first_example_trains_and_the_guide_goes_on_from_it(tmp_path, monkey
     assert all(two_targets.callback_metrics[f"train/{name}_loss/spearman"] > 0 for name in ("age", "price"))
 
 
+def test_the_scanning_example_is_the_one_that_the_scanners_tests_run():
+    assert examples(PAGES[0])[1] == examples(ROOT / "docs/scanning.md")[0]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)

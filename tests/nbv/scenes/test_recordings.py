@@ -9,15 +9,12 @@ import pytest
 from processes import QUIET, metrics, run
 from small_scenes import label, shape, small_rig, write_recording
 
-from lightning_coral.nbv import SceneData
+from lightning_coral.nbv import SceneData, ViewPlanner, read_recording
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.sources import mesh_sources
 
 ROOT = Path(__file__).parents[3]
-MANUAL, README = (
-    re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    for page in ("docs/planner.md", "README.md")
-)
+MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/planner.md").read_text("utf-8"), re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -112,10 +109,9 @@ def test_recordings_are_trained_on(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_the_pretrained_planners_rank_as_the_docs_show(recording, monkeypatch):
-    monkeypatch.chdir(recording[0].parent)
-    exec(README[1].replace("range(0, 1000, 100)", "range(0, 100, 10)"), names := {})  # our recording is shorter
-    assert 0 < names["best"].rri < 1
+def test_the_pretrained_planners_rank_as_the_docs_show(recording):
+    captures = list(read_recording(recording[0], step=10))
+    assert 0 < ViewPlanner.pretrained("room").rank(captures[:1], [capture.pose for capture in captures])[0].rri < 1
 
     labels = label(shape(0).vertices, shape(0).faces, small_rig())
     [view] = labels.captures(labels.starts[:1])
