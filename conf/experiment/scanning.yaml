@@ -12,7 +12,7 @@ callbacks:
 model:
   lr: 1e-3
 data:
-  generated: 60
+  generated: 90
   train_states: 48
   train_captures: [1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20]
   rig:

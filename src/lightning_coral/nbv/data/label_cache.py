@@ -105,9 +105,11 @@ class LabelCache:
         return origin | header | labels.to_tensors()
 
     def _scan(self, source: Source, mesh: Mesh, rng: np.random.Generator) -> Scan:
-        if self.rig.clearance is None or isinstance(source, Recording):
+        """Every other varied scene keeps its own kind of scan, or a scorer would forget hand-held recordings."""
+        index = source.index if isinstance(source, GeneratedScene) and source.varied else None
+        if self.rig.clearance is None or isinstance(source, Recording) or (index is not None and index % 2):
             return source.scan(mesh, self.rig, rng)
-        return scanned(mesh, self.rig, self.rig.clearance, rng, isinstance(source, GeneratedScene) and source.varied)
+        return scanned(mesh, self.rig, self.rig.clearance, rng, varied=index is not None)
 
     def _views_from_outside(self, source: Source) -> bool:
         return isinstance(source, MeshFile) and self.rig.layout == "object" and self.rig.poses is None

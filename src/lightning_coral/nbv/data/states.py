@@ -63,7 +63,8 @@ class States:
         size = rng.choice(self._captures) if self.training else self._captures[number % len(self._captures)]
         tries = rng.choice([1, 4, 24]) if self.training else 1
         captured = [int(rng.choice(labels.starts))]
-        if self._scan_length and rng.random() < 0.5 and labels.starts[0] == 0:
+        is_whole_scan = labels.valid[: self._scan_length].all()
+        if self._scan_length and rng.random() < 0.5 and labels.starts[0] == 0 and is_whole_scan:
             captured = list(range(min(size, self._scan_length, len(labels.poses) - 1)))
         for _ in range(min(size, labels.valid.sum() - 1) - len(captured)):
             options = rng.permutation(labels.remaining(captured))[:tries]
