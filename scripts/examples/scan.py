@@ -10,7 +10,9 @@ from lightning_coral.nbv import Scanner, SimulatedRobot, ViewPlanner, generate_i
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("mesh", nargs="?", type=Path, help="a mesh file; without one, a room is generated")
-parser.add_argument("--layout", choices=["room", "object"], default="room")
+parser.add_argument(
+    "--layout", choices=["room", "object"], default="room", help="what the mesh shows; by default a room"
+)
 parser.add_argument("--up", default="z", help="the mesh's up axis: x, y or z, or with a minus sign, as in --up=-y")
 parser.add_argument("--clearance", type=float, help="in the mesh's units; by default 3%% of its length")
 parser.add_argument("--max-depth", type=float, help="the sensor's range")
@@ -20,6 +22,8 @@ parser.add_argument("--out", type=Path, default=Path("outputs/scan"), help="the 
 args = parser.parse_args()
 if not args.mesh and (args.layout, args.up) != ("room", "z"):
     parser.error("--layout and --up describe your own mesh. Name its file.")
+if args.mesh and not args.mesh.is_file():
+    parser.error(f"{args.mesh} is not a file.")
 args.out.mkdir(parents=True, exist_ok=True)
 
 vertices, faces = load_mesh(args.mesh) if args.mesh else generate_interior(np.random.default_rng(args.seed))
@@ -29,6 +33,7 @@ clearance = 0.03 * np.ptp(robot.volume, axis=0).max() if args.clearance is None 
 
 scanner = Scanner(ViewPlanner.pretrained(args.layout), robot.volume, up=robot.up, clearance=clearance)
 scanner.add(robot.start(clearance))
+print(f"Scanning with --layout={args.layout} and --up={args.up}.")
 while len(robot.captures) < args.views and (view := scanner.next_view()):
     scanner.add(robot.go_and_look(view.path, view.pose))
     print(f"View {len(robot.captures)} should remove {view.rri:.0%} of the error.", flush=True)

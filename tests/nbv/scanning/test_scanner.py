@@ -91,6 +91,13 @@ def test_it_stays_above_the_table_that_an_object_stands_on():
     assert coverage(scanner, boxes(thing), 0.015) > 0.85  # all but its base
 
 
+def test_a_table_seen_from_afar_goes_on_behind_the_object():
+    scene = [[-0.2, -0.1, 0], [0.2, 0.1, 0.4]], [[-0.9, -0.9, -0.03], [0.9, 0.9, 0]], [[-5, -5, -2], [5, 5, 4]]
+    robot = SimulatedRobot(*boxes(*scene), {"width": 128, "height": 96}, volume=CUBE)
+    scanner, _ = started(Heuristic("object"), robot, look_at([4.5, 0, 1.4], [0, 0, 0.2]), clearance=0.05)
+    assert scanner.is_free([[-0.6, 0, 0], [-0.6, 0, 0.3]]).tolist() == [False, True]
+
+
 def test_it_keeps_clear_when_poses_are_noisy():
     (scanner, robot), rng = started(), np.random.default_rng(0)
     while len(robot.captures) < 12:
@@ -131,6 +138,15 @@ def test_one_row_of_pixels_blocks_all_that_it_may_hide():
     scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
     scanner.add(Capture(depth, [400, 400, 319.5, 239.5], START))
     assert scanner.is_free([[4, 1.5, 1.2], [4, 1.5, 1.9]]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("pixels", "reading", "background"), [(1, 3.0, 4.9), (1, 3.0, np.inf), (6, 0.0, 4.9)])
+def test_a_thin_pole_blocks_its_place_in_a_large_image(pixels, reading, background):
+    depth = np.where(np.random.default_rng(0).random((480, 640)) < 0.3, 0, background)
+    depth[:, 318 : 318 + pixels] = reading
+    scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+    scanner.add(Capture(depth, [400, 400, 319.5, 239.5], START))
+    assert scanner.is_free([[4, 1.65, 1.2], [4, 2.2, 1.2]]).tolist() == [False, True]
 
 
 def test_a_users_planner_is_refined_and_pays_for_travel():
@@ -207,6 +223,25 @@ def test_it_says_when_nothing_is_reachable():
         assert scanner.next_view(stop=False) is None and "No new pose is reachable" in scanner.stop_reason
 
 
+def test_a_robot_that_can_only_turn_is_not_told_that_all_is_scanned():
+    scanner, pose = started()[0], look_at([5, 0.5, 2], [6, 0.5, 2])  # carried into the unknown, with a dead sensor
+    for _ in range(20):
+        scanner.add(wall(0.0, pose))
+        if not (view := scanner.next_view()):
+            break
+        pose = view.pose
+    assert "No other place is reachable" in scanner.stop_reason
+
+
+@pytest.mark.parametrize(("layout", "volume", "x"), [("room", ROOM, 7), ("object", CUBE, 50)])
+def test_no_way_starts_off_the_map(layout, volume, x):
+    scanner = Scanner(Heuristic(layout), volume, up=UP, clearance=0.1)
+    for eye, is_on_the_map in [(1, True), (x, False), (2, True)]:
+        scanner.add(wall(np.inf, look_at([eye, 1.5, 1.2], [0, 0, 0.2])))
+        assert bool(scanner.next_view(stop=False)) == is_on_the_map
+        assert is_on_the_map or "off the map" in scanner.stop_reason
+
+
 def test_memory_does_not_grow_with_the_captures():
     scanner, sizes = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE), []
     for _ in range(3):
@@ -230,7 +265,7 @@ def test_memory_does_not_grow_with_the_captures():
         ({"up": "z"}, "`up` must be a direction"),
         ({"seed": -1}, "`seed` must be"),
         ({"planner": Heuristic}, "`planner` must score"),
-        ({"planner": lambda observation: 1}, "one score for each"),
+        ({"planner": lambda observation: 1}, "'<lambda>' must return one score for each"),
         ({"reachable": lambda poses: True}, "one truth value for each"),
     ],
 )
@@ -243,6 +278,8 @@ def test_a_missing_capture_and_one_in_other_units_are_named():
     scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
     with pytest.raises(ValueError, match="first capture"):
         scanner.next_view()
+    with pytest.raises(ValueError, match="no pixels"):
+        scanner.add(Capture(np.empty((0, 0)), K, START))
     with pytest.warns(UserWarning, match="same units"):
         scanner.add(wall(3000.0))
 

@@ -1,6 +1,7 @@
 """What may stand round an object, such as its table, beyond the part of it that has been seen."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from lightning_coral.nbv.scorer.voxel_kernels import HIDDEN, UNSEEN, carve
 
 _PLANES, _TRIALS, _SAMPLE = 3, 100, 500
 _LEAST_POINTS, _LEAST_SHARE = 20, 0.2  # on a plane, of a capture's points outside the volume
+_NEAR = 1.5  # from the volume's centre along each axis, in its lengths
 
 
 class Backdrop:
     """The voxels round an object that count as unknown until they are seen to be empty. All others count as free.
 
     They are those of the working volume, those hidden by something outside it, and those behind a plane outside it: a
-    table or a wall goes on beyond the image's border.
+    table or a wall goes on behind the object and beyond the image's border.
     """
 
     def __init__(self, volume: np.ndarray, axes: Sequence[np.ndarray], voxel: float) -> None:
@@ -34,7 +36,10 @@ class Backdrop:
         shadows = np.full(self.may_be_solid.shape, UNSEEN, np.uint8)
         carve(projection, depth, np.inf, shadows)
         self.may_be_solid |= shadows == HIDDEN
-        for centre, normal in _planes(points[is_outside], self._voxel / 2):
+        # From afar, a table is a small part of the image. So planes are also sought among the nearby points alone.
+        is_near = (abs(points - self._volume.mean(0)) < _NEAR * np.ptp(self._volume, axis=0).max()).all(1)
+        planes = (_planes(points[chosen], self._voxel / 2) for chosen in (is_outside, is_outside & is_near))
+        for centre, normal in chain(*planes):
             normal = normal * np.sign((capture.pose[:3, 3] - centre) @ normal)
             heights = sum((axis - at) * part for axis, at, part in zip(self._axes, centre, normal, strict=True))
             self.may_be_solid |= heights < self._voxel / 2

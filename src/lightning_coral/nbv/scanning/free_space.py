@@ -18,6 +18,7 @@ MAX_VOXELS = 50_000_000
 ORBIT = 3.0  # how far from an object's centre the camera goes, in half-lengths of the volume
 _VOXELS_PER_CLEARANCE, _VOXELS_ROUND_AN_OBJECT = 4, 90**3
 _AT_START, _AT_CAMERA = 2.5, 0.5  # the clearances of free space round the first pose, and round any other
+_FAR_OFF = 10  # the lengths of an object's map beyond which a pose is taken for a mistake
 _HALF_DIAGONAL = math.sqrt(3) / 2
 
 
@@ -74,10 +75,10 @@ class FreeSpace:
             np.unravel_index(lowest, self._surface.shape), np.indices((2, 2, 2)).reshape(3, 8).T[..., None]
         )
         self._surface.flat[np.ravel_multi_index(tuple(corners.swapaxes(0, 1)), self._surface.shape, mode="clip")] = True
-        pooled, pose = _pooled(capture), capture.pose.copy()
+        (pooled, holes), pose = _pooled(capture), capture.pose.copy()
         pose[:3, 3] = (pose[:3, 3] - self._corner) / self.voxel
         camera, max_depth = projection(pooled.intrinsics, pose), (capture.max_depth or np.inf) / self.voxel
-        carve(camera, _safe_depth(pooled, self.voxel) / self.voxel, max_depth, self._seen)
+        carve(camera, _safe_depth(pooled, holes, self.voxel) / self.voxel, max_depth, self._seen)
         if self._backdrop:
             self._backdrop.add(pooled, camera)
         self._clear(capture.pose[:3, 3], _AT_CAMERA * self.clearance)
@@ -100,6 +101,11 @@ class FreeSpace:
         """Whether points `[..., 3]` lie within the camera's bounds."""
         x, y, z = np.moveaxis((self.bounds[0] <= points) & (points <= self.bounds[1]), -1, 0)
         return x & y & z
+
+    def leads_back_from(self, position: np.ndarray) -> bool:
+        """Whether a way may start there. Beyond a room's map nothing is known, and round an object it is only far."""
+        margin = _FAR_OFF * np.ptp(self.bounds, axis=0).max() if self._backdrop else self.clearance
+        return math.dist(position, position.clip(*self.bounds)) <= margin
 
     @cached_property
     def waypoints(self) -> np.ndarray:
@@ -131,28 +137,33 @@ class FreeSpace:
         self._seen[box][x**2 + y**2 + z**2 <= radius**2] = EMPTY
 
 
-def _pooled(capture: Capture) -> Capture:
-    """A small image in which each pixel has the nearest depth of a block, or 0 if most of the block is missing."""
+def _pooled(capture: Capture) -> tuple[Capture, np.ndarray]:
+    """A small image in which each pixel has the nearest depth of a block, and the blocks that lie mostly in holes.
+
+    Holes are found before the image shrinks, since a black pole that returns nothing may be only a block wide.
+    """
     n = min(math.ceil(math.sqrt(capture.depth.size / MAX_PIXELS)), *capture.depth.shape)
     rows, columns = np.array(capture.depth.shape) // n
-    blocks = np.array([capture.depth[i::n, j::n][:rows, :columns] for i, j in np.ndindex(n, n)])
-    depth = np.where((blocks > 0).mean(0) < 0.5, 0, blocks.min(0, where=blocks > 0, initial=np.inf))
+    depths, holes = (
+        np.array([image[i::n, j::n][:rows, :columns] for i, j in np.ndindex(n, n)])
+        for image in (capture.depth, find_holes(~(capture.depth > 0)))
+    )
+    depth = np.where((depths > 0).any(0), depths.min(0, where=depths > 0, initial=np.inf), 0)
     shrink = np.array([[1 / n, 0, (1 / n - 1) / 2], [0, 1 / n, (1 / n - 1) / 2], [0, 0, 1]])
-    return Capture(depth, shrink @ capture.intrinsics, capture.pose, capture.max_depth)
+    return Capture(depth, shrink @ capture.intrinsics, capture.pose, capture.max_depth), holes.mean(0) >= 0.5
 
 
-def _safe_depth(capture: Capture, voxel: float) -> np.ndarray:
+def _safe_depth(capture: Capture, holes: np.ndarray, voxel: float) -> np.ndarray:
     """The depths up to which a voxel's centre tells that all of the voxel is empty.
 
     Each point casts the shadow of a whole voxel, so that a shelf seen edge-on hides the voxels that it runs through.
-    Holes under three pixels wide take their neighbours' depth, or a real sensor's speckle would leave no space free.
+    Missing pixels outside `holes` take their neighbours' depth, or a real sensor's speckle would leave no space free.
     """
-    is_measured = capture.depth > 0
-    depth = np.where(is_measured, capture.depth, np.inf)
+    depth = np.where(capture.depth > 0, capture.depth, np.inf)
     radii = np.ceil(voxel / 2 * capture.intrinsics[:2, :2].max() / depth).clip(1, max(depth.shape))
     safe = depth.copy()
     for radius in np.unique(radii):
         np.minimum(
             safe, ndimage.minimum_filter(np.where(radii == radius, depth, np.inf), int(2 * radius + 1)), out=safe
         )
-    return np.where(ndimage.maximum_filter(find_holes(~is_measured), 3), 0, safe)
+    return np.where(ndimage.maximum_filter(holes, 3), 0, safe)

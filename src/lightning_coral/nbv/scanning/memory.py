@@ -59,7 +59,7 @@ class Memory:
         self.cloud.add(inside(self._volume, points))
         self.grid.add([capture])
         self.grid.thin(_GRID_POINTS, np.random.default_rng(len(self.album)))
-        self.album.append(replace(capture.thinned(MAX_PIXELS)))
+        self.album.append(replace(capture.thinned(MAX_PIXELS)))  # a copy, since the caller may reuse the capture
         while sum(sizes := [view.depth.size for view in self.album[:-1]]) > max(_ALBUM_PIXELS, len(sizes)):
             largest = int(np.argmax(sizes))
             self.album[largest] = self.album[largest].thinned(max(sizes[largest] // 4, 1))

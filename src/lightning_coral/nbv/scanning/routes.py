@@ -29,9 +29,8 @@ class Routes:
         distances = np.where(space.holds(space.waypoints), space.distances(space.waypoints), 0)
         is_free = distances >= space.radius
         # The way out of a narrow view is along its axis, which the lattice would miss.
-        axes = (poses[-_TRAIL:, None, :3, 3] + _AHEAD[:, None] * space.radius * poses[-_TRAIL:, None, :3, 2]).reshape(
-            -1, 3
-        )
+        eyes, aims = poses[-_TRAIL:, None, :3, 3], poses[-_TRAIL:, None, :3, 2]
+        axes = (eyes + _AHEAD[:, None] * space.radius * aims).reshape(-1, 3)
         axes = axes[space.is_free(axes) & space.holds(axes)]
         self._nodes = np.vstack([poses[-1, :3, 3], space.waypoints[is_free], axes])
         edges = self._lattice_edges(distances, np.cumsum(is_free).reshape(is_free.shape))
@@ -59,11 +58,10 @@ class Routes:
             rest = rest[farthest + 1 :]
         path = np.array(corners)
         is_within = _lengths_along(path) <= max_length
-        return (
-            path
-            if is_within.all()
-            else np.vstack([path[is_within], along(path, np.array([max_length - 1e-6 * max_length]))])
-        )
+        if is_within.all():
+            return path
+        end = along(path, np.array([max_length - 1e-6 * max_length]))  # so that rounding cannot make it too long
+        return np.vstack([path[is_within], end])
 
     def _lattice_edges(self, distances: np.ndarray, numbers: np.ndarray) -> list[tuple[np.ndarray, ...]]:
         """Two neighbours are joined if they keep so much more than the clearance that the line between them does."""

@@ -29,6 +29,10 @@ _NOTHING_REACHABLE = (
     "No new pose is reachable. Check that `reachable` and the planner allow some, and that `clearance` leaves the "
     "robot room to move."
 )
+_HEMMED_IN = (
+    "No other place is reachable, and turning adds little. Check that `clearance` leaves the robot room to move, and "
+    "that the sensor measures what is round it."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +130,8 @@ class Scanner:
         """
         if not isinstance(capture, Capture):
             raise ValueError(f"`add` takes one Capture(depth, intrinsics, pose), got {type(capture).__name__}.")
+        if not capture.depth.size:
+            raise ValueError("The depth image has no pixels. If the sensor returned nothing, give an image of zeros.")
         space, points = self._space or self._first_map(capture.pose[:3, 3]), capture.points()
         if not self._has_warned and (message := self._mistake(capture, points)):
             self._has_warned = True
@@ -151,6 +157,12 @@ class Scanner:
             raise ValueError("The scanner does not know where the camera is. `add` a first capture.")
         memory, rng = self._memory, np.random.default_rng([self._seed, len(self._tried)])
         poses = np.array([capture.pose for capture in memory.album])
+        if not self._space.leads_back_from(position := poses[-1, :3, 3]):
+            self.stop_reason = (
+                f"No pose is reachable from {position.round(3).tolist()}, which is off the map. Check the pose's "
+                "units, or bring the camera back and `add` a capture."
+            )
+            return None
         routes = Routes(self._space, poses)
         proposals = Proposals(routes, poses[-1], self._volume, layout := str(self._layout), self._up, rng)
         is_stalled, prospects = memory.is_stalled(layout), memory.grid.derived(Prospects)
@@ -161,6 +173,8 @@ class Scanner:
         if not (choice := search.choose(self._goal, is_stalled)):
             return None
         path, stall = routes.path(choice.place, self._max_step), memory.reason_to_stop(layout)
+        if stall and len(routes.places) == 1:
+            stall = _HEMMED_IN
         self.stop_reason = self._reason_to_stop(choice, path_length(path), stall) if stop else None
         if self.stop_reason:
             return None
@@ -213,7 +227,8 @@ class Scanner:
     def _scores(self, poses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not len(self._memory.grid.points):  # a planner needs a point to go by, so the sieve's order stands
             return np.zeros(len(poses))
-        return checked_scores("of the scanner", self._planner, self._memory.observe(poses, rng))
+        name = getattr(self._planner, "__name__", type(self._planner).__name__)
+        return checked_scores(name, self._planner, self._memory.observe(poses, rng))
 
     def _reason_to_stop(self, choice: Choice, length: float, stall: str | None) -> str | None:
         if choice.goal is not None:  # the scan goes on for the sake of that, unless the robot does not get there

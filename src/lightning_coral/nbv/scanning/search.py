@@ -21,6 +21,7 @@ class _Effort(NamedTuple):
 
 _EFFORTS = {"room": _Effort(128, 6, 80, (0.35, 0.2, 0.1)), "object": _Effort(160, 96, 48, (0.15,))}
 _PROPOSALS, _MAX_DRAWS, _PARENTS = 1500, 8, 6
+_GOALS, _AIMS = 48, 128  # the far poses that the planner scores, and the directions on the way to one
 _DETOUR = 2.0  # how many times the best nearby view's worth a far one needs, for each step on the way there
 
 
@@ -62,7 +63,7 @@ class Search:
         return poses.take(order), worth[order]
 
     def _refine(self, poses: Poses, worth: np.ndarray) -> Choice | None:
-        effort, least = _EFFORTS[self.proposals.layout], self.sieve.mesh * worth.max(initial=0)
+        effort, least = _EFFORTS[self.proposals.layout], self.sieve.pass_mark * worth.max(initial=0)
         passed, sure = np.flatnonzero(worth > least), 3 * effort.first // 4
         offered = np.append(passed[:sure], self.proposals.rng.permutation(passed[sure:]))[: effort.first]
         poses, scores = self._ranked(poses.take(offered))
@@ -85,7 +86,7 @@ class Search:
             worth = np.append(worth, self.sieve(earlier_goal[None]))
         if not is_stalled:  # when the views here add nothing, no way is too long
             worth = worth / np.ceil(self._lengths(poses) / self.max_step)
-        best = np.argsort(-worth)[: _EFFORTS["object"].fresh]
+        best = np.argsort(-worth)[:_GOALS]
         poses, scores = self._ranked(poses.take(best[worth[best] > _DETOUR * nearby_worth]))
         if not len(scores) or (self.travel_cost and scores[0] < self.travel_cost * self._lengths(poses)[0]):
             return None
@@ -93,7 +94,7 @@ class Search:
 
     def _on_the_way(self, goal: Poses, aims: Poses) -> Choice | None:
         """The best view from where one step towards `goal` ends, in the direction of the goal or of one of `aims`."""
-        matrices, [place] = goal.join(aims).matrices[: _EFFORTS["room"].first], goal.places
+        matrices, [place] = goal.join(aims).matrices[:_AIMS], goal.places
         matrices[:, :3, 3] = self.proposals.routes.path(place, self.max_step)[-1]
         poses, scores = self._ranked(Poses(matrices, np.full(len(matrices), place)).take(self.sieve(matrices) > 0))
         return Choice(poses.matrices[0], place, scores[0], goal.matrices[0]) if len(scores) else None

@@ -32,7 +32,7 @@ class Sieve:
     explores: bool
 
     @property
-    def mesh(self) -> float:
+    def pass_mark(self) -> float:
         """The share of the best pose's worth that another needs to pass."""
         return 0.7 if self.explores else 0.15
 
