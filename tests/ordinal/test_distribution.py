@@ -1,5 +1,7 @@
 """`distribution()` and `average`, against SciPy."""
 
+import copy
+
 import pytest
 import torch
 from ordinal.known import logistic
@@ -64,6 +66,19 @@ def test_an_average_is_the_even_mixture_whatever_the_bins():
     assert_close(average.probs.cumsum(-1)[:, :-1], average.cdf(one.binner.edges).T)
     with pytest.raises(ValueError, match="same rows"):
         OrdinalPrediction.average([parts[0], parts[1][:3]])
+
+
+@pytest.mark.parametrize("rows", [0, slice(None)])
+def test_an_average_is_the_same_from_one_loss_as_from_its_copies(rows):
+    y = 3 * torch.randn(2000)
+    loss, row = fitted(y, num_groups=2), {"group": torch.arange(6) % 2}
+    loss.calibrate(logistic(loss, torch.zeros(2000), 1), y, group=torch.arange(2000) % 2)
+    logits = logistic(loss, torch.randn(3, 6), 1)
+    shared = OrdinalPrediction.average(loss.decode(member, **row) for member in logits)[rows]
+    copied = OrdinalPrediction.average(copy.deepcopy(loss).decode(member, **row) for member in logits)[rows]
+    assert_close(shared.quantile([0.1, 0.5]), copied.quantile([0.1, 0.5]))
+    assert_close(shared.interval(0.8), copied.interval(0.8))
+    assert_close(shared.cdf([0.0, 1.0]), copied.cdf([0.0, 1.0]))
 
 
 @pytest.mark.parametrize("values", [[0, 1, 1000], [0.0, 0.1, 0.7]])

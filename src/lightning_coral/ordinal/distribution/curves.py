@@ -97,12 +97,15 @@ class Clamped:
 
 @dataclass
 class Mixture:
-    """The even mixture. Its quantiles are found by bisection between its members', and have no gradient."""
+    """The even mixture of all the members that lie along the first axis of its `stacks`.
 
-    members: list[Curve]
+    Its quantiles are found by bisection between its members', and have no gradient.
+    """
+
+    stacks: list[Curve]
 
     def quantile(self, levels: Tensor) -> Tensor:
-        own = torch.stack([member.quantile(levels) for member in self.members]).detach()
+        own = torch.cat([stack.quantile(levels) for stack in self.stacks]).detach()
         least, high, levels = own.amin(0), own.amax(0), like(levels, own)
         low = least
         for _ in range(_BISECTIONS):
@@ -114,7 +117,7 @@ class Mixture:
         return high
 
     def level(self, values: Tensor, strict: bool = False) -> Tensor:
-        levels = torch.stack([member.level(values, strict) for member in self.members])
+        levels = torch.cat([stack.level(values, strict) for stack in self.stacks])
         return logsigmoid(levels).logsumexp(0) - logsigmoid(-levels).logsumexp(0)
 
 

@@ -265,7 +265,10 @@ class OrdinalPrediction:
             row, inner = self._calibration.row(self._rows.group, self._logits), replace(self, _is_calibrated=False)
             return Calibrated(inner._curve(extended=True), like(self._calibration.levels, self._logits), row)
         if self._members:
-            return Mixture([member._curve(extended) for member in self._members])
+            stacks = [member[None] for member in self._members]
+            if all(member._binner is self._binner and member._decodes_like(stacks[0]) for member in stacks):
+                stacks = [OrdinalPrediction.cat(stacks)]  # the members of one loss are faster to evaluate together
+            return Mixture([stack._curve(extended) for stack in stacks])
         curve: Curve = Binned(self._logits, self._binner)
         if extended and self._binner.classes is None:
             curve = Extended(curve, class_spacing(self._binner))
