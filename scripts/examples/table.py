@@ -36,7 +36,7 @@ class Ensemble(L.LightningModule):
             bins = compute_bins(x[:, self.embedded], n_bins=min(max(len(x) // 100, 2), 48))
             self.embed = PiecewiseLinearEmbeddings(bins * MEMBERS, EMBEDDING, activation=False, version="B")
         d_in = x.shape[1] + EMBEDDING * len(self.embedded)
-        self.mlps = MLPBackboneEnsemble(d_in=d_in, n_blocks=2, d_block=WIDTH, dropout=0.1, k=MEMBERS)
+        self.mlps = MLPBackboneEnsemble(d_in=d_in, n_blocks=2, d_block=WIDTH, dropout=0.0, k=MEMBERS)
         self.loss = CrpsLoss()
         self.head = self.loss.make_head(WIDTH)
 
@@ -71,20 +71,22 @@ def fit_predict(known, target, new, progress=True):
     training = np.concatenate([np.roll(held_out, shift, axis=1) for shift in range(1, MEMBERS)])
 
     def loader(rows, batch_size, shuffle):
-        return DataLoader(rows, batch_size, shuffle, collate_fn=lambda batch: (x[np.stack(batch)], y[np.stack(batch)]))
+        return DataLoader(range(len(rows)), batch_size, shuffle, collate_fn=lambda i: (x[rows[i]], y[rows[i]]))
 
-    model = Ensemble(x)
+    model, validation = Ensemble(x), loader(held_out, 512, False)
     trainer = L.Trainer(
         devices=1,
         max_epochs=100,
-        callbacks=[BinnerWarmup(dataloader=y), IntervalCalibration(), EarlyStopping("val/loss", patience=3)],
+        callbacks=[BinnerWarmup(dataloader=y), EarlyStopping("val/loss", patience=3)],
         logger=False,
         enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=progress,
         num_sanity_val_steps=0,
     )
-    trainer.fit(model, loader(training, min(max(len(y) // 8, 64), 256), True), loader(held_out, 512, False))
+    trainer.fit(model, loader(training, min(max(len(y) // 8, 64), 256), True), validation)
+    trainer.callbacks.append(IntervalCalibration())  # only now, since only the last weights need a calibration
+    trainer.validate(model, validation, verbose=False)
 
     with torch.no_grad():
         batches = torch.tensor(encoder.transform(new[columns])).float().split(512)
