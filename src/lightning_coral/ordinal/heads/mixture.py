@@ -26,7 +26,8 @@ class MixtureHead(HeadBase):
 
     A few targets would be learned by heart. So the start also sets a *damping*, by which the features are divided: 4
     below about 1,600 targets, and falling to 1 from about 9,000. A damped head begins with the same shape and spread
-    for all samples, and learns more slowly how they depend on the input.
+    for all samples, and learns more slowly how they depend on the input. The damping is extra state, so copy a
+    head with `copy.deepcopy` or `load_state_dict`, and not tensor by tensor into a new one.
 
     Args:
         in_features: The number of input features D.
