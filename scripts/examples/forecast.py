@@ -25,6 +25,8 @@ BATCH, CHECKS = 64, 5  # windows in a step, and validations in a run
 PERCENTS = (20, 40, 60, 80)  # these intervals' ends and the median are the nine deciles
 COLUMNS = ["mean", "median", *(f"{end}_{percent}" for percent in PERCENTS for end in ("lower", "upper"))]
 
+TIME_NAMES = ("time", "t", "step", "period", "date", "year", "quarter", "month", "week", "day", "hour")
+
 
 class Windows:
     """All series end to end, with NaN between them. A window is the past and the future of one position, its origin."""
@@ -195,7 +197,10 @@ def later_times(index, count):
 
 def read_series(path, columns=None):
     """Read a CSV with a row for each value, a row for each series, or times and then a column for each series."""
-    cells = pd.read_csv(path, header=None, dtype=str, keep_default_na=False, skipinitialspace=True)
+    try:
+        cells = pd.read_csv(path, header=None, dtype=str, keep_default_na=False, skipinitialspace=True)
+    except ValueError as error:
+        raise ValueError(f"Save it in UTF-8, with the header first and commas between the columns: {error}") from None
     cells = cells.fillna("").map(str.strip)
     cells = cells.loc[cells.ne("").any(axis=1), cells.ne("").any()]
     if min(cells.shape) < 2 or not pd.to_numeric(cells.iloc[0], errors="coerce").dropna().is_monotonic_increasing:
@@ -206,7 +211,8 @@ def read_series(path, columns=None):
     if columns or {"id", "time", "value"} <= set(header):
         return even_series(*(table[header.index(name)] for name in columns or ("id", "time", "value")))
     rows = table.melt(0, var_name="column")
-    if len(header) == 2 or table[0].str.match(r"\d{4}-\d\d(-|$)|\d+[-/.]\d+[-/.]\d").all():
+    is_named_time = header[0].lower() in TIME_NAMES and table[0].is_unique
+    if len(header) == 2 or is_named_time or table[0].str.match(r"\d{4}-\d\d(-|$)|\d+[-/.]\d+[-/.]\d").all():
         return even_series(rows.column.map(header.__getitem__), rows[0], rows.value)
     if len(header) == 3:
         return even_series(table[0], table[1], table[2])
@@ -226,7 +232,7 @@ def even_series(ids, times, texts):
             )
 
     values = pd.to_numeric(texts, errors="coerce").astype(float)
-    is_gap = texts.str.lower().isin(["", "na", "n/a", "nan", "null"])
+    is_gap = texts.str.lower().isin(["", "na", "n/a", "#n/a", "nan", "null"])
     refuse(~(np.isfinite(values) | is_gap), "a value must be a finite number such as 1234.5, or empty")
     refuse(is_gap.groupby(ids).transform("all"), "it needs at least one value")
     if times.str.fullmatch(r"-?\d+").all() and not times.str.fullmatch(r"(19|20)\d\d[01]\d(\d\d)?").all():
@@ -242,7 +248,7 @@ def even_series(ids, times, texts):
         ticks = 12 * stamps.dt.year + stamps.dt.month
     step = ticks.sort_values().groupby(ids).diff().mode().min()
     if pd.isna(step):
-        raise ValueError("Each series has only one value, so there is nothing to learn from.")
+        raise ValueError("Each series has only one value. If the first column only numbers the rows, remove it.")
     position = (ticks - ticks.groupby(ids).transform("min")) / step
     refuse(position % 1 > 0, f"that is not a whole number of the usual steps, {step}, after its start")
     if position.groupby(ids).max().sum() > 10_000_000:

@@ -23,6 +23,7 @@ from lightning_coral import BinnerWarmup, CrpsLoss, IntervalCalibration, Ordinal
 
 MEMBERS, WIDTH, EMBEDDING = 6, 128, 8
 MIN_ROWS, MAX_COLUMNS = 40, 2000
+MISSING = ["", "?", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#num!", "#ref!", "#value!"]
 
 
 class Ensemble(L.LightningModule):
@@ -98,8 +99,8 @@ def read_cells(path, needed):
     """Read a CSV file as text, so that a column means the same in both files, and is written back as it came."""
     try:
         cells = pd.read_csv(path, header=None, dtype=str, keep_default_na=False).fillna("")
-    except (OSError, ValueError) as error:
-        raise ValueError(f"Cannot read {path} as a CSV file in UTF-8: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"Save {path} in UTF-8, with the header first and commas between columns: {error}") from None
     cells = cells.loc[cells.ne("").any(axis=1), cells.ne("").any()]
     if len(cells) < 2 or cells.shape[1] > MAX_COLUMNS or cells.iloc[0].str.strip().duplicated().any():
         raise ValueError(f"{path} needs a header of up to {MAX_COLUMNS} different names, and at least one row.")
@@ -112,7 +113,7 @@ def read_cells(path, needed):
 def parse(cells, numeric=None):
     """Give missing cells NaN, and the `numeric` columns numbers. By default, those are the columns without text."""
     text = cells.apply(lambda column: column.str.strip())
-    text = text.mask(text.apply(lambda column: column.str.lower()).isin(["", "?", "na", "n/a", "#n/a", "nan", "null"]))
+    text = text.mask(text.apply(lambda column: column.str.lower()).isin(MISSING))
     numbers = text.apply(pd.to_numeric, errors="coerce").astype(float)
     is_text = text.notna() & numbers.isna()
     for name in cells.columns[~is_text.any()] if numeric is None else numeric:
@@ -128,7 +129,7 @@ def read_tables(path, target, test_path):
     """The rows to learn from, the rows to predict, and their cells. Without a test file, a random fifth is that."""
     cells = read_cells(path, [target])
     rows = parse(cells).assign(**{target: parse(cells[[target]], [target])[target]})
-    known = rows.dropna(subset=target)
+    known = rows.dropna(subset=target).drop(columns="", errors="ignore")  # pandas and R save row numbers unnamed
     if test_path is None:
         known = known.drop(known.sample(frac=0.2).index)
     known = known.loc[:, known.nunique(dropna=False) > 1]

@@ -89,6 +89,14 @@ def test_layouts_give_the_same_series(tmp_path, text, columns):
     np.testing.assert_equal(found, {"NA": ([1, 2, 3, 4], [1, nan, 3, 4]), "b": ([1, 2], [5, 6])})
 
 
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_columns_beside_years_are_series(tmp_path, names):
+    frame = pd.DataFrame({name: [1, nan, i] for i, name in enumerate(names)}, pd.RangeIndex(2001, 2004, name="Year"))
+    frame.to_csv(tmp_path / "series.csv", na_rep="#N/A")
+    found = pd.DataFrame(EXAMPLE["read_series"](tmp_path / "series.csv"))
+    pd.testing.assert_frame_equal(found, frame, check_names=False)
+
+
 @pytest.mark.parametrize(
     ("times", "later"),
     [
@@ -109,6 +117,8 @@ def test_times_go_on_in_their_own_steps(run, times, later):
     [
         ("", "Cannot forecast"),
         ("id;time;value\na;1;2\n", "commas between the columns"),
+        ("id;time;value\na;1;2,5\n", "commas between the columns"),
+        (",day,sold\n0,2024-01-01,5\n1,2024-01-02,6\n", "numbers the rows"),
         ("a,5,3,8\nb,1,2,3\n", "needs a header"),
         ('id,time,value\na,1,"1,5"\n', "'a' has '1,5' at time '1', but a value must be a finite number"),
         ("id,time,value\na,1,inf\n", "finite number"),

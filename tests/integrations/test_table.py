@@ -67,6 +67,14 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_like_a_clean_one(tmp_path):
     assert tables[1][1].to_dict("records") == [{"area": 60, "town": "007"}]
 
 
+def test_unnamed_row_numbers_are_no_input_and_a_spreadsheets_error_is_missing(tmp_path):
+    (tmp_path / "train.csv").write_text(houses(50).to_csv() + "50,#DIV/0!,Ash,70\n", encoding="utf-8")
+    (tmp_path / "test.csv").write_text("area,town\n60,Ash\n")
+    known, _, _ = EXAMPLE["read_tables"](tmp_path / "train.csv", "price", tmp_path / "test.csv")
+    assert list(known) == ["area", "town", "price"]
+    np.testing.assert_equal(known["area"].to_numpy(), [*houses(50)["area"], np.nan])
+
+
 CSV = houses(60).to_csv(index=False, lineterminator="\n")
 
 
@@ -77,11 +85,12 @@ CSV = houses(60).to_csv(index=False, lineterminator="\n")
         ({"target": "town"}, "'town' must hold numbers"),
         ({"train": CSV + "60,Ash,$90\n"}, r"'price' must hold numbers.*'\$90'"),
         ({"train": CSV.replace(",", ";")}, "split at commas.*'area;town;price'"),
+        ({"train": CSV.replace(",", ";").replace(".", ",")}, "commas between columns"),
         ({"train": CSV.encode("cp1252")}, "in UTF-8"),
         ({"train": CSV + "1,000,Ash,90\n"}, "line 62"),
         ({"train": CSV.replace("\n", "\n1,000,Ash,90\n", 1)}, "line 2"),
         ({"train": CSV.replace("area", "price")}, "different names"),
-        ({"train": ""}, "Cannot read"),
+        ({"train": ""}, "header first"),
         ({"train": houses(30).to_csv(index=False)}, "40 training rows"),
         ({"train": houses(60).assign(price=1).to_csv(index=False)}, "vary"),
         ({"train": houses(60)[["price"]].to_csv(index=False)}, "vary"),
