@@ -57,6 +57,13 @@ def test_right_depths_and_other_mistakes_are_not_blamed_on_the_scale(scene):
     assert depth_scale_warning(scaled(few, np.nan)) is None
 
 
+def test_cameras_that_look_past_each_other_at_like_corners_are_no_evidence():
+    """Each sees a corner far behind the other. At a twentieth of the depth, they would be two sides of one sheet."""
+    sheet = Surface(np.array([[0, -9, 0.0], [0, 9, 0], [6, 0, 9], [6, 0, -9]]), np.array([[0, 1, 2], [1, 0, 3]]))
+    poses, rng = look_at([[-1, 0, 0], [1, 0, 0]], [0, 0, 0]), np.random.default_rng(0)
+    assert depth_scale_warning(scaled([small_rig().sensor.render(sheet, pose, 0, rng) for pose in poses], 20)) is None
+
+
 def test_rank_warns(scene):
     layout, captures = scene
     with warnings.catch_warnings(record=True, action="always") as caught:

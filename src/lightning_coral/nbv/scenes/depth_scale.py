@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture, ray_directions
+from lightning_coral.nbv.scenes.cameras import Capture, normalize, ray_directions
 
 _MAX_COMPARED = 6  # captures, spread evenly from the first to the last
 _POINTS = 200  # of each
 _FACTORS = np.geomspace(1 / 1250, 1250, 357)  # 4% apart
 _TOLERANCE = 0.025  # as a share of the depth
+_OPPOSITE = -0.5  # the cosine of the angle between two rays
 _ADVICE = (
     "Depths need the units of the poses. Check the `scale` that they were read with, or data.rig.depth_scale: "
     "it is 0.001 for millimetres, and 1 / 5000 for TUM's images."
@@ -116,6 +117,9 @@ def _compare(
     nearest = capture.depth[v.round().astype(int), u.round().astype(int)]
     results = np.zeros((2, *seen.shape), bool)
     results[0][seen], results[1][seen] = np.abs(nearest - z) < _TOLERANCE * z, around > (1 + 2 * _TOLERANCE) * z
+    # Shrunk far enough, the walls that two facing cameras see would meet. So they must not look from opposite sides.
+    rays = normalize(their_factors[:, None, None] * offsets + eye - capture.pose[:3, 3])
+    results[0] &= (rays * normalize(offsets)).sum(-1) > _OPPOSITE
     return results
 
 
