@@ -44,6 +44,14 @@ def test_fit_loop_total_batch_idx():
     assert seen_in("on_train_epoch_end", internals.has_trained, limit_train_batches=1)
 
 
+def test_fit_loop_on_iteration_done():
+    loop = (resumed := trainer()).fit_loop
+    loop.load_state_dict(loop.state_dict())
+    assert loop.is_resuming
+    internals.restart_loaders(resumed)
+    assert not loop.is_resuming
+
+
 def test_combined_loader_spec_and_mode():
     nest, mode = internals.unpack_combined_loader(CombinedLoader({"a": loader(), "b": [loader()]}, "max_size"))
     assert (nest([1, 2]), mode) == ({"a": 1, "b": [2]}, "max_size")

@@ -35,6 +35,11 @@ def has_trained(trainer: Trainer) -> bool:
     return trainer.fit_loop.total_batch_idx >= 0
 
 
+def restart_loaders(trainer: Trainer) -> None:
+    """Let a resumed run's first epoch start its loaders anew, as every later epoch does."""
+    trainer.fit_loop.on_iteration_done()
+
+
 def unpack_combined_loader(loader: Any) -> tuple[Callable[[list[Any]], Any], str]:
     """A function that nests one batch of each flattened loader as a `CombinedLoader` does, and that loader's mode."""
     return partial(tree_unflatten, treespec=loader._spec), loader._mode

@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from omegaconf import DictConfig
 
+from lightning_coral.callbacks.lightning_internals import restart_loaders
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.cli.results import update_record
 from lightning_coral.cli.resuming.best_epoch import carry_over
@@ -74,7 +75,7 @@ class Resume(Callback):
             _step_plateau_schedulers(trainer, pl_module)
         # Lightning has started the loaders before it set their epoch. Unless they have a state, let it start them anew.
         if "combined_loader" not in loop["state_dict"]:
-            trainer.fit_loop.on_iteration_done()
+            restart_loaders(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for name, value in self._stored.get("values", {}).items():  # there may have been no epoch left to train
