@@ -17,7 +17,7 @@ from lightning_coral import CornLoss
 
 CORN = "linear head, CornLoss"
 METHODS = OURS | PEERS
-METHODS[CORN] = partial(Ours, head=lambda width, k: torch.nn.Linear(width, k - 1), loss=partial(CornLoss, 50))
+METHODS[CORN] = partial(Ours, loss=partial(CornLoss, 50))
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RATE, STEPS, BATCH_SIZE, SCORED_AT, N_HELD_OUT = 5e-5, 300, 16, (50, 100, 300), 1000
 

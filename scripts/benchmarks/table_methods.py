@@ -9,7 +9,7 @@ from hl_gauss_pytorch import HLGaussLoss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lightning_coral import CoralHead, CoralLoss, CrpsLoss, MixtureHead
+from lightning_coral import CoralLoss, CrpsLoss, MixtureHead
 
 LEVELS = torch.arange(1, 20) / 20
 
@@ -29,10 +29,11 @@ class Method(nn.Module):
 
 
 class Ours(Method):
-    def __init__(self, target: Tensor, width: int, head=MixtureHead, loss=CrpsLoss) -> None:
+    def __init__(self, target: Tensor, width: int, head=None, loss=CrpsLoss) -> None:
         super().__init__()
         self.loss = loss()
-        self.head, binner = head(width, self.loss.num_classes), self.loss.fit_binner(target)
+        self.head = head(width, self.loss.num_classes) if head else self.loss.make_head(width)
+        binner = self.loss.fit_binner(target)
         if hasattr(self.head, "init_from_binner"):
             self.head.init_from_binner(binner)
 
@@ -167,9 +168,11 @@ RECIPE, MSE, QUANTILES = "MixtureHead, CrpsLoss", "MSE regression", "quantile re
 OURS = {
     RECIPE: Ours,
     "MixtureHead, CoralLoss by width": partial(
-        Ours, loss=partial(CoralLoss, 64, bins="tails", threshold_weights="width")
+        Ours,
+        head=partial(MixtureHead, max_damping=4),
+        loss=partial(CoralLoss, 64, bins="tails", threshold_weights="width"),
     ),
-    "CoralHead, CoralLoss": partial(Ours, head=CoralHead, loss=CoralLoss),
+    "CoralHead, CoralLoss": partial(Ours, loss=CoralLoss),
 }
 PEERS = {
     MSE: Regression,

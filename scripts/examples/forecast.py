@@ -108,7 +108,7 @@ def squash(*inputs):
 class Forecaster(L.LightningModule):
     def __init__(self, windows):
         super().__init__()
-        self.network, self.head = Network(windows), MixtureHead(WIDTH, components=1)
+        self.network, self.head = Network(windows), MixtureHead(WIDTH, components=1, max_damping=4)
         self.loss = CrpsLoss(num_groups=windows.horizon, bounds=None if (windows.y < 0).any() else (0, None))
         self.register_buffer("ahead", torch.arange(windows.horizon))
 

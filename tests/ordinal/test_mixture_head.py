@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from lightning_coral import CoralLoss, CrpsLoss, MixtureHead, RriOrdinalBinner
+from lightning_coral.nbv import ViewScorer
 
 
 @pytest.fixture(autouse=True)
@@ -17,9 +18,9 @@ def seed():
     torch.manual_seed(0)
 
 
-def started(target, in_features=16, loss=None, **options):
+def started(target, in_features=16, loss=None, max_damping=4):
     loss = CrpsLoss() if loss is None else loss
-    head = MixtureHead(in_features, loss.num_classes, **options)
+    head = MixtureHead(in_features, loss.num_classes, max_damping=max_damping)
     head.init_from_binner(loss.fit_binner(target))
     return head, loss
 
@@ -103,9 +104,10 @@ def test_damping_keeps_a_few_noisy_targets_from_being_learned_by_heart():
 
 
 def test_the_damping_reaches_earlier_copies_and_is_restored_with_the_weights():
-    head, features = MixtureHead(4), torch.randn(5, 4)
-    follower, restored = copy.deepcopy(head), MixtureHead(4, max_damping=1)
+    head, features = CrpsLoss().make_head(4), torch.randn(5, 4)
+    follower, restored = copy.deepcopy(head), MixtureHead(4)
     head.init_from_binner(CrpsLoss().fit_binner(torch.randn(100)))
+    assert head.damping == 4
     with torch.no_grad():
         for theirs, ours in zip(follower.parameters(), head.parameters(), strict=True):
             theirs.copy_(ours)
@@ -114,6 +116,17 @@ def test_the_damping_reaches_earlier_copies_and_is_restored_with_the_weights():
         assert torch.equal(restored(features), head(features)) and restored.is_started == source.is_started
     restored.load_state_dict(MixtureHead(4).state_dict())
     assert restored.damping == 1
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: MixtureHead(4), lambda: ViewScorer(objective="mixture", num_classes=64).make_head(4)]
+)
+def test_without_asking_for_damping_the_parameters_and_buffers_are_the_whole_head(build):
+    head, teacher, features = build(), build(), torch.randn(5, 4)
+    head.init_from_binner(CrpsLoss().fit_binner(torch.randn(100)))
+    for theirs, ours in zip(*([*each.parameters(), *each.buffers()] for each in (teacher, head)), strict=True):
+        theirs.detach().copy_(ours)
+    assert torch.equal(teacher(features), head(features))
 
 
 def test_training_does_not_depend_on_the_targets_units():
@@ -143,9 +156,10 @@ def test_a_plain_linear_head_learns_that_they_are_empty():
     assert (loss.decode(head(x)).label == y).float().mean() > 0.95
 
 
-def test_a_rating_that_the_warm_up_missed_can_still_be_learned():
-    head, loss = started(torch.tensor([1, 2, 2, 3]), loss=CrpsLoss(classes=[1, 2, 3, 4]))
-    assert loss.decode(head(torch.zeros(16))).probs[3] > 0.005
+@pytest.mark.parametrize(("max_damping", "least"), [(1, 0.01), (4, 0.005)])
+def test_a_rating_that_the_warm_up_missed_can_still_be_learned(max_damping, least):
+    head, loss = started(torch.tensor([1, 2, 2, 3]), loss=CrpsLoss(classes=[1, 2, 3, 4]), max_damping=max_damping)
+    assert loss.decode(head(torch.zeros(16))).probs[3] > least
 
 
 @pytest.mark.parametrize("edges", [[3.0], [3.0, 4.0, 9.0]])

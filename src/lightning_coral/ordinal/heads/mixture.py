@@ -24,17 +24,17 @@ class MixtureHead(HeadBase):
     own, which may be narrow, skewed or have several peaks. The thresholds start at the standardised edges of the bins,
     and the gaps between them are learned. Train it with `CrpsLoss`, or with any loss on the log-odds of y > k.
 
-    A few targets would be learned by heart. So the start also sets a *damping*, by which the features are divided: 4
-    below about 1,600 targets, and falling to 1 from about 9,000. A damped head begins with the same shape and spread
-    for all samples, and learns more slowly how they depend on the input. The damping is extra state, so copy a
-    head with `copy.deepcopy` or `load_state_dict`, and not tensor by tensor into a new one.
+    A few targets would be learned by heart. So the start can set a *damping*, by which the features are divided: 4 at
+    about 1,250 targets, and falling to 1 from about 9,000. A damped head begins with the same shape and spread for all
+    samples, and learns more slowly how they depend on the input. The damping is extra state, so copy such a head with
+    `copy.deepcopy` or `load_state_dict`, and not tensor by tensor into a new one.
 
     Args:
         in_features: The number of input features D.
         num_classes: The number of classes K, at least 2. The loss must have the same number.
         components: The number of components in the mixture.
-        max_damping: The most that the start may damp the head. Give 1 to train on few targets in few or small steps,
-            as in fine-tuning.
+        max_damping: The most that the start may damp the head. A loss's `make_head` gives 4, which is more accurate on
+            small tables. 1 is no damping, and suits few or small steps, as in fine-tuning.
 
     Example:
         >>> logits = MixtureHead(8, num_classes=5)(torch.randn(3, 8))
@@ -45,7 +45,7 @@ class MixtureHead(HeadBase):
     _START = "start_thresholds"
     start_thresholds: Tensor
 
-    def __init__(self, in_features: int, num_classes: int = 64, *, components: int = 5, max_damping: int = 4) -> None:
+    def __init__(self, in_features: int, num_classes: int = 64, *, components: int = 5, max_damping: int = 1) -> None:
         super().__init__(in_features, num_classes)
         for name, value in {"components": components, "max_damping": max_damping}.items():
             if not isinstance(value, int) or value < 1:

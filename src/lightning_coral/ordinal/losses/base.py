@@ -86,7 +86,6 @@ class OrdinalLoss(nn.Module):
     """
 
     __jit_unused_properties__ = ("binner", "takes_exceedance_logits")
-    _head_type: type[CoralHead | MixtureHead] = MixtureHead
     _default_num_classes = 15
     _ramps_from: int | None = None  # the number of classes from which levels rise linearly instead of jumping
     class_weights: Tensor | None
@@ -125,17 +124,21 @@ class OrdinalLoss(nn.Module):
     def make_head(self, in_features: int) -> nn.Module:
         """Make a new output layer that suits this loss and its number of classes.
 
-        That is a `CoralHead` for `CoralLoss`, an `nn.Linear` for `CornLoss`, and otherwise a `MixtureHead`.
+        That is a `CoralHead` for `CoralLoss`, an `nn.Linear` for `CornLoss`, and otherwise a `MixtureHead` that is
+        damped if the targets are few.
 
         Args:
             in_features: The number of features that the layer reads.
         """
         if not self.takes_exceedance_logits:
             return nn.Linear(in_features, self.num_classes - 1)
-        head = self._head_type(in_features, self.num_classes)
+        head = self._new_head(in_features)
         if self.binner.is_fitted:  # no warm-up will do it
             head.init_from_binner(self.binner)
         return head
+
+    def _new_head(self, in_features: int) -> CoralHead | MixtureHead:
+        return MixtureHead(in_features, self.num_classes, max_damping=4)
 
     @property
     def takes_exceedance_logits(self) -> bool:

@@ -102,7 +102,8 @@ class CoralLoss(OrdinalLoss):
         tensor(1.3863)
     """
 
-    _head_type = CoralHead
+    def _new_head(self, in_features: int) -> CoralHead:
+        return CoralHead(in_features, self.num_classes)
 
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
         return coral_terms(logits, levels)
