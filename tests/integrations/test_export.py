@@ -54,6 +54,17 @@ def test_onnx_runtime_gives_the_same_numbers_for_any_batch(recipe):
         assert_close(list(map(torch.from_numpy, session.run(None, {"x": x.numpy()}))), expected, rtol=1e-3, atol=1e-3)
 
 
+def test_an_exported_head_stays_short_of_certainty_far_from_the_data():
+    torch.manual_seed(0)
+    head, far = MixtureHead(4).eval(), 30 * X
+    session = onnxruntime.InferenceSession(
+        torch.onnx.export(head, (far,), verbose=False).model_proto.SerializeToString()
+    )
+    logits = torch.from_numpy(session.run(None, {"features": far.numpy()})[0])
+    assert logits.isfinite().all() and logits.max() > 13
+    assert_close(logits.sigmoid(), head(far).detach().sigmoid(), rtol=0, atol=1e-2)
+
+
 class ServedRows(Served):
     def forward(self, x, offset, scale, group):
         prediction = self.loss.decode(self.head(x), offset=offset, scale=scale, group=group)

@@ -141,7 +141,9 @@ def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC
     outputs = outputs.to(thresholds.dtype)  # half precision would blur the bins
     weight, location, log_sharpness = outputs.unsqueeze(0).transpose(0, -1).contiguous().chunk(3)  # each [M, ..., 1]
     sharpness = unit * log_sharpness.clamp(max=8).exp()
-    shares, slopes = ((1 - 2 * floor) * weight.softmax(0)).unbind(), (-sharpness).unbind()
+    weight = weight.softmax(0)
+    # Not `(1 - 2 * floor) * weight`: the ONNX exporter drops a factor so close to 1, and `above` would then pass 1.
+    shares, slopes = weight.sub(weight, alpha=2 * floor).unbind(), (-sharpness).unbind()
     # Components that began in the same place would learn the same.
     apart = torch.linspace(-0.5, 0.5, len(shares), device=outputs.device).view([-1] + [1] * outputs.ndim)
     intercepts, above = (sharpness * (location + apart)).unbind(), outputs.new_full((), floor)
