@@ -132,8 +132,10 @@ def test_a_bad_file_is_named(content, tmp_path):
 def test_aria_nbvs_files_load_and_refit_to_the_same_bins():
     stored = RriOrdinalBinner.load(REFERENCE / "aria_binner.json")
     assert stored.to_dict() == json.loads((REFERENCE / "aria_binner.json").read_text())
-    refitted = RriOrdinalBinner.fit_from_iterable([RriOrdinalBinner.load_fit_data(REFERENCE / "aria_fit_data.pt")])
-    assert_close(vars(refitted), vars(stored), rtol=1e-5, atol=0)
+    samples = RriOrdinalBinner.load_fit_data(REFERENCE / "aria_fit_data.pt")
+    span = samples.min().item(), samples.max().item()  # which ARIA-NBV does not store
+    refitted = RriOrdinalBinner.fit_from_iterable([samples])
+    assert_close(vars(refitted), vars(stored) | {"span": span}, rtol=1e-5, atol=0)
 
 
 def test_a_hand_made_binner_with_the_wrong_lengths_is_refused():
