@@ -42,7 +42,7 @@ class Ours(Method):
 
     def predict(self, features):
         prediction = self.loss.decode(self.head(features))
-        return prediction.value, prediction.quantile(LEVELS).T
+        return prediction.value, prediction.quantile(LEVELS.tolist()).T
 
 
 class Regression(Method):
@@ -169,7 +169,7 @@ OURS = {
     RECIPE: Ours,
     "MixtureHead, CoralLoss by width": partial(
         Ours,
-        head=partial(MixtureHead, max_damping=4),
+        head=MixtureHead,
         loss=partial(CoralLoss, 64, bins="tails", threshold_weights="width"),
     ),
     "CoralHead, CoralLoss": partial(Ours, loss=CoralLoss),

@@ -18,9 +18,9 @@ def seed():
     torch.manual_seed(0)
 
 
-def started(target, in_features=16, loss=None, max_damping=4):
+def started(target, in_features=16, loss=None):
     loss = CrpsLoss() if loss is None else loss
-    head = MixtureHead(in_features, loss.num_classes, max_damping=max_damping)
+    head = MixtureHead(in_features, loss.num_classes)
     head.init_from_binner(loss.fit_binner(target))
     return head, loss
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DistributedSampler
-from torch.utils.hooks import RemovableHandle
 
+from lightning_coral.callbacks.base import Callback
 from lightning_coral.callbacks.discovery import find_losses
-from lightning_coral.callbacks.lightning_internals import averaged_copies, count_loaders, state_key
-from lightning_coral.callbacks.loss_calls import EpochBudget, LossCall, RecordingHook
+from lightning_coral.callbacks.lightning_internals import averaged_copies, count_loaders, finish_average, state_key
+from lightning_coral.callbacks.loss_calls import CallRecorder, EpochBudget, LossCall
 from lightning_coral.callbacks.ranks import gather
 from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.callbacks.selectors import Selector
@@ -26,7 +26,7 @@ from lightning_coral.ordinal.rows import check_rows
 
 
 class IntervalCalibration(Callback):
-    """Calibrate `prediction.interval` and `prediction.calibrated` on each validation, by split conformal prediction.
+    """Calibrate the predicted distributions on each validation, by split conformal prediction.
 
     Afterwards the intervals hold the stated share of new targets on average, if those come from the same distribution
     as the validation's. `validation_step` must call the loss, and all the keywords of that call count. The calibration
@@ -44,7 +44,7 @@ class IntervalCalibration(Callback):
 
     def __init__(self, *, loss: Selector | None = None) -> None:
         self.loss = loss
-        self._hooks: dict[str, tuple[OrdinalLoss, RecordingHook, RemovableHandle]] = {}
+        self._recorders: dict[str, CallRecorder] = {}
         self._scores: dict[str, _Scores] = {}
 
     @property
@@ -53,25 +53,25 @@ class IntervalCalibration(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for name, loss in find_losses(pl_module, self.loss, "IntervalCalibration").items():
-            if name not in self._hooks:
-                hook = RecordingHook()
-                self._hooks[name] = loss, hook, loss.register_forward_hook(hook, with_kwargs=True)
+            if name not in self._recorders:
+                self._recorders[name] = CallRecorder(loss)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        for name, (loss, *_) in self._hooks.items():
-            if loss.calibration is not None:
+        for name, recorder in self._recorders.items():
+            if recorder.loss.calibration is not None:
                 _set_calibration(trainer, name, None)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_fit_start(trainer, pl_module)
-        self._scores = {name: _Scores(loss) for name, (loss, *_) in self._hooks.items()}
+        finish_average(trainer)
+        self._scores = {name: _Scores(recorder.loss) for name, recorder in self._recorders.items()}
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if not trainer.sanity_checking:
-            for _, hook, _ in self._hooks.values():
-                hook.start(batch_idx)
+            for recorder in self._recorders.values():
+                recorder.start(batch_idx)
 
     def on_validation_batch_end(
         self,
@@ -83,8 +83,8 @@ class IntervalCalibration(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         size_with_padding = _padded_batch_size(trainer, batch_idx, dataloader_idx)
-        for name, (_, hook, _) in self._hooks.items():
-            for call in hook.stop():
+        for name, recorder in self._recorders.items():
+            for call in recorder.stop():
                 self._scores[name].add(call, is_padded=call.shape[:1] == (size_with_padding,))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -102,31 +102,19 @@ class IntervalCalibration(Callback):
                 )
         self._scores = {}
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if trainer.global_step and trainer.training:
-            self._warn_if_uncalibrated("A checkpoint was saved", "Save after validation, as `monitor=` does, or")
-
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if any(hasattr(callback, "transfer_weights") for callback in trainer.callbacks):  # type: ignore[attr-defined]
-            for name in self._hooks:  # `StochasticWeightAveraging` now swaps in weights that were never validated
+            for name in self._recorders:  # `StochasticWeightAveraging` now swaps in weights that were never validated
                 _set_calibration(trainer, name, None)
-        self._warn_if_uncalibrated("Training has ended", "Give `fit` a validation loader that runs last, or")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        for *_, handle in self._hooks.values():
-            handle.remove()
-        self._hooks, self._scores = {}, {}
+        for recorder in self._recorders.values():
+            recorder.close()
+        self._recorders = {}
+        self._scores = {}
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.teardown(trainer, pl_module, "")
-
-    def _warn_if_uncalibrated(self, event: str, remedy: str) -> None:
-        if any(loss.calibration is None for loss, *_ in self._hooks.values()):
-            warnings.warn(
-                f"{event} with weights that have not been validated, so their intervals are not calibrated. {remedy} "
-                "call `trainer.validate` on them with IntervalCalibration.",
-                stacklevel=2,
-            )
 
 
 class _Scores:

@@ -1,7 +1,6 @@
 """Finding the ordinal losses and heads in a user's module."""
 
 import re
-import warnings
 from typing import Any
 
 from torch import nn
@@ -20,8 +19,9 @@ def find_losses(module: nn.Module, selector: Selector | None, owner: str) -> dic
     losses = ordinal_losses(module)
     if not losses:
         raise ValueError(
-            f"{owner} found no CoralLoss or CornLoss in {type(module).__name__}, whose modules are "
-            f"{[name for name, _ in module.named_children()]}. Make one an attribute: `self.loss = CrpsLoss()`."
+            f"{owner} found no ordinal loss in {type(module).__name__}, whose modules are "
+            f"{[name for name, _ in module.named_children()]}. To leave the module as it is, use DistributionProbe "
+            "instead. To train with one of our losses, make it an attribute: `self.loss = CrpsLoss()`."
         )
     chosen = _selected_modules(module, selector, f"{owner}'s loss")
     if not (found := {name: loss for name, loss in losses.items() if loss in chosen}):
@@ -61,10 +61,9 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
     owners = {name: _best_name_matches(name, same_size) for name in matching}
     found = {name: head for name, head in matching.items() if owners[name] == [loss_name]}
     if not found and (reads_heads or not same_size) and not all(map(is_started, matching.values())):
-        warnings.warn(
-            f"BinnerWarmup cannot tell which of {list(matching)} feeds {loss_name!r}, so none starts from its bins. "
-            "Name it with `head=`.",
-            stacklevel=2,
+        raise ValueError(
+            f"BinnerWarmup cannot tell which of {list(matching)} feeds {loss_name!r} and must start from its bins. "
+            "Name it with `head=`."
         )
     return found
 

@@ -1,17 +1,15 @@
-"""Telling when the targets no longer suit the bins, as after fine-tuning on another target or a shift over time."""
+"""Telling when the monitored targets are unlike those that the bins were fitted on, as after a shift over time."""
 
 import math
 import warnings
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from lightning_coral.callbacks.loss_calls import loss_arguments
-from lightning_coral.callbacks.ranks import gather
-from lightning_coral.ordinal import OrdinalLoss, RriOrdinalBinner
+from lightning_coral.ordinal import RriOrdinalBinner
+from lightning_coral.ordinal.losses.target_checks import fitted_span
 
 _MAX_OUT_OF_RANGE, _MAX_SHIFT = 0.05, 0.25  # shares of the targets, before allowing for chance
 _SHARES_ABOVE = (1, 0.75, 0.5, 0.25, 0)  # the edges nearest to these are watched
@@ -20,16 +18,17 @@ _warned: WeakKeyDictionary[Trainer, set[str]] = WeakKeyDictionary()
 
 
 class Drift:
-    """Counts the targets, those out of range, and those above each of a few edges. Counting waits for no device."""
+    """Counts the targets, those out of range, and those above each of a few edges."""
 
-    def __init__(self, binner: RriOrdinalBinner, device: torch.device | str = "cpu") -> None:
+    def __init__(self, binner: RriOrdinalBinner) -> None:
         binner = binner if binner.is_fitted else RriOrdinalBinner(2, torch.zeros(1))  # of a loss that is never called
-        self._span, priors = _fitted_span(binner), binner.threshold_priors()
+        self._span = fitted_span(binner) or (-math.inf, math.inf)
+        priors = binner.threshold_priors()
         watched = (priors - priors.new_tensor(_SHARES_ABOVE).unsqueeze(1)).abs().argmin(1)
         self._edges, self._priors = binner.edges[watched].tolist(), priors[watched].tolist()
         self._n_fitted = 0 if binner.bin_counts is None else binner.bin_counts.sum().item()
         self._is_rating = binner.classes is not None
-        self.counts = torch.zeros(2 + len(watched), dtype=torch.float32, device=device)
+        self.counts = torch.zeros(2 + len(watched), dtype=torch.float32, device="cpu")
 
     @property
     def out_of_range(self) -> float:
@@ -62,41 +61,3 @@ class Drift:
             "by series, give `offset=` and `scale=`.",
             stacklevel=2,
         )
-
-
-class DriftCheck:
-    """Watches one epoch of training on bins that were fitted earlier. It does not break a compiled graph."""
-
-    def __init__(self, name: str, loss: OrdinalLoss, device: torch.device) -> None:
-        self._name, self._hook = name, _CountingHook(Drift(loss.binner, device))
-        self._handle = loss.register_forward_hook(self._hook, with_kwargs=True)
-
-    def finish(self, trainer: Trainer) -> None:
-        """Judge what all ranks have seen, once. A resumed run is likely to have the same data, however it samples."""
-        if self._hook.on:
-            self._hook.on, drift = False, self._hook.drift
-            drift.counts = torch.stack(gather(trainer, drift.counts.cpu())).sum(0)
-            drift.warn(trainer, self._name, "train", may_be_resampled=trainer.ckpt_path is not None)
-
-    def close(self) -> None:
-        """Take the hook off the loss."""
-        self._handle.remove()
-
-
-class _CountingHook:
-    def __init__(self, drift: Drift) -> None:
-        self.on, self.drift = True, drift
-
-    def __call__(self, loss: OrdinalLoss, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-        if self.on and loss.training and torch.is_grad_enabled():
-            _, target, rows = loss_arguments(args, kwargs)
-            if target is not None:  # or it is a subclass with arguments of its own
-                values = rows.standardise(target)
-                self.drift.add(values, rows.valid(values))
-
-
-def _fitted_span(binner: RriOrdinalBinner) -> tuple[float, float]:
-    """The range of the fitted targets. Bins from older releases tell it only roughly."""
-    if binner.span is not None or binner.bin_means is None or binner.bin_stds is None:
-        return binner.span or (-math.inf, math.inf)
-    return (binner.bin_means - 4 * binner.bin_stds)[0].item(), (binner.bin_means + 4 * binner.bin_stds)[-1].item()

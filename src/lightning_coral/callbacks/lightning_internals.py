@@ -83,6 +83,22 @@ def averaged_copies(trainer: Trainer) -> list[torch.nn.Module]:
     return [copy.module if isinstance(copy, averaged) else copy for copy in copies if copy is not None]
 
 
+def finish_average(trainer: Trainer) -> None:
+    """Before an epoch's last validation, let `WeightAveraging` make the update that it would make just after.
+
+    Otherwise it would save weights that were never validated. It makes each epoch's update only once.
+    """
+    if trainer.state.fn != "fit" or trainer.sanity_checking or not _is_epoch_over(trainer):
+        return
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if hasattr(callback, "_latest_update_epoch") and hasattr(callback, "should_update"):
+            callback.on_train_epoch_end(trainer, trainer.lightning_module)
+
+
+def _is_epoch_over(trainer: Trainer) -> bool:
+    return trainer.is_last_batch or trainer.global_step == trainer.max_steps
+
+
 def reruns_script(trainer: Trainer) -> bool:
     """Whether the strategy starts its other ranks by running the whole command again. Under SLURM it starts none."""
     strategy: Any = trainer.strategy

@@ -2,12 +2,10 @@
 
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -34,25 +32,15 @@ def log_figure(trainer: Trainer, name: str, draw: Callable[[], Figure]) -> None:
             send(pixels)
 
 
-def warn_of_half_precision(trainer: Trainer) -> None:
-    """Warn if the precision plugin casts the targets along with the inputs."""
-    if trainer.precision in ("bf16-true", "16-true"):
-        warnings.warn(
-            f"precision={trainer.precision!r} rounds the batch's targets too, which moves some of them into a "
-            f"neighbouring class and blurs the metrics. Prefer {trainer.precision.replace('true', 'mixed')!r}.",
-            stacklevel=2,
-        )
-    elif (fsdp := getattr(trainer.strategy, "mixed_precision_config", None)) and _casts_batch(fsdp):
-        warnings.warn(
-            f"FSDP rounds the batch's targets too, to {fsdp.param_dtype}, which moves some of them into another class "
-            "or makes them infinite. Give FSDPStrategy `mixed_precision=MixedPrecision(param_dtype=..., "
-            "cast_root_forward_inputs=False)`, and cast the inputs in your step.",
-            stacklevel=2,
-        )
-
-
-def _casts_batch(mixed_precision: Any) -> bool:
-    return mixed_precision.cast_root_forward_inputs and mixed_precision.param_dtype in (torch.float16, torch.bfloat16)
+def log_histogram(trainer: Trainer, name: str, counts: np.ndarray) -> None:
+    """Send how many targets each class has to TensorBoard. Other loggers have no call for a ready histogram."""
+    classes = np.arange(len(counts))
+    for logger in trainer.loggers:
+        if hasattr(writer := getattr(logger, "experiment", None), "add_histogram_raw"):
+            sums = counts.sum(), counts @ classes, counts @ classes**2
+            writer.add_histogram_raw(  # type: ignore[union-attr]
+                name, -0.5, len(counts) - 0.5, *sums, (classes + 0.5).tolist(), counts.tolist(), trainer.global_step
+            )
 
 
 def _image_sender(logger: Any, name: str, step: int) -> Callable[[np.ndarray], object] | None:

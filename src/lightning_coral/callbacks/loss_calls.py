@@ -1,18 +1,21 @@
-"""Seeing the calls that a module makes of its ordinal loss, through a forward hook. Nothing here waits for a device."""
+"""Copying the calls of an ordinal loss, or samples of large ones. Nothing here waits for a device."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from lightning_coral.callbacks.sampling import EXACT_PER_EPOCH, draw, take
+from lightning_coral.callbacks.watching import Call, LossWatcher
 from lightning_coral.ordinal import OrdinalLoss
-from lightning_coral.ordinal.rows import KEYWORDS, Rows, broadcast_rows, widen
+from lightning_coral.ordinal.rows import Rows, widen
 
-_EXACT_PER_CALL, _EXACT_LOGITS_PER_CALL = 1 << 17, 1 << 23
-_SAMPLE_PER_CALL, _LATE_SAMPLE_PER_CALL = 1 << 13, 1 << 11
+_EXACT_PER_CALL = 1 << 17
+_EXACT_LOGITS_PER_CALL = 1 << 23
+_SAMPLE_PER_CALL = 1 << 13
+_LATE_SAMPLE_PER_CALL = 1 << 11
 
 
 class Sets(NamedTuple):
@@ -39,56 +42,63 @@ class LossCall(NamedTuple):
     weight: Tensor
 
 
-class RecordingHook:
-    """Between `start` and `stop` it copies each call, or a sample of a large one. `torch.compile` can trace it."""
+class CallRecorder(LossWatcher):
+    """Between `start` and `stop` it copies each call, or a sample of a large one."""
 
-    def __init__(self, candidates: bool = False) -> None:
-        self.candidates, self.on, self._is_compiled = candidates, False, False
-        self.calls: list[LossCall] = []
+    def __init__(self, loss: OrdinalLoss, candidates: bool = False) -> None:
+        super().__init__(loss)
+        self.candidates = candidates
+        self._calls: list[LossCall] = []
+        self._is_compiled = False
         with torch.inference_mode(False):  # or training could not change it
             self._seed = torch.zeros((), dtype=torch.int64, device="cpu")  # a new int would be compiled anew
 
-    def __call__(self, loss: OrdinalLoss, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-        if self.on:
-            logits, target, rows = loss_arguments(args, kwargs)
-            if logits is None or target is None:
-                raise TypeError(
-                    f"The callbacks cannot tell the logits and the target among the arguments of {type(loss).__name__}"
-                    ". Pass them first and by position, or name them `logits` and `target`."
-                )
-            self.calls.append(
-                self._record(loss, tree_leaves(output)[0].detach(), logits, target, rows)
-            )  # it may return more
-            self._is_compiled = torch.compiler.is_compiling()
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return RecordingHook, ()  # nobody empties the hook in a copy of the module, so that one stays off
-
     def start(self, batch_idx: int) -> None:
         """Record the calls that follow. Every epoch samples a batch alike, so that chance does not pick the best."""
-        self.on = True
+        self.is_on = True
         self._seed.fill_(batch_idx)
 
     def stop(self) -> list[LossCall]:
         """Stop recording, and hand over the calls."""
-        calls, self.calls, self.on = self.calls, [], False
+        calls = self._calls
+        self._calls = []
+        self.is_on = False
         # Copies that a graph made are its outputs, which CUDA graphs overwrite in the next step.
         return tree_map_only(Tensor, Tensor.clone, calls) if self._is_compiled else calls
 
-    def _record(self, loss: OrdinalLoss, output: Tensor, logits: Tensor, target: Tensor, rows: Rows) -> LossCall:
+    def see(self, call: Call) -> None:
+        inputs, target, rows, head, result = call
+        if inputs is None or target is None:
+            raise TypeError(
+                f"The callbacks cannot tell the logits and the target among the arguments of {type(self.loss).__name__}"
+                ". Pass them first and by position, or name them `logits` and `target`."
+            )
         if self.candidates and target.ndim == 0:
             raise ValueError("OrdinalMonitor(candidates=True) needs targets of shape [..., candidates], got a scalar.")
         if not target.is_floating_point():  # torch has few operations for the unsigned types that depth images come in
             target = target.float() if rows.offset is None else widen(target)
-        valid, weight = rows.counts(target), loss.row_weights(target, **rows.keywords()).sum()
-        sets = Sets(logits, target, valid, Rows(None, *rows[1:]))
-        if target.numel() > min(_EXACT_PER_CALL, max(_EXACT_LOGITS_PER_CALL // logits.shape[-1], _SAMPLE_PER_CALL)):
-            shape = (1, *target.shape) if self.candidates else (*target.shape, 1)
-            sets = _sample(_reshape(sets, shape), _SAMPLE_PER_CALL, self._seed)
-        else:  # the step may change its tensors later
-            sets = Sets(logits.clone(), target.clone(), valid, sets.rows.map(torch.clone))
-            sets = _reshape(sets, (-1, max(target.shape[-1], 1) if self.candidates else 1))
-        return LossCall(sets, tuple(target.shape), _total_loss(loss, output, valid, weight), weight)
+
+        valid = rows.counts(target)
+        sets = self._copy(Sets(inputs, target, valid, rows._replace(mask=None)), is_fused=head is not None)
+        if head is not None:
+            with torch.no_grad():
+                sets = sets._replace(logits=head(sets.logits))
+
+        weight = self.loss.row_weights(target, **rows.keywords()).sum()
+        self._calls.append(LossCall(sets, tuple(target.shape), _total_loss(self.loss, result, valid, weight), weight))
+        self._is_compiled = torch.compiler.is_compiling()
+
+    def _copy(self, sets: Sets, *, is_fused: bool) -> Sets:
+        """Copy, because the step may change its tensors later."""
+        shape = sets.target.shape
+        most = min(_EXACT_PER_CALL, _EXACT_LOGITS_PER_CALL // (self.loss.num_classes - 1))
+        if is_fused and self.loss.training:  # computing every logit after all would undo what that call saves
+            most = _SAMPLE_PER_CALL
+        if shape.numel() > max(most, _SAMPLE_PER_CALL):
+            sets = _reshape(sets, (1, *shape) if self.candidates else (*shape, 1))
+            return _sample(sets, _SAMPLE_PER_CALL, self._seed)
+        sets = Sets(sets.logits.clone(), sets.target.clone(), sets.valid, sets.rows.map(torch.clone))
+        return _reshape(sets, (-1, max(shape[-1], 1) if self.candidates else 1))
 
 
 class EpochBudget:
@@ -121,18 +131,6 @@ def _sample(sets: Sets, n_targets: int, seed: Tensor | int) -> Sets:
     )
 
 
-def loss_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tensor | None, Tensor | None, Rows]:
-    """The logits, the target and the rows that a loss was called with, detached. A subclass may lack the first two."""
-    given = dict(
-        zip(("logits", "target", "mask", "weight"), args, strict=False), **kwargs
-    )  # as a subclass may take them
-    logits, target = (x.detach() if isinstance(x, Tensor) else None for x in (given.get("logits"), given.get("target")))
-    if target is None:
-        return logits, None, Rows()
-    rows = broadcast_rows(target.shape, target.device, **{name: given.get(name) for name in KEYWORDS})
-    return logits, target, rows.map(torch.detach)
-
-
 def _reshape(sets: Sets, shape: tuple[int, ...]) -> Sets:
     target, rows = sets.target.reshape(shape), sets.rows.map(lambda column: column.reshape(shape))
     return Sets(sets.logits.reshape(*target.shape, sets.logits.shape[-1]), target, sets.valid.reshape(shape), rows)
@@ -142,6 +140,6 @@ def _total_loss(loss: OrdinalLoss, output: Tensor, valid: Tensor, total_weight: 
     """What the loss returned as a sum, whatever its reduction."""
     if loss.reduction == "sum":
         return output.sum(dtype=torch.float32)
-    if loss.reduction == "none" and output.shape == valid.shape:
-        return torch.where(valid, output, 0).sum(dtype=torch.float32)
+    if loss.reduction == "none" and output.numel() == valid.numel():
+        return torch.where(valid, output.reshape(valid.shape), 0).sum(dtype=torch.float32)
     return (output.mean() if output.ndim else output).float() * total_weight

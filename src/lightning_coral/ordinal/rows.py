@@ -30,6 +30,15 @@ class Rows(NamedTuple):
         """Which of "offset" and "scale" are given."""
         return ("offset",) * (self.offset is not None) + ("scale",) * (self.scale is not None)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the target's own units: float32, unless an offset or a scale is wider."""
+        dtype = torch.float32
+        for unit in (self.offset, self.scale):
+            if unit is not None:
+                dtype = torch.promote_types(dtype, unit.dtype)
+        return dtype
+
     def keywords(self, *names: str) -> dict[str, Any]:
         """Those that are given, of `names` or of all."""
         pairs = zip(KEYWORDS, self)  # noqa: B905, as torch 2.6 cannot compile `strict`
@@ -71,6 +80,19 @@ def broadcast_rows(shape: Sequence[int], device: torch.device, **given: Any) -> 
     if unknown := [name for name in given if name not in KEYWORDS]:
         raise TypeError(f"{unknown} say nothing about a row. The keywords are {list(KEYWORDS)}.")
     return Rows(*[None if given.get(name) is None else _column(name, given[name], shape, device) for name in KEYWORDS])
+
+
+def match_target(shape: Sequence[int], target: Tensor) -> Tensor:
+    """The target in the rows' `shape`. It may have a last axis of length 1 besides, as `nn.MSELoss`'s often has."""
+    if not isinstance(target, Tensor):
+        raise TypeError(f"The target is a {type(target).__name__}. Give a tensor with one entry per sample.")
+    if tuple(target.shape) == (*shape, 1):
+        return target.squeeze(-1)
+    if tuple(target.shape) != tuple(shape):
+        raise ValueError(
+            f"The target has shape {list(target.shape)}, but the logits need {list(shape)}: one entry per sample."
+        )
+    return target
 
 
 def widen(values: Tensor) -> Tensor:
@@ -134,6 +156,8 @@ def _column(name: str, given: Any, shape: Sequence[int], device: torch.device) -
         column = torch.full((), given, dtype=torch.int64 if is_index else dtype, device=device)
     else:
         column = to_tensor(given, masked_as=False if name == "mask" else math.nan).to(device)
+    if column.ndim == len(shape) + 1 and column.shape[-1] == 1:  # as in `match_target`
+        column = column.squeeze(-1)
     lengths = zip(column.shape[::-1], shape[::-1])  # noqa: B905
     if column.ndim > len(shape) or any(own != wanted and own != 1 for own, wanted in lengths):
         raise ValueError(

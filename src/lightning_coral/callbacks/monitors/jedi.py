@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
+from lightning_coral.callbacks.base import Callback
 from lightning_coral.callbacks.lightning_internals import state_key
 from lightning_coral.callbacks.logging import log_scalars
 from lightning_coral.callbacks.ranks import fail_on_all_ranks

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torchmetrics import Metric
 
+from lightning_coral.callbacks.base import Callback
 from lightning_coral.callbacks.lightning_internals import count_loaders, state_key
-from lightning_coral.callbacks.logging import loader_suffix, log_scalars, warn_of_half_precision
+from lightning_coral.callbacks.logging import loader_suffix, log_scalars
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import select
 from lightning_coral.metrics import JEDI, JEDICells, JEDIModelResult
@@ -62,7 +63,6 @@ class MetricMonitor(Callback):
         return state_key(self, name=self.name, stages=self.stages)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        warn_of_half_precision(trainer)
         self.cells = {}
         for other in trainer.callbacks:  # type: ignore[attr-defined]
             has_same_name = isinstance(other, MetricMonitor) and other is not self and other.name == self.name

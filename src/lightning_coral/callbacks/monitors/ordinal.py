@@ -1,34 +1,31 @@
 """The callback that logs how well an ordinal model does, by watching the calls of its loss."""
 
-import math
-import time
 import warnings
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
+from lightning_coral.callbacks.base import Callback
 from lightning_coral.callbacks.discovery import find_losses
 from lightning_coral.callbacks.lightning_internals import count_loaders, has_trained, state_key
-from lightning_coral.callbacks.logging import loader_suffix, log_figure, log_scalars
-from lightning_coral.callbacks.monitors.loss_recorder import LossRecorder
+from lightning_coral.callbacks.logging import loader_suffix, log_scalars
+from lightning_coral.callbacks.loss_calls import CallRecorder
+from lightning_coral.callbacks.monitors.epochs import Epoch
+from lightning_coral.callbacks.monitors.interval_statistics import as_confidences
 from lightning_coral.callbacks.monitors.ordinal_statistics import OrdinalStatistics
-from lightning_coral.callbacks.plots import plot_calibration, plot_confusion, plot_coverage
+from lightning_coral.callbacks.monitors.pictures import Pictures
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import Selector
-
-_SECONDS_BETWEEN_PICTURES = 60
-_PLOTS = {"confusion": plot_confusion, "calibration": plot_calibration, "coverage": plot_coverage}
 
 
 class OrdinalMonitor(Callback):
     """Log how well an ordinal model does in each epoch of training, validation and testing.
 
-    It sees the calls of the loss, so the module needs no logging code. Under `train/`, `val/` and `test/` it logs
-    `ordinal_loss`, `skill`, `crps`, `value_mae`, `value_rmse`, `coverage_80`, `spearman`, `label_mae`, `macro_mae`,
-    `accuracy`, `kappa` and `out_of_range`, and warns if the targets have drifted from the bins. With groups it adds
-    `worst_coverage_80`. A censored target is replaced by a draw from its prediction beyond it, and `censored` is the
-    share of those.
+    It sees the calls of the loss, so the module needs no logging code. Under `train/`, `val/` and `test/` it logs the
+    loss, the errors of the mean and of the classes, and what distributions are compared by: `crps`, `nll`, and the
+    `coverage_80`, `width_80` and `interval_score_80` of the intervals. Those are always the model's own. A test also
+    logs them for the calibrated distribution, as `calibrated_crps` and so on. `docs/logged-names.md` lists every name.
 
     Pictures of the confusion matrix, of calibration and of interval coverage follow the first and the last epoch, and
     others at most once a minute. Where it watches several losses, the names are `{stage}/{loss}/...`.
@@ -41,13 +38,16 @@ class OrdinalMonitor(Callback):
         candidates: Whether the target's last axis is a set of candidates, of which the top-scored is picked. It adds
             `/selected`, `/regret` and `/top3_hit`.
         loss: Selects the loss in the module; by default all are watched.
+        confidences: Those of the intervals to judge. 0.95 gives `coverage_95`, `width_95` and `interval_score_95`.
     """
 
-    def __init__(self, candidates: bool = False, *, loss: Selector | None = None) -> None:
-        self.candidates, self.loss = candidates, loss
-        self._recorders: dict[str, LossRecorder] = {}
-        self._undrawn: dict[tuple[str, str], OrdinalStatistics] = {}
-        self._drawn_at: dict[tuple[str, str], float] = {}
+    def __init__(
+        self, candidates: bool = False, *, loss: Selector | None = None, confidences: Sequence[float] = (0.8,)
+    ) -> None:
+        self.candidates = candidates
+        self.loss = loss
+        self.confidences = as_confidences(confidences)
+        self._reset()
 
     @property
     def state_key(self) -> str:
@@ -56,14 +56,15 @@ class OrdinalMonitor(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self._recorders:
             losses = find_losses(pl_module, self.loss, "OrdinalMonitor")
-            self._recorders = {name: LossRecorder(loss, self.candidates) for name, loss in losses.items()}
+            self._recorders = {name: CallRecorder(loss, self.candidates) for name, loss in losses.items()}
 
     on_validation_start = on_test_start = on_fit_start
 
-    def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
-        batch_idx = args[3] if len(args) > 3 else kwargs.get("batch_idx", 0)  # this signature is released
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
         for recorder in self._recorders.values():
-            recorder.start_step(batch_idx)
+            recorder.start(batch_idx)
 
     on_validation_batch_start = on_test_batch_start = on_train_batch_start
 
@@ -87,7 +88,7 @@ class OrdinalMonitor(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log(trainer, pl_module, "train")
-        if has_trained(trainer) and not any(recorder.was_called for recorder in self._recorders.values()):
+        if has_trained(trainer) and not self._has_seen_a_call:
             warnings.warn(
                 f"OrdinalMonitor has nothing to log: no step called {list(self._recorders)}. "
                 "Call the loss itself, as `self.loss(logits, target)`, not its `forward` or `coral_loss`.",
@@ -101,45 +102,58 @@ class OrdinalMonitor(Callback):
         self._log(trainer, pl_module, "test")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._draw(trainer, pause=0)
+        self._pictures.finish(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         for recorder in self._recorders.values():
             recorder.close()
-        self._recorders, self._undrawn, self._drawn_at = {}, {}, {}
+        self._reset()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.teardown(trainer, pl_module, "")
 
+    def _reset(self) -> None:
+        self._recorders: dict[str, CallRecorder] = {}
+        self._epochs: dict[tuple[str, str, int], Epoch] = {}  # by loss, stage and loader
+        self._pictures = Pictures()
+        self._has_seen_a_call = False
+
+    def _epoch(self, name: str, stage: str, loader: int) -> Epoch:
+        if (name, stage, loader) not in self._epochs:
+            loss = self._recorders[name].loss
+            statistics = OrdinalStatistics(loss, stage, self.confidences, self.candidates)
+            self._epochs[name, stage, loader] = Epoch(loss, statistics)
+        return self._epochs[name, stage, loader]
+
     def _end_step(self, stage: str, loader: int) -> None:
-        for recorder in self._recorders.values():
-            recorder.end_step(stage, loader)
+        for name, recorder in self._recorders.items():
+            for call in recorder.stop():
+                self._has_seen_a_call = True
+                self._epoch(name, stage, loader).add(call)
+
+    def _take_statistics(self, trainer: Trainer, name: str, stage: str, loader: int) -> OrdinalStatistics:
+        """Those of all ranks, since they were last taken."""
+        with fail_on_all_ranks(trainer):
+            own = self._epoch(name, stage, loader).finish()
+        del self._epochs[name, stage, loader]
+        first, *others = gather(trainer, own)
+        return first.merge(others)
 
     def _log(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         n_loaders = count_loaders(trainer, stage)
         siblings = sum(isinstance(callback, OrdinalMonitor) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+        is_one_of_several = len(self._recorders) > 1 or (siblings > 1 and self.loss is not None)
+
         for name, recorder in self._recorders.items():
-            is_one_of_several = len(self._recorders) > 1 or (siblings > 1 and self.loss is not None)
             prefix = f"{stage}/{name}/" if is_one_of_several else f"{stage}/"
             for loader in range(n_loaders):
-                with fail_on_all_ranks(trainer):
-                    own = recorder.take(stage, loader)
-                first, *others = gather(trainer, own)
-                statistics, suffix = first.merge(others), loader_suffix(loader, n_loaders)
-                if statistics.sums["rows"]:
-                    # Lightning discards what the sanity check logs, but JediMonitor checks its names against it.
-                    scalars = statistics.scalars(recorder.loss, module.device)
-                    log_scalars(module, {prefix + key + suffix: value for key, value in scalars.items()})
-                    if not trainer.sanity_checking:
-                        self._undrawn[prefix, suffix] = statistics
-                        statistics.drift.warn(trainer, name, stage, may_be_resampled=stage == "train")
-        self._draw(trainer, pause=_SECONDS_BETWEEN_PICTURES)
-
-    def _draw(self, trainer: Trainer, pause: float) -> None:
-        """Drawing takes longer than a small model's epoch."""
-        for prefix, suffix in list(self._undrawn):
-            if time.monotonic() - self._drawn_at.get((prefix, suffix), -math.inf) >= pause:
-                statistics = self._undrawn.pop((prefix, suffix))
-                for name, plot in _PLOTS.items():
-                    log_figure(trainer, prefix + name + suffix, partial(plot, getattr(statistics, name)))
-                self._drawn_at[prefix, suffix] = time.monotonic()
+                statistics = self._take_statistics(trainer, name, stage, loader)
+                if not statistics.sums["rows"]:
+                    continue
+                suffix = loader_suffix(loader, n_loaders)
+                # Lightning discards what the sanity check logs, but JediMonitor checks its names against it.
+                scalars = statistics.scalars(recorder.loss, module.device)
+                log_scalars(module, {prefix + key + suffix: value for key, value in scalars.items()})
+                if not trainer.sanity_checking:
+                    statistics.drift.warn(trainer, name, stage, may_be_resampled=stage == "train")
+                    self._pictures.offer(trainer, statistics, prefix, suffix)

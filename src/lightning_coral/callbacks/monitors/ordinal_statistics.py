@@ -1,6 +1,7 @@
 """What `OrdinalMonitor` adds up over an epoch."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_coral.callbacks.drift import Drift
+from lightning_coral.callbacks.monitors.interval_statistics import IntervalStatistics
 from lightning_coral.callbacks.sampling import Reservoir
 from lightning_coral.metrics.accumulator import ratio
 from lightning_coral.metrics.selection import picked_target, selection_regret, top_k_hit
@@ -17,10 +19,6 @@ from lightning_coral.ordinal.rows import Rows, check_rows
 
 _CALIBRATION_BINS = 10
 _TRAIN_SPEARMAN_ROWS = 1 << 16
-# The middles of 25 equal steps, at which the mean pinball loss is within about 1% of the CRPS.
-_LEVELS = torch.arange(2, 100, 4, dtype=torch.float64) / 100
-_CONFIDENCES = [percent / 100 for percent in range(96, 0, -8)]  # of the intervals between those, from the outside in
-_AT_80 = _CONFIDENCES.index(0.8)
 
 
 class Block(NamedTuple):
@@ -41,21 +39,23 @@ class OrdinalStatistics:
     themselves, of which training keeps only the latest.
     """
 
-    def __init__(self, loss: OrdinalLoss, candidates: bool, stage: str) -> None:
-        self.candidates, self.stage, num_classes = candidates, stage, loss.num_classes
+    def __init__(self, loss: OrdinalLoss, stage: str, confidences: Sequence[float], candidates: bool = False) -> None:
+        num_classes = loss.num_classes
+        self.stage = stage
+        self.candidates = candidates
         self.sums: Counter[str] = Counter()
         self.confusion = np.zeros((num_classes, num_classes))
         self.calibration = np.zeros((3, _CALIBRATION_BINS))  # count, predicted and observed P(y > k)
         self.drift = Drift(loss.binner)
-        self._covered = np.zeros(len(_CONFIDENCES))
-        self._groups = np.zeros((2, loss.num_groups or 0))  # each one's targets, and those inside their 80% intervals
+        self._own = IntervalStatistics(confidences, loss.num_groups, with_likelihood=stage != "train")
+        self._calibrated = IntervalStatistics(confidences, loss.num_groups, with_likelihood=True)
         self._class_weights = np.zeros(num_classes)  # the sum of the samples' own weights in each class
         self._pairs = Reservoir(2)
 
     @property
     def coverage(self) -> np.ndarray:
         """Some confidences, and the share of the targets that their intervals held, `[2, intervals]`."""
-        return np.stack([_CONFIDENCES, self._covered / self.sums["rows"]])
+        return self._own.curve
 
     def add_totals(self, losses: Tensor, weights: Tensor) -> None:
         """Add the total loss and the total weight of each of some calls."""
@@ -73,9 +73,11 @@ class OrdinalStatistics:
         self.drift.add(rows.standardise(target), counts)
         if rows.censored is not None:
             self._add_sums(counts, censored=rows.censored != 0)
-            target = self._fill_in_censored(prediction, target, rows.censored)
+            target = self._fill_in_censored(prediction.uncalibrated(), target, rows.censored)
         self._add_classes(loss, prediction, rows.standardise(target), rows.weight, counts)
-        self._add_quantiles(prediction, target, rows.group, counts)
+        self._own.add(prediction.uncalibrated(), target, rows.group, counts)
+        if self.stage == "test" and loss.calibration is not None:  # validation calibrates, so it cannot judge that
+            self._calibrated.add(prediction, target, rows.group, counts)
 
         value, target = prediction.value.double(), target.double()
         self._pairs.add(value.numpy(), target.numpy(), counts=counts.numpy())
@@ -95,8 +97,8 @@ class OrdinalStatistics:
             self.confusion += other.confusion
             self.calibration += other.calibration
             self.drift.counts = self.drift.counts + other.drift.counts
-            self._covered += other._covered
-            self._groups += other._groups
+            self._own.merge(other._own)
+            self._calibrated.merge(other._calibrated)
             self._class_weights += other._class_weights
         self._pairs.merge([other._pairs for other in others])
         return self
@@ -104,9 +106,7 @@ class OrdinalStatistics:
     def scalars(self, loss: OrdinalLoss, device: torch.device) -> dict[str, float]:
         """The metrics by their logged names, without the stage."""
         sums, rows = self.sums, self.sums["rows"]
-        of_labels = _label_metrics(self.confusion) | {"coverage_80": self._covered[_AT_80] / rows}
-        if (sizes := self._groups[0]).any():
-            of_labels["worst_coverage_80"] = (self._groups[1, sizes > 0] / sizes[sizes > 0]).min()
+        of_labels = _label_metrics(self.confusion)
         if np.isnan(sums["absolute_error"]):  # NaN logits decode to class 0, which would pass for a prediction
             of_labels = dict.fromkeys(of_labels, np.nan)
         scalars = of_labels | {
@@ -114,10 +114,11 @@ class OrdinalStatistics:
             "skill": 1 - ratio(sums["losses"], self._prior_loss(loss, device)),
             "value_mae": sums["absolute_error"] / rows,
             "value_rmse": (sums["squared_error"] / rows) ** 0.5,
-            "crps": sums["crps"] / rows,
             "spearman": _spearman(*self._pairs.columns()),
             "out_of_range": self.drift.out_of_range,
         }
+        scalars |= self._own.scalars()
+        scalars |= {f"calibrated_{name}": value for name, value in self._calibrated.scalars().items()}
         if "censored" in sums:
             scalars["censored"] = sums["censored"] / rows
         if self.candidates:
@@ -155,22 +156,6 @@ class OrdinalStatistics:
         weights = counts if weight is None else weight * counts
         self._class_weights += torch.bincount(truth, weights, loss.num_classes).numpy()
         self._add_calibration(prediction.probs.numpy(), truth.numpy(), counts.numpy())
-
-    def _add_quantiles(
-        self, prediction: OrdinalPrediction, target: Tensor, group: Tensor | None, counts: Tensor
-    ) -> None:
-        quantiles = prediction.quantile(_LEVELS)
-        target = target.to(quantiles.dtype)
-        errors = target - quantiles
-        pinball = errors * _LEVELS.to(errors)[:, None] - errors.clamp(max=0)
-        self._add_sums(counts, crps=2 * pinball.mean(0))
-        lower, upper = quantiles[: len(_CONFIDENCES)], quantiles.flip(0)[: len(_CONFIDENCES)]
-        if self.stage == "test":  # validation is what calibrates, so only a test can judge calibrated intervals
-            lower, upper = map(torch.stack, zip(*map(prediction.interval, _CONFIDENCES), strict=True))
-        inside = ((lower <= target) & (target <= upper)) * counts
-        self._covered += inside.sum(1).numpy()
-        if group is not None:
-            self._groups += [np.bincount(group, x, self._groups.shape[1]) for x in (counts, inside[_AT_80])]
 
     def _add_calibration(self, probs: np.ndarray, truth: np.ndarray, counts: np.ndarray) -> None:
         predicted = np.fmax(1 - probs.cumsum(1)[:, :-1], 0).ravel()  # NaN counts as 0

@@ -3,15 +3,16 @@
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch import Tensor
+from torch import Tensor, nn
 
-from lightning_coral.callbacks.discovery import find_heads, find_losses, is_started
-from lightning_coral.callbacks.drift import DriftCheck
+from lightning_coral.callbacks.base import Callback
+from lightning_coral.callbacks.discovery import find_heads, find_losses, is_started, ordinal_losses
 from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, has_transfer_hooks, state_key
-from lightning_coral.callbacks.logging import log_figure, warn_of_half_precision
+from lightning_coral.callbacks.logging import log_figure, log_histogram
 from lightning_coral.callbacks.plots import plot_targets
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.callbacks.selectors import Selector, format_selector
@@ -22,7 +23,6 @@ from lightning_coral.callbacks.warmup.extractor import TargetExtractor
 from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR, isolate_buffers, isolate_generators
 from lightning_coral.callbacks.warmup.sharding import (
     refuse_deepspeed,
-    restore_extra_states,
     training_stage,
     whole_parameters,
 )
@@ -40,8 +40,8 @@ class BinnerWarmup(Callback):
 
     The loss's `bins` or `classes` say how the bins are chosen. Its head then starts from them, unless it `is_started`.
     A head is any module with an `init_from_binner(binner)` method. The pass takes no optimizer step, counts as no epoch
-    and leaves the order of the training batches alone. If the binner is already fitted, it only warns after the first
-    epoch if the targets do not suit it.
+    and leaves the order of the training batches alone. A binner that is already fitted stays. In both cases, the
+    first epoch ends in an error if the loss was trained on other targets than the bins were fitted on.
 
     Args:
         target: Selects the raw targets in a batch: a key, an index, a dotted path or a callable.
@@ -82,8 +82,8 @@ class BinnerWarmup(Callback):
         self.dataloader, self.max_batches = dataloader, max_batches
         self.fit_data_path, self.save_path = fit_data_path, save_path
         self.offset, self.scale, self.refit = offset, scale, refit
-        self._check: TargetCheck | None = None
-        self._drift_checks: list[DriftCheck] = []
+        self._checks: list[TargetCheck] = []
+        self._has_read_data = False
         self._awaits_checkpoint = self._has_refitted = False
 
     @property
@@ -105,7 +105,6 @@ class BinnerWarmup(Callback):
         trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: not isinstance(callback, BinnerWarmup))  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        warn_of_half_precision(trainer)
         if not self._awaits_checkpoint:
             self._warm_up(trainer, pl_module)
 
@@ -113,7 +112,6 @@ class BinnerWarmup(Callback):
         if not self._awaits_checkpoint:
             return
         self._awaits_checkpoint = False
-        restore_extra_states(trainer)
         if trainer.state.fn == "fit":
             with training_stage(trainer):
                 self._warm_up(trainer, pl_module)
@@ -121,32 +119,33 @@ class BinnerWarmup(Callback):
     # Whichever comes first, once a checkpoint would have been restored.
     on_sanity_check_start = on_validation_start = on_test_start = on_predict_start = on_train_start
 
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        if self._check is not None and self._check.has_enough:
-            self._check.finish()
-
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for check in self._drift_checks:
-            check.finish(trainer)
-        if self._check is None:
-            return
-        if not any(gather(trainer, has_trained(trainer))):
+        if self._has_read_data and not any(gather(trainer, has_trained(trainer))):
             raise ValueError(READ_ONCE_ERROR.format("the first epoch had no batches"))
-        self._check.finish()
+        for check in self._checks:
+            check.finish(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        for check in filter(None, (self._check, *self._drift_checks)):
+        for check in self._checks:
             check.close()
-        self._check, self._drift_checks = None, []
+        self._checks = []
+        self._has_read_data = False
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.teardown(trainer, pl_module, "fit")
 
     def _warm_up(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (name := self._loss_to_fit(trainer, pl_module)) is None:
-            losses, device = find_losses(pl_module, self.loss, "BinnerWarmup"), trainer.strategy.root_device
-            self._drift_checks += [DriftCheck(name, loss, device) for name, loss in losses.items()]
-            return
+        name = self._loss_to_fit(trainer, pl_module)
+        if name is not None:
+            self._fit(trainer, pl_module, name)
+            self._has_read_data = True
+
+        has_no_filter = self.mask is None and self.dataloader is None and not callable(self.target)
+        has_fitted_all = name is not None and has_no_filter
+        for name, loss in find_losses(pl_module, self.loss, "BinnerWarmup").items():
+            self._checks.append(TargetCheck(name, loss, trainer.strategy.root_device, has_fitted_all=has_fitted_all))
+
+    def _fit(self, trainer: Trainer, pl_module: LightningModule, name: str) -> None:
         loss: Any = pl_module.get_submodule(name)
         heads = [
             head
@@ -161,12 +160,10 @@ class BinnerWarmup(Callback):
             binner, self._has_refitted = loss.fit_binner(targets), self.refit
             if trainer.fast_dev_run:  # type: ignore[attr-defined]
                 setattr(binner, _DRY_RUN, heads)
-            for module in (pl_module, *averaged_copies(trainer)):
+            for module in dict.fromkeys([pl_module, *averaged_copies(trainer), *_unfitted_copies(trainer, name)]):
                 _apply_binner(trainer, module, binner, name, heads)
             with fail_on_all_ranks(trainer):
                 self._report(trainer, loss, chunks, name)
-        kept_all_targets = self.mask is None and self.dataloader is None and not callable(self.target)
-        self._check = TargetCheck(loss, chunks, kept_all_targets=kept_all_targets)
 
     def _loss_to_fit(self, trainer: Trainer, module: LightningModule) -> str | None:
         with fail_on_all_ranks(trainer):
@@ -203,7 +200,7 @@ class BinnerWarmup(Callback):
             path = None if trainer.fast_dev_run else self.fit_data_path  # type: ignore[attr-defined]
             chunks, notes = TargetCollector(trainer, epoch, extract).collect(path)
             with fail_on_all_ranks(trainer):
-                extract.columns.warn_of_unlike_scales()
+                extract.columns.check()
         if not any(map(len, chunks)):
             raise ValueError(
                 f"BinnerWarmup found no valid, finite target in {len(chunks)} batches with {extract}. "
@@ -219,10 +216,16 @@ class BinnerWarmup(Callback):
         if self.save_path is not None:
             binner.save(self.save_path)
         prefix = "warmup" if self.loss is None else f"warmup/{loss_name}"
-        counts = {f"{prefix}/class_count_{k:02d}": n for k, n in enumerate(binner.to_dict()["bin_counts"])}
-        for logger in trainer.loggers:
-            logger.log_metrics(counts, step=trainer.global_step)
+        log_histogram(trainer, f"{prefix}/class_counts", np.array(binner.to_dict()["bin_counts"]))
         log_figure(trainer, f"{prefix}/targets", lambda: plot_targets(torch.cat(chunks).numpy(), binner))
+
+
+def _unfitted_copies(trainer: Trainer, loss_name: str) -> list[nn.Module]:
+    """The copies of the module that callbacks hold, such as a user's own moving average, but no trained teacher."""
+    held = [value for callback in trainer.callbacks for value in vars(callback).values()]  # type: ignore[attr-defined]
+    modules = [part for value in held if isinstance(value, nn.Module) for part in (value, *value.children())]
+    copies = [module for module in modules if type(module) is type(trainer.lightning_module)]
+    return [copy for copy in copies if (loss := ordinal_losses(copy).get(loss_name)) and not loss.binner.is_fitted]
 
 
 def _apply_binner(

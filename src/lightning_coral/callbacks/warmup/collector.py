@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
@@ -19,6 +20,7 @@ from lightning_coral.files import StrPath
 from lightning_coral.ordinal.bins.fit_data import FitData
 
 _WARN_AFTER_BATCHES = 50_000
+_SPOT_CHECKS = 8
 
 
 class TargetCollector:
@@ -42,18 +44,15 @@ class TargetCollector:
             with fail_on_all_ranks(trainer):
                 data = store.enter_context(self._resume(path if trainer.is_global_zero else None))
             data.chunks, data.extras = gather(trainer, (data.chunks, data.extras))[0]
-            if not data.extras["warmup"]["complete"]:
-                self.extract.n_unusable = 0  # the checks so far have read a batch that is read again
-                first = self._read(data)
-                if self.extract.units:
-                    are_whole, counts = zip(
-                        *gather(trainer, (self.extract.is_whole, self.extract.n_unusable)), strict=True
-                    )
-                    data.extras["warmup"] |= {"whole": all(are_whole), "n_unusable": sum(counts)}
-                with fail_on_all_ranks(trainer):
-                    self._check_restart(first)
-                self._drop_copies(data.chunks)
-                data.extras["warmup"]["complete"] = True
+            self.extract.n_unusable = 0  # the checks so far have read a batch that is read again
+            first = self._read(data)
+            if self.extract.units:
+                are_whole, counts = zip(*gather(trainer, (self.extract.is_whole, self.extract.n_unusable)), strict=True)
+                data.extras["warmup"] |= {"whole": all(are_whole), "n_unusable": sum(counts)}
+            with fail_on_all_ranks(trainer):
+                self._check_restart(first)
+            self._drop_copies(data.chunks)
+            data.extras["warmup"]["complete"] = True
             with fail_on_all_ranks(trainer):
                 store.close()
         return data.chunks, data.extras["warmup"]
@@ -69,22 +68,30 @@ class TargetCollector:
     def _resume(self, path: StrPath | None) -> FitData:
         data = FitData(path)
         progress = data.extras.get("warmup", {})
-        # A stream has to be read from its start anyway, and may come in another order.
-        starts_over = self.epoch.is_stream and not progress.get("complete")
-        if data.chunks and not (progress.get("identity") == self.identity and (starts_over or self._matches(data))):
+        is_ours = progress.get("identity") == self.identity
+        if data.chunks and not (is_ours and (self.epoch.is_stream or self._matches(data, batch=0))):
             raise ValueError(
                 f"{data.path} holds other targets than this warm-up reads: the data, the selectors, the batch "
                 "size or a limit differ. Give another `fit_data_path`, or delete the file. To use it as it is, "
                 "give the loss `binner=RriOrdinalBinner.fit_from_iterable([], fit_data_path=..., resume=True)`."
             )
-        if not (data.chunks and progress["complete"]):
-            del data.chunks[0 if starts_over else len(data.chunks) // self.n_readers * self.n_readers :]
-            data.extras["warmup"] = {"identity": self.identity, "complete": False}
+        n_batches = len(data.chunks) // self.n_readers
+        if not (data.chunks and self._can_go_on(data, n_batches)):
+            n_batches = 0
+        del data.chunks[n_batches * self.n_readers :]
+        data.extras["warmup"] = {"identity": self.identity, "complete": False}
         return data
 
-    def _matches(self, data: FitData) -> bool:
-        """A spot check. Reading everything again is what the file is there to avoid."""
-        return _all_close(self._first_chunk(), data.chunks[0])
+    def _can_go_on(self, data: FitData, n_batches: int) -> bool:
+        """Only an interrupted pass goes on. Only reading again would show that a finished one is still current."""
+        if data.extras["warmup"]["complete"] or self.epoch.is_stream:  # a stream is read from its start anyway
+            return False
+        spread = np.unique(np.linspace(0, n_batches - 1, _SPOT_CHECKS).round().astype(int))
+        return n_batches > 0 and all(self._matches(data, batch=int(batch)) for batch in spread)
+
+    def _matches(self, data: FitData, batch: int) -> bool:
+        chunk = next(map(self.extract, self.epoch.batches(batch)), None)
+        return _all_close(chunk, data.chunks[batch * self.n_readers])
 
     def _read(self, data: FitData) -> Tensor | None:
         """Add the missing chunks to `data`, and return the first that this rank has read."""

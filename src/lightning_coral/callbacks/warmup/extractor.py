@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from lightning_coral.arrays import to_tensor
 from lightning_coral.callbacks.lightning_internals import has_transfer_hooks, transfer_batch
 from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, select
-from lightning_coral.callbacks.warmup.bin_checks import ColumnSample
+from lightning_coral.ordinal.bins.columns import ColumnSample
 from lightning_coral.ordinal.bins.fit_data import finite_chunk
 from lightning_coral.ordinal.losses.fitting import standardise
 from lightning_coral.ordinal.rows import Bounds

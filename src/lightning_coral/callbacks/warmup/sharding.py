@@ -2,13 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
-import torch
 from lightning.pytorch import Trainer
 from torch import nn
-
-from lightning_coral.archives import check_archive
 
 
 def refuse_deepspeed(trainer: Trainer, heads: list[str]) -> None:
@@ -38,16 +34,6 @@ def training_stage(trainer: Trainer) -> Iterator[None]:
         yield
     finally:
         trainer.state.stage = stage
-
-
-@torch.inference_mode(False)  # or a later `fit` could not train with what a `validate` has loaded
-def restore_extra_states(trainer: Trainer) -> None:
-    """From a single file, `ModelParallelStrategy` loads parameters and buffers, but not the bins or `is_started`."""
-    if _is_a(trainer.strategy, "ModelParallelStrategy") and (path := Path(trainer.ckpt_path or "")).is_file():
-        check_archive(path)
-        stored = torch.load(path, map_location="cpu", mmap=True, weights_only=True)["state_dict"]
-        extra_states = {key: value for key, value in stored.items() if key.endswith("._extra_state")}
-        trainer.lightning_module.load_state_dict(extra_states, strict=False)
 
 
 def _is_a(instance: object, class_name: str) -> bool:

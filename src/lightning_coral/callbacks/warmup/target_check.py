@@ -1,112 +1,104 @@
-"""Checking that the loss is called with the targets that the warm-up has read."""
+"""Refusing to train on other targets than those that the bins were fitted on."""
 
-import warnings
-from typing import Any
+import math
 
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor
 
-from lightning_coral.callbacks.host_queue import HostQueue
-from lightning_coral.callbacks.loss_calls import loss_arguments
-from lightning_coral.callbacks.sampling import draw, take
+from lightning_coral.callbacks.ranks import gather
+from lightning_coral.callbacks.watching import Call, LossWatcher
 from lightning_coral.ordinal import OrdinalLoss
+from lightning_coral.ordinal.losses.target_checks import OTHER_TARGETS_REMEDY, fitted_span
 
-_ENOUGH_TARGETS, _SAMPLE_PER_CALL = 256, 4096
-_MAX_KNOWN_TARGETS = 1 << 22  # of more, only the range is kept
+_MARGIN = 0.05  # of the fitted range, which noise or rounding may add to it
+_MAX_OUT_OF_RANGE = 0.05
+_MIN_TARGETS = 100
+_CROWDED = 0.8
 
 
-class TargetCheck:
-    """Watches the first calls of a loss, and warns if its bins were fitted on something else.
+class TargetCheck(LossWatcher):
+    """Counts the classes of one epoch's training targets, and judges them against the bins.
 
     Nothing else would tell: a model trains on the edges of the wrong column, or of `y` instead of `y.log()`, only
-    badly. It is no error, because a step may alter or drop targets on purpose.
+    badly. A step may still resample its targets, mask some at random, or add noise to them.
+
+    Args:
+        name: The loss's name in the module.
+        loss: A loss with fitted bins.
+        device: Where the loss is called.
+        has_fitted_all: Whether the bins count every finite training target, masked or not.
     """
 
-    def __init__(self, loss: OrdinalLoss, chunks: list[Tensor], *, kept_all_targets: bool) -> None:
-        self._binner, self._kept_all_targets = loss.binner, kept_all_targets
-        self._is_range = sum(map(len, chunks)) > _MAX_KNOWN_TARGETS
-        parts = [torch.stack(chunk.aminmax()) for chunk in chunks if len(chunk)] if self._is_range else chunks
-        self._known = torch.cat(parts)  # empty once the check is over
-        self._hook = _FirstTargets()
-        self._handle = loss.register_forward_hook(self._hook, with_kwargs=True)
+    def __init__(self, name: str, loss: OrdinalLoss, device: torch.device, *, has_fitted_all: bool) -> None:
+        super().__init__(loss)
+        self.name = name
+        self.has_fitted_all = has_fitted_all
+        self.is_on = loss.binner.is_fitted and loss.binner.classes is None  # a rating's classes are always right
+        self._span = (fitted_span(loss.binner) if self.is_on else None) or (-math.inf, math.inf)
+        self._edges = loss.binner.edges.to(device)
+        # Valid and masked targets by class, and then those out of range.
+        self._counts = torch.zeros(2 * loss.num_classes + 1, dtype=torch.int64, device=device)
 
-    @property
-    def has_enough(self) -> bool:
-        self._hook.receive(wait=False)
-        return not self._hook.on
-
-    def finish(self) -> None:
-        """Judge what has been seen, once."""
-        self._hook.receive(wait=True)
-        self._hook.on = False
-        if len(self._known):
-            self._warn_of_mismatch()
-            self._known = torch.empty(0)
-
-    def close(self) -> None:
-        """Not before the fit ends: removing a hook makes `torch.compile` compile the steps again."""
-        self._handle.remove()
-
-    def _warn_of_mismatch(self) -> None:
-        if self._hook.saw_masked and self._kept_all_targets:
-            warnings.warn(
-                "The loss masks some targets, but BinnerWarmup has no `mask=`, so its edges count them. "
-                "Give it the same mask.",
-                stacklevel=2,
-            )
-        elif self._hook.n_targets and self._differ_from_fitted(targets := torch.cat(self._hook.targets)):
-            warnings.warn(
-                f"The loss gets targets {_span(targets)}, but BinnerWarmup fitted its edges on others, "
-                f"{_span(self._known)}. Its `target=` must give what the loss is called with; "
-                "if the step transforms them, pass a function that does the same.",
-                stacklevel=2,
-            )
-
-    def _differ_from_fitted(self, targets: Tensor) -> bool:
-        """Sorted or resampled targets fill the classes unevenly, and noisy ones are new, but neither are both."""
-        above = self._binner.rri_to_levels(targets).mean(0)
-        gap = (above - self._binner.threshold_priors()).abs().max()
-        if gap < 0.1 + 2 / len(targets) ** 0.5:  # Kolmogorov-Smirnov at 0.1%, and some slack
-            return False
-        # Half precision rounds the targets on their way to the loss.
-        known = self._known.to(self._hook.dtype).float()
-        is_known = (known.min() <= targets) & (targets <= known.max()) if self._is_range else torch.isin(targets, known)
-        return bool(is_known.float().mean() < 0.9)
-
-
-class _FirstTargets:
-    """A forward hook that keeps the valid targets of the first calls, or a sample of those of a large one."""
-
-    def __init__(self) -> None:
-        self.on = True
-        self.targets: list[Tensor] = []
-        self.n_targets, self.saw_masked, self.dtype = 0, False, torch.float32
-        self._queue = HostQueue()
-
-    def __call__(self, loss: OrdinalLoss, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor) -> None:
-        if torch.compiler.is_compiling() or not (self.on and loss.training):
+    def see(self, call: Call) -> None:
+        if call.target is None or not (self.loss.training and torch.is_grad_enabled()):
             return
-        _, target, rows = loss_arguments(args, kwargs)
-        if target is None:  # a subclass with arguments of its own
+        values = call.rows.standardise(call.target).float()
+        is_finite = values.abs() < math.inf
+        valid = call.rows.valid(values)
+        slots = torch.bucketize(values.contiguous(), self._edges) + self.loss.num_classes * ~valid
+        self._counts.scatter_add_(0, slots.flatten(), is_finite.flatten().long())
+
+        low, high = self._span
+        margin = _MARGIN * (high - low)
+        self._counts[-1] += (valid & ((values < low - margin) | (values > high + margin))).sum()
+
+    def finish(self, trainer: Trainer) -> None:
+        """Judge what all ranks have seen, once."""
+        if not self.is_on:
             return
-        target = rows.standardise(target)
-        valid = rows.valid(target)
-        saw_masked = (valid != target.isfinite()).any()
-        if target.numel() > _SAMPLE_PER_CALL:
-            positions, counts = draw(valid, _SAMPLE_PER_CALL, seed=len(self.targets))
-            target, valid = take(target, positions, target.ndim), counts > 0
-        self._queue.put([target.clone(), valid, saw_masked], target.device)
+        self.is_on = False
+        counts = torch.stack(gather(trainer, self._counts.cpu())).sum(0).double()
+        valid, masked = counts[:-1].chunk(2)
+        if not valid.sum() or trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        if self.has_fitted_all:
+            self._check_mask(valid, masked)
+        self._check_range(n_outside=counts[-1].item(), n_targets=valid.sum().item())
+        if trainer.ckpt_path is None:  # a resumed run may see only the end of a sorted epoch
+            self._check_crowding(valid)
 
-    def receive(self, *, wait: bool) -> None:
-        """Take in the calls that have reached the CPU. Once there are enough, nothing is waited for."""
-        for target, valid, saw_masked in self._queue.get(wait=wait and self.on):
-            if self.on:
-                self.targets.append(target[valid].float())
-                self.n_targets += len(self.targets[-1])
-                self.saw_masked |= bool(saw_masked)
-                self.dtype = target.dtype
-                self.on = self.n_targets < _ENOUGH_TARGETS
+    def _check_mask(self, valid: Tensor, masked: Tensor) -> None:
+        """Masking at random leaves the bins right. Padding and placeholders fill classes that are mostly masked."""
+        sizes = valid + masked
+        elsewhere = (masked.sum() - masked) / (sizes.sum() - sizes).clamp(min=1)
+        overall = masked.sum() / sizes.sum()
+        chance = (overall * (1 - overall) * (1 / sizes + 1 / (sizes.sum() - sizes))).sqrt()
+        if (masked / sizes - elsewhere > (6 * chance).clamp(min=0.1)).any():
+            raise ValueError(
+                f"The loss {self.name!r} masks {overall:.0%} of its targets, and they are unlike the rest, as padding "
+                "is. BinnerWarmup has no `mask=`, so its bins count them. Give it the same mask, and build the model "
+                "anew or add `refit=True`."
+            )
 
+    def _check_range(self, n_outside: float, n_targets: float) -> None:
+        counts = self.loss.binner.bin_counts
+        chance = 1 / n_targets + (0 if counts is None else 1 / max(counts.sum().item(), 1))
+        if n_outside / n_targets > _MAX_OUT_OF_RANGE + 6 * chance:
+            low, high = self._span
+            self._refuse(f"{n_outside / n_targets:.0%} lie outside their range of {low:.4g} to {high:.4g}")
 
-def _span(targets: Tensor) -> str:
-    return f"from {targets.min():.4g} to {targets.max():.4g}"
+    def _check_crowding(self, valid: Tensor) -> None:
+        binner = self.loss.binner
+        if valid.sum() < _MIN_TARGETS or binner.bin_counts is None or binner.bin_stds is None:
+            return
+        share, label = (valid / valid.sum()).max(0)
+        prior = binner.class_priors()[label]
+        if share > _CROWDED and prior < 0.25 and binner.bin_stds[label] > 0:
+            self._refuse(f"{share:.0%} lie in one class, which held {prior:.0%}")
+
+    def _refuse(self, finding: str) -> None:
+        raise ValueError(
+            f"The loss {self.name!r} is trained on other targets than its bins were fitted on: {finding}. "
+            f"{OTHER_TARGETS_REMEDY}"
+        )

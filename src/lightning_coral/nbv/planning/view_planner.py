@@ -163,7 +163,10 @@ class ViewPlanner:
         columns = np.full((3, len(outputs)), math.nan)
         columns[0] = to_float64(self.scorer.expected_rri(outputs))
         if self.scorer.loss is not None:
-            columns[1:] = to_float64(self.scorer.loss.decode(outputs).interval(confidence)).clip(max=1)
+            prediction = self.scorer.loss.decode(outputs)
+            if self.scorer.loss.calibration is None:
+                prediction = prediction.uncalibrated()
+            columns[1:] = to_float64(prediction.interval(confidence)).clip(max=1)
         return (columns * factors).T
 
     def _inputs(self, observation: Observation) -> tuple[Any, np.ndarray]:

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from lightning_coral import CoralLoss, CornLoss, CrpsLoss, DistanceBreakdown, MixtureHead, SelectionRegret
+from lightning_coral import CoralLoss, CornLoss, CrpsLoss, DistanceBreakdown, SelectionRegret
 
 FORMAT_VERSION = 1  # of the inputs and the networks: a checkpoint's weights fit no others
 _LOSSES = {"coral": CoralLoss, "corn": CornLoss, "mixture": CrpsLoss, "mse": None}
@@ -59,8 +59,6 @@ class ViewNetwork(LightningModule):
         Args:
             in_features: The number of features that it reads for each candidate.
         """
-        if self.objective == "mixture":  # undamped, since the scorers' rates and schedules were chosen so
-            return MixtureHead(in_features, self.num_classes)
         return nn.Linear(in_features, 1) if self.loss is None else self.loss.make_head(in_features)
 
     def expected_rri(self, outputs: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class RriOrdinalBinner:
         classes: For a rating, the one value that each of the K classes stands for. A loss's `classes=` sets it.
         span: The least and the largest sample, beyond which a target counts as out of range.
         whole: Whether all targets were whole numbers. Predicted quantiles are then whole numbers too.
-        relative_to: Which of "offset" and "scale" the targets were standardised with. A loss warns if it gets others.
+        relative_to: Which of "offset" and "scale" the targets were standardised with. A loss refuses others.
 
     Example:
         >>> binner = RriOrdinalBinner.fit_from_iterable([torch.arange(9.0)], num_classes=4)

@@ -14,7 +14,6 @@ Numbers = Sequence[float] | Tensor | np.ndarray
 Bins = str | Numbers
 
 _TAIL_SHARE, _GRID_POINTS = 0.0005, 4096
-_OVERRIDABLE = (15, 64)  # released programs and configs pass these beside a list of edges, which overrides them
 
 
 def describe_classes(values: np.ndarray, num_classes: int, bins: Bins) -> dict[str, Any]:
@@ -53,7 +52,7 @@ def choose_bins(num_classes: int | None, bins: Bins, classes: list[float] | None
         if not isinstance(bins, str):
             raise ValueError("Give the loss either `classes` or a list of edges as `bins`, not both.")
         check_bins(bins, len(classes))
-        if len(classes) < 2 or num_classes not in (None, len(classes), *_OVERRIDABLE):
+        if len(classes) < 2 or num_classes not in (None, len(classes)):
             raise ValueError(
                 f"`classes` has {len(classes)} values, but num_classes={num_classes}. Give at least two, and leave "
                 "`num_classes` out."
@@ -61,10 +60,9 @@ def choose_bins(num_classes: int | None, bins: Bins, classes: list[float] | None
         bins = [(lower + upper) / 2 for lower, upper in pairwise(classes)]
     if not isinstance(bins, str):
         default = len(increasing_numbers("bins", bins)) + 1
-        if num_classes != default and num_classes in _OVERRIDABLE:
-            warnings.warn(f"num_classes={num_classes} is not used: `bins` or `classes` make {default}.", stacklevel=4)
-            num_classes = None
-    check_num_classes(num_classes := default if num_classes is None else num_classes)
+    if num_classes is None:
+        num_classes = default
+    check_num_classes(num_classes)
     return num_classes, check_bins(bins, num_classes)
 
 

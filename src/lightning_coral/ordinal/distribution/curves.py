@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-_KNEE = 6.0  # the level that leaves 0.25% in the tail
+QUADRATURE_POINTS = 241
 _BISECTIONS = 40
 
 
@@ -26,26 +26,30 @@ class Curve(Protocol):
 
 
 class Extended:
-    """Continued in straight lines beyond the knee, so that any target has a finite level for calibration to find.
+    """Continued in straight lines beyond the levels of -`knee` and +`knee`, so that every value has a finite level.
 
     The slopes follow each row's own spread, and are at least that of one class with the given `spacing`.
     """
 
-    def __init__(self, inner: Curve, spacing: Tensor) -> None:
+    def __init__(self, inner: Curve, spacing: Tensor, knee: float) -> None:
         self._inner = inner
-        self._low, median, self._high = inner.quantile(torch.tensor([-_KNEE, 0, _KNEE], device="cpu")).split(1, -1)
+        self._knee = knee
+        self._low, median, self._high = inner.quantile(torch.tensor([-knee, 0, knee], device="cpu")).split(1, -1)
         least = like(spacing, median).clamp(min=1e-30)
-        self._down, self._up = (median - self._low).maximum(least) / _KNEE, (self._high - median).maximum(least) / _KNEE
+        self._slope_down = (median - self._low).maximum(least) / knee
+        self._slope_up = (self._high - median).maximum(least) / knee
 
     def quantile(self, levels: Tensor) -> Tensor:
         levels = like(levels, self._low)
-        within = levels.clamp(-_KNEE, _KNEE)
-        return self._inner.quantile(within) + (levels - within) * torch.where(levels > 0, self._up, self._down)
+        within = levels.clamp(-self._knee, self._knee)
+        slope = torch.where(levels > 0, self._slope_up, self._slope_down)
+        return self._inner.quantile(within) + (levels - within) * slope
 
     def level(self, values: Tensor, strict: bool = False) -> Tensor:
         values = values.float().to(self._low)
-        above, below = (values - self._high) / self._up + _KNEE, (values - self._low) / self._down - _KNEE
-        within = self._inner.level(values, strict).clamp(-_KNEE, _KNEE)
+        above = (values - self._high) / self._slope_up + self._knee
+        below = (values - self._low) / self._slope_down - self._knee
+        within = self._inner.level(values, strict).clamp(-self._knee, self._knee)
         return torch.where(values > self._high, above, torch.where(values < self._low, below, within))
 
 
@@ -96,6 +100,29 @@ class Clamped:
 
 
 @dataclass
+class Censored:
+    """Known only between `low` and `high`, as when a study ends. The CDF stays flat beyond them.
+
+    A quantile that lies beyond errs outwards: an upper one above `high` is infinite, and a lower one is `high` itself.
+    """
+
+    inner: Curve
+    low: Tensor
+    high: Tensor
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        values = self.inner.quantile(levels)
+        upper = values.maximum(self.low).masked_fill(values >= self.high, torch.inf)
+        lower = values.minimum(self.high).masked_fill(values <= self.low, -torch.inf)
+        return torch.where(like(levels, values) >= 0, upper, lower)
+
+    def level(self, values: Tensor, strict: bool = False) -> Tensor:
+        levels = self.inner.level(values, strict)
+        known = levels.maximum(self.inner.level(self.low)).minimum(self.inner.level(self.high, strict=True))
+        return torch.where(values.abs() < torch.inf, known, levels)
+
+
+@dataclass
 class Mixture:
     """The even mixture of all the members that lie along the first axis of its `stacks`.
 
@@ -123,8 +150,9 @@ class Mixture:
 
 def quadrature(curve: Curve) -> tuple[Tensor, Tensor]:
     """Values `[..., Q]` and their probabilities `[Q]`, over which a sum stands for an expectation."""
-    levels = torch.linspace(-12, 12, 241, dtype=torch.float32, device="cpu")
-    values, density = curve.quantile(levels), levels.sigmoid() * (-levels).sigmoid()
+    levels = torch.linspace(-12, 12, QUADRATURE_POINTS, dtype=torch.float32, device="cpu")
+    values = curve.quantile(levels)
+    density = levels.sigmoid() * (-levels).sigmoid()
     return values, like(density / density.sum(), values)
 
 

@@ -1,7 +1,8 @@
 """Filling in a distribution between and beyond the edges, where the logits say nothing.
 
 Inside a class, the log-odds of exceeding a value are linear in it. The two open-ended classes have generalised Pareto
-tails with the class's own mean and spread, which are uniform for a bounded class and heavy for a long tail.
+tails with the class's own mean and spread, which are heavy for a long tail. Where that would end, as for a class that
+its samples fill evenly, the share that the next sample could take decays exponentially instead.
 """
 
 from typing import NamedTuple
@@ -13,23 +14,34 @@ from torch.nn.functional import pad, softplus
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, class_centres
 from lightning_coral.ordinal.distribution.curves import half_above, like
 
-MAX_LOGIT = 1e4
+_MAX_LOGIT = 1e4
 _MAX_STDS = 4  # from a class's mean; an evenly filled class ends at 1.7
+_ENOUGH_SAMPLES = 10  # with fewer, a class's samples may be close together or equal by chance
+_UNCOUNTED_SAMPLES = 100  # what a class counts as if the binner has no counts
 
 
 class _Tail(NamedTuple):
-    """A generalised Pareto distribution of the distance past a class's inner end. A scale of 0 is one value."""
+    """The distance past a class's inner end: generalised Pareto, and exponential for the last `exp(log_rest)` of it.
+
+    A scale of 0 is one value.
+    """
 
     scale: Tensor
     shape: Tensor
+    log_rest: Tensor
+    rest_scale: Tensor
 
     def distance(self, log_share: Tensor) -> Tensor:
         """The distance beyond which `exp(log_share)` of the class lies."""
-        return self.scale / self.shape * (-self.shape * log_share.clamp(max=0)).expm1()
+        pareto = self.scale / self.shape * (-self.shape * log_share.clamp(max=0).maximum(self.log_rest)).expm1()
+        return pareto + self.rest_scale * (self.log_rest - log_share).clamp(min=0)
 
     def log_share(self, distance: Tensor) -> Tensor:
         """The inverse of `distance`."""
-        return -(self.shape * distance.clamp(min=0) / self.scale.clamp(min=1e-37)).clamp(min=-1).log1p() / self.shape
+        growth = self.shape * distance.clamp(min=0) / self.scale.clamp(min=1e-37)
+        pareto = -growth.clamp(min=-1).log1p() / self.shape
+        rest = self.log_rest - (distance - self.distance(self.log_rest)) / self.rest_scale.clamp(min=1e-37)
+        return torch.where(pareto < self.log_rest, rest, pareto)
 
 
 class Binned:
@@ -38,9 +50,14 @@ class Binned:
     def __init__(self, logits: Tensor, binner: RriOrdinalBinner) -> None:
         # An edge at 55 and one at 55.9 part whole numbers alike, and rounding will part them at 55.5.
         edges = half_above(binner.edges) if binner.whole and not binner.relative_to else binner.edges
-        self._logits, self._is_nan = logits.clamp(-MAX_LOGIT, MAX_LOGIT), logits.isnan().any(-1, keepdim=True)
+        self._logits = logits.clamp(-_MAX_LOGIT, _MAX_LOGIT)
+        self._is_nan = self._logits.sum(-1, keepdim=True).isnan()
         self._edges = like(edges, logits)
-        self._floors, self._ceilings, self._low_tail, self._high_tail = _extents(binner, edges, logits)
+        extents = _extents(binner, edges)
+        self._floors, self._ceilings = like(extents, logits)
+        tails = like(_tails(binner, extents), logits)
+        self._low_tail = _Tail(*tails[0])
+        self._high_tail = _Tail(*tails[-1])
 
     def quantile(self, levels: Tensor) -> Tensor:
         logits, floors, ceilings = self._logits, self._floors, self._ceilings
@@ -101,22 +118,33 @@ def _log_odds(log_probability: Tensor) -> Tensor:
     return log_probability - (-log_probability.expm1()).log()
 
 
-def _extents(binner: RriOrdinalBinner, edges: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, _Tail, _Tail]:
-    """Where each class starts and ends, tails aside: at its edges, or where its samples give out. And the two tails."""
+def _extents(binner: RriOrdinalBinner, edges: Tensor) -> Tensor:
+    """Where each class starts and ends, tails aside, `[2, K]`: at its edges, or where its samples give out."""
+    if binner.classes is not None:
+        return binner.classes.expand(2, -1)
+    extents = torch.stack([torch.cat([edges[:1], edges]), torch.cat([edges, edges[-1:]])])
+    means, stds, counts = binner.bin_means, binner.bin_stds, binner.bin_counts
+    if means is None or stds is None or counts is None:
+        return extents
+
+    is_discrete = (stds.sum() == 0) & (counts.sum() >= 2 * (counts > 0).sum())
+    spread_is_known = (counts >= _ENOUGH_SAMPLES) | is_discrete
+    to_neighbours = pad(means.diff(), (1, 1), value=torch.inf)
+    to_nearer = to_neighbours[:-1].minimum(to_neighbours[1:])
+    reach = _MAX_STDS * torch.where(spread_is_known, stds, stds.maximum(to_nearer))
+    return torch.where(counts > 0, extents.clamp(means - reach, means + reach), extents)
+
+
+def _tails(binner: RriOrdinalBinner, extents: Tensor) -> Tensor:
+    """The fields of the `_Tail` that each class would have as an open-ended one, `[K, 4]`."""
     means = class_centres(binner)
     stds = torch.zeros_like(means) if binner.bin_stds is None else binner.bin_stds
-    extents = torch.stack([torch.cat([edges[:1], edges]), torch.cat([edges, edges[-1:]])])
-    if binner.classes is not None:
-        extents = binner.classes.expand(2, -1)
-    elif binner.bin_means is not None and binner.bin_stds is not None and binner.bin_counts is not None:
-        # A class with one sample has no spread of its own, so the nearer class beside it sets the scale.
-        to_neighbours = pad(means.diff(), (1, 1), value=torch.inf)
-        reach = _MAX_STDS * torch.where(binner.bin_counts > 1, stds, to_neighbours[:-1].minimum(to_neighbours[1:]))
-        extents = torch.where(binner.bin_counts > 0, extents.clamp(means - reach, means + reach), extents)
-        means = torch.where(binner.bin_counts > 0, means, extents[0])
+    counts = torch.full_like(means, _UNCOUNTED_SAMPLES) if binner.bin_counts is None else binner.bin_counts
     distances = (means.double() - extents[0]).abs()
+    if binner.bin_counts is not None and binner.bin_means is not None:
+        distances = distances * (counts > 0)
+
     shapes = torch.where(stds > 0, (1 - (distances / stds) ** 2) / 2, -1)
     shapes = torch.where(shapes == 0, 1e-6, shapes)
-    tails = like(torch.stack([distances * (1 - shapes), shapes], dim=1), logits)
-    floors, ceilings = like(extents, logits)
-    return floors, ceilings, _Tail(*tails[0]), _Tail(*tails[-1])
+    log_rests = torch.where(shapes < 0, -counts.double().log1p(), -50)  # a heavy tail needs no rest
+    return torch.stack([distances * (1 - shapes), shapes, log_rests, distances], dim=1)

@@ -1,7 +1,6 @@
 """Where held-out targets lie in their own predicted distributions."""
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +41,9 @@ def score(curve: Curve, units: Units, target: Tensor, rows: Rows) -> Scores:
         valid = valid & (rows.weight > 0) & rows.weight.isfinite()
     if rows.scale is not None:
         if (valid & (rows.scale == 0) & (target != units.offset[..., 0])).any():
-            warnings.warn(
-                "Some calibration targets have a scale of 0, and yet differ from their offset. No interval can hold "
-                "them, so calibration leaves them out. Give the scale a floor, as in `scale.clamp(min=...)`.",
-                stacklevel=2,
+            raise ValueError(
+                "Some calibration targets have a scale of 0, and yet differ from their offset, so no interval could "
+                "hold them. Give the scale a floor, as in `scale.clamp(min=...)`, or mask those rows."
             )
         valid = valid & (rows.scale > 0)
     values = (target if target.is_floating_point() else target.to(units.dtype)).unsqueeze(-1)

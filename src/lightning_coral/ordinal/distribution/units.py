@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, class_centres
-from lightning_coral.ordinal.distribution.calibration import Calibration
-from lightning_coral.ordinal.distribution.curves import Clamped, Curve, Rounded, Scaled, like
+from lightning_coral.ordinal.distribution.curves import Censored, Clamped, Curve, Rounded, Scaled, like
 from lightning_coral.ordinal.rows import UNBOUNDED, Bounds, Rows
 
 _EPS = torch.finfo(torch.float32).eps
@@ -21,7 +20,7 @@ class Units:
         zero = logits.new_zeros(1, dtype=torch.float32)
         offset = zero if rows.offset is None else zero + rows.offset.unsqueeze(-1)
         scale = zero + (1 if rows.scale is None else torch.where(rows.scale > 0, rows.scale, 1).unsqueeze(-1))
-        self.dtype = torch.promote_types(offset.dtype, scale.dtype)
+        self.dtype = rows.dtype
         self.offset, self.scale = offset.to(self.dtype), scale.to(self.dtype)
 
     def restore(self, curve: Curve) -> Curve:
@@ -42,26 +41,38 @@ class Units:
         """Within the bounds."""
         return values if self.bounds == UNBOUNDED else values.clamp(*self.bounds)
 
-    def widen(self, ends: Tensor, levels: Tensor, calibration: Calibration) -> Tensor:
-        """Move calibrated ends away from the median: so far that rounding loses no target, or past a horizon."""
-        is_upper, slack = like(levels, ends) >= 0, _EPS * calibration.inexact * ends.abs()
+    def hide_censored(self, curve: Curve, horizons: Tensor) -> Curve:
+        """The curve, as far as censoring has let the targets be seen. `horizons` are a calibration's for each row."""
+        low, high, low_standardised, high_standardised = like(horizons, self.offset).unbind(-1)
+        # What lies beyond a horizon falls in the end class, so the model cannot place anything in that class.
+        first, last = like(self._binner.edges[[0, -1]], self.offset).unbind()
+        low_standardised = torch.where(low_standardised.isfinite(), low_standardised.maximum(first), -math.inf)
+        high_standardised = torch.where(high_standardised.isfinite(), high_standardised.minimum(last), math.inf)
+        low = low.maximum(self.offset + self.scale * low_standardised)
+        high = high.minimum(self.offset + self.scale * high_standardised)
+        if self._binner.whole:
+            low = low.floor()
+            high = high.ceil()
+        return Clamped(Censored(curve, low, high), *self._limits())
+
+    def round_outwards(self, quantiles: Tensor, levels: Tensor, inexact: bool) -> Tensor:
+        """Move quantiles away from the median, so far that rounding loses no target that is equal to one.
+
+        Args:
+            quantiles: Calibrated quantiles, `[..., Q]`.
+            levels: Their levels.
+            inexact: Whether the targets have more digits than the quantiles.
+        """
+        slack = _EPS * inexact * quantiles.abs()
         if self.rows.relative_to and not self._binner.whole:  # the bins know the standardised target in float32
-            slack = slack + 4 * _EPS * (ends - self.offset).abs()
-        ends = ends + torch.where(is_upper, 1, -1) * slack.detach().nan_to_num(0, 0)
-        if calibration.has_horizons:
-            horizons = like(calibration.horizons, ends)[calibration.row(self.rows.group, ends)]
-            low, high, low_z, high_z = horizons.unbind(-1)
-            # What lies beyond a horizon falls in the end class, so the model cannot place anything in that class.
-            first, last = like(self._binner.edges[[0, -1]], ends).unbind()
-            low_z = torch.where(low_z.isfinite(), low_z.maximum(first), low_z)
-            high_z = torch.where(high_z.isfinite(), high_z.minimum(last), high_z)
-            low, high = low.maximum(self.offset + self.scale * low_z), high.minimum(self.offset + self.scale * high_z)
-            ends = ends.masked_fill(~is_upper & (ends <= low), -math.inf).masked_fill(
-                is_upper & (ends >= high), math.inf
-            )
+            slack = slack + 4 * _EPS * (quantiles - self.offset).abs()
+        outwards = torch.where(like(levels, quantiles) >= 0, 1, -1)
+        quantiles = quantiles + outwards * slack.detach().nan_to_num(0, 0)
         # In float32 a bound such as 0.1 lies beside the float64 targets that are on it.
         has_inexact_bound = any(math.isfinite(bound) and bound * 256 % 1 != 0 for bound in self.bounds)
-        return ends.double() if calibration.inexact and has_inexact_bound and not ends.is_mps else ends
+        if inexact and has_inexact_bound and not quantiles.is_mps:
+            quantiles = quantiles.double()
+        return self.clamp(quantiles)
 
     def _limits(self) -> tuple[Tensor, Tensor]:
         """The least and the largest value of each row. With a scale of 0, both are its offset."""

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from lightning_coral.arrays import to_tensor
+from lightning_coral.migrations.heads import add_record_of_start
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
-from lightning_coral.ordinal.heads.base import HeadBase, Stage
+from lightning_coral.ordinal.heads.base import HeadBase
 
 _PARTS = 64
 
@@ -55,7 +56,7 @@ class CoralHead(HeadBase):
         self.score_weight.uniform_(-1, 1).div_(self.in_features**0.5)
         for parameter in (self.score_bias, self.log_scale, self.log_gaps):
             parameter.zero_()
-        self._set_start(_threshold_logits(torch.ones(self.num_classes, device="cpu")), Stage.NEW)
+        self._set_start(_threshold_logits(torch.ones(self.num_classes, device="cpu")), is_started=False)
 
     def init_from_binner(self, binner: RriOrdinalBinner) -> None:
         """Reset the head to predict the binner's class priors. `BinnerWarmup` makes this call if it is not started.
@@ -80,7 +81,7 @@ class CoralHead(HeadBase):
         priors = to_tensor(class_priors).cpu()
         if priors.shape != (self.num_classes,) or not (priors.isfinite().all() and priors.min() >= 0 and priors.any()):
             raise ValueError(f"`class_priors` must be {self.num_classes} non-negative shares, got {priors.tolist()}.")
-        self._set_start(_threshold_logits(priors), Stage.STARTED)
+        self._set_start(_threshold_logits(priors), is_started=True)
         for parameter in self.parameters():
             parameter.zero_()
 
@@ -107,10 +108,7 @@ class CoralHead(HeadBase):
         return f"in_features={self.in_features}, num_classes={self.num_classes}"
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        """Format 1 has no record of the start. There, these three are zero until the first optimizer step."""
-        stored: list[Any] = [state_dict.get(prefix + name) for name in ("score_bias", "log_scale", "log_gaps")]
-        if prefix + "_extra_state" not in state_dict and all(part is not None for part in stored):
-            state_dict[prefix + "_extra_state"] = torch.stack([torch.any(part) for part in stored])
+        add_record_of_start(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 

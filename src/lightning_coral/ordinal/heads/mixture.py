@@ -1,18 +1,18 @@
 """An output layer whose predicted distribution changes its centre, spread and shape with the input."""
 
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import is_tensor_like
 
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
 from lightning_coral.ordinal.bins.widths import standardised_edges
-from lightning_coral.ordinal.heads.base import HeadBase, Stage
+from lightning_coral.ordinal.heads.base import HeadBase
 
 _LOGISTIC_STD = 1.8
 _OUT_OF_REACH = 1e3  # standard deviations, at which spare classes get no probability
 _ENOUGH_TARGETS = 20_000  # with a quarter as many, the damping is 2
+_MAX_DAMPING = 4
 
 
 class MixtureHead(HeadBase):
@@ -24,17 +24,14 @@ class MixtureHead(HeadBase):
     own, which may be narrow, skewed or have several peaks. The thresholds start at the standardised edges of the bins,
     and the gaps between them are learned. Train it with `CrpsLoss`, or with any loss on the log-odds of y > k.
 
-    A few targets would be learned by heart. So the start can set a *damping*, by which the features are divided: 4 at
+    A few targets would be learned by heart. So the start sets a *damping*, by which the features are divided: 4 at
     about 1,250 targets, and falling to 1 from about 9,000. A damped head begins with the same shape and spread for all
-    samples, and learns more slowly how they depend on the input. The damping is extra state, so copy such a head with
-    `copy.deepcopy` or `load_state_dict`, and not tensor by tensor into a new one.
+    samples, and learns more slowly how they depend on the input.
 
     Args:
         in_features: The number of input features D.
         num_classes: The number of classes K, at least 2. The loss must have the same number.
         components: The number of components in the mixture.
-        max_damping: The most that the start may damp the head. A loss's `make_head` gives 4, which is more accurate on
-            small tables. 1 is no damping, and suits few or small steps, as in fine-tuning.
 
     Example:
         >>> logits = MixtureHead(8, num_classes=5)(torch.randn(3, 8))
@@ -45,12 +42,11 @@ class MixtureHead(HeadBase):
     _START = "start_thresholds"
     start_thresholds: Tensor
 
-    def __init__(self, in_features: int, num_classes: int = 64, *, components: int = 5, max_damping: int = 1) -> None:
+    def __init__(self, in_features: int, num_classes: int = 64, *, components: int = 5) -> None:
         super().__init__(in_features, num_classes)
-        for name, value in {"components": components, "max_damping": max_damping}.items():
-            if not isinstance(value, int) or value < 1:
-                raise ValueError(f"`{name}` must be an integer of at least 1, got {value!r}.")
-        self.components, self.max_damping = components, max_damping
+        if not isinstance(components, int) or components < 1:
+            raise ValueError(f"`components` must be an integer of at least 1, got {components!r}.")
+        self.components = components
         self.linear = nn.Linear(in_features, 3 * components)
         self.log_gaps = nn.Parameter(torch.empty(num_classes - 1))
         self.register_buffer("start_thresholds", torch.empty(num_classes - 1))
@@ -62,9 +58,8 @@ class MixtureHead(HeadBase):
         if self.linear.weight.ndim == 2:  # or FSDP has reset it, and flattened it
             self.linear.reset_parameters()
         self.log_gaps.zero_()
-        self.damping = 1
         shares = torch.arange(1, self.num_classes, device="cpu") / self.num_classes
-        self._set_start(shares.logit() / _LOGISTIC_STD, Stage.NEW)
+        self._set_start(shares.logit() / _LOGISTIC_STD, is_started=False)
 
     @torch.no_grad()
     def init_from_binner(self, binner: RriOrdinalBinner) -> None:
@@ -79,10 +74,10 @@ class MixtureHead(HeadBase):
                 "Give the head and the loss the same num_classes."
             )
         n_targets = _ENOUGH_TARGETS if binner.bin_counts is None else max(float(binner.bin_counts.sum()), 1)
-        self.damping = min(max(round((_ENOUGH_TARGETS / n_targets) ** 0.5), 1), self.max_damping)
-        self._set_start(standardised_edges(binner).clamp(max=_OUT_OF_REACH), Stage.STARTED)
+        damping = min(max(round((_ENOUGH_TARGETS / n_targets) ** 0.5), 1), _MAX_DAMPING)
+        self._set_start(standardised_edges(binner).clamp(max=_OUT_OF_REACH), is_started=True, damping=damping)
         self.log_gaps.zero_()
-        weight, bias = _start_of_linear(self.in_features, self.components, alike=self.damping > 1)
+        weight, bias = _start_of_linear(self.in_features, self.components, alike=damping > 1)
         self.linear.weight.copy_(_sharded_like(self.linear.weight, weight))
         self.linear.bias.copy_(_sharded_like(self.linear.bias, bias))
 
@@ -95,8 +90,9 @@ class MixtureHead(HeadBase):
         Returns:
             The log-odds of y > k, of shape `[..., K-1]`, which never increase with k. They are in float32 or wider.
         """
-        damped = features / self.damping if self.damping > 1 else features
-        logits = _mixture_logits(self.linear(damped), self._thresholds())
+        damping = 1 + self._extra_state.round().div(2, rounding_mode="floor")
+        outputs = self.linear(features / damping.to(features.dtype))
+        logits = _mixture_logits(outputs, self._thresholds())
         if not torch.jit.is_scripting():
             self._note_use(logits)
         return logits
@@ -104,28 +100,6 @@ class MixtureHead(HeadBase):
     def extra_repr(self) -> str:
         """Return the sizes that `print(head)` shows."""
         return f"in_features={self.in_features}, num_classes={self.num_classes}, components={self.components}"
-
-    def get_extra_state(self) -> Tensor:
-        """Return this head's entry in the `state_dict`: `2 * (damping - 1)`, plus 1 if it has been started."""
-        return super().get_extra_state() + 2 * (self.damping - 1)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        """Restore `damping` and `is_started` during `load_state_dict`.
-
-        Args:
-            state: The tensor that `get_extra_state` returned.
-        """
-        if is_tensor_like(state):
-            beyond_one, is_started = divmod(round(torch.sum(state, dtype=torch.float32).item()), 2)
-            self.damping = 1 + beyond_one
-            super().set_extra_state(torch.tensor(is_started, device="cpu"))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"damping": 1, "max_damping": 1} | state)  # 326ba75 had neither
-
-    def _follow(self, original: Self) -> None:
-        self.damping = original.damping
-        super()._follow(original)
 
     def _thresholds(self) -> Tensor:
         """Each threshold's gap is to its neighbour on the side of 0, so a tail can stretch without moving the bulk."""

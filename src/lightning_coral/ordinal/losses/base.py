@@ -1,19 +1,22 @@
 """The base of the ordinal losses. It bins raw targets and carries the bins, so a checkpoint needs no side file."""
 
+import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import is_tensor_like
 
 from lightning_coral.arrays import to_tensor
-from lightning_coral.ordinal.bins.binner import RriOrdinalBinner, check_sizes
+from lightning_coral.migrations.losses import upgrade_pickled_loss
+from lightning_coral.ordinal.backward import on_backward
+from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
+from lightning_coral.ordinal.bins.columns import check_columns
 from lightning_coral.ordinal.bins.schemes import Bins, Numbers, choose_bins, increasing_numbers
-from lightning_coral.ordinal.distribution.calibration import Calibration
 from lightning_coral.ordinal.distribution.conformal import fit_calibration
+from lightning_coral.ordinal.distribution.decoded import Decoded
 from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction, score_targets
 from lightning_coral.ordinal.heads.coral import CoralHead
 from lightning_coral.ordinal.heads.mixture import MixtureHead
@@ -22,24 +25,26 @@ from lightning_coral.ordinal.losses.functional import (
     Weights,
     as_weights,
     check_reduction,
-    check_target,
     mask_logits,
     reduce,
     sample_weights,
 )
 from lightning_coral.ordinal.losses.levels import censored_levels, class_spreads, level_ramps, ramp_levels, step_levels
-from lightning_coral.ordinal.losses.state import decode_state, encode_state
+from lightning_coral.ordinal.losses.state import Settings
+from lightning_coral.ordinal.losses.stateful import StatefulLoss
+from lightning_coral.ordinal.losses.target_checks import blurring_types, check_near_bins, check_precision, check_units
 from lightning_coral.ordinal.losses.weights import balanced_class_weights, width_threshold_weights
-from lightning_coral.ordinal.notices import warn
+from lightning_coral.ordinal.pieces import map_rows
 from lightning_coral.ordinal.rows import (
     MAX_GROUPS,
-    UNBOUNDED,
+    Bounds,
     Row,
     Rows,
     as_bounds,
     broadcast_rows,
     check_rows,
     check_within,
+    match_target,
     widen,
 )
 
@@ -47,11 +52,11 @@ _WEIGHT_RULES = {"class_weights": "balanced", "threshold_weights": "width"}
 _FITTED_WEIGHTS = {"class_weights": balanced_class_weights, "threshold_weights": width_threshold_weights}
 
 
-class OrdinalLoss(nn.Module):
+class OrdinalLoss(StatefulLoss):
     """The base of all ordinal losses, which take logits `[..., K-1]` and raw targets `[...]`.
 
     It cuts the target into K classes, so that each of the K-1 thresholds asks whether the target lies above it. It also
-    masks, weights, reduces and decodes, and keeps the fitted bins in its `state_dict`.
+    masks, weights, reduces and decodes, and keeps the fitted bins and the calibration in a buffer.
 
     A subclass overrides `threshold_losses`, and then works with the warm-up, the monitors and the commands. If its
     logit k is not the log-odds of y > k, it also overrides `exceedance_logits` and `prior_logits`, as `CornLoss` does.
@@ -85,9 +90,17 @@ class OrdinalLoss(nn.Module):
         tensor(1.)
     """
 
-    __jit_unused_properties__ = ("binner", "takes_exceedance_logits")
+    __jit_unused_properties__ = (
+        "binner",
+        "calibration",
+        "num_classes",
+        "num_groups",
+        "bounds",
+        "takes_exceedance_logits",
+    )
+    _kind = "a loss of your own"
     _default_num_classes = 15
-    _ramps_from: int | None = None  # the number of classes from which levels rise linearly instead of jumping
+    _ramps_from = math.inf  # the number of classes from which levels rise linearly instead of jumping
     class_weights: Tensor | None
     threshold_weights: Tensor | None
 
@@ -104,28 +117,44 @@ class OrdinalLoss(nn.Module):
         num_groups: int | None = None,
         bounds: Sequence[float | None] | None = None,
     ) -> None:
-        super().__init__()
         check_reduction(reduction)
         if num_groups is not None and not (isinstance(num_groups, int | np.integer) and 1 <= num_groups <= MAX_GROUPS):
             raise ValueError(f"`num_groups` must be an integer from 1 to {MAX_GROUPS:,}, or None; got {num_groups!r}.")
-        self.num_groups, self.bounds = None if num_groups is None else int(num_groups), as_bounds(bounds)
-        self.classes = None if classes is None else increasing_numbers("classes", classes)
         if binner is not None and (classes is not None or not isinstance(bins, str)):
             raise ValueError("A `binner` has its edges already. Leave out either it, or `bins` and `classes`.")
         if num_classes is None and isinstance(binner, RriOrdinalBinner) and binner.is_fitted:
             num_classes = binner.num_classes
-        num_classes, self.bins = choose_bins(num_classes, bins, self.classes, default=self._default_num_classes)
-        self.num_classes, self.reduction = num_classes, reduction
+        ratings = None if classes is None else increasing_numbers("classes", classes)
+        num_classes, bins = choose_bins(num_classes, bins, ratings, default=self._default_num_classes)
+
+        super().__init__(self._describe(num_classes, num_groups, as_bounds(bounds)))
+        self.classes = ratings
+        self.bins = bins
+        self.reduction = reduction
         self._fitted_weights: list[str] = []  # the names of those that follow the binner
         self._set_weights("class_weights", class_weights, num_classes)
         self._set_weights("threshold_weights", threshold_weights, num_classes - 1)
         self.binner = RriOrdinalBinner() if binner is None else binner
 
+    @property
+    def num_classes(self) -> int:
+        """The number of classes K."""
+        return self._settings.num_classes
+
+    @property
+    def num_groups(self) -> int | None:
+        """The number of groups that rows may belong to, or None."""
+        return self._settings.num_groups
+
+    @property
+    def bounds(self) -> Bounds:
+        """The hard limits of the target, which are infinite where there is none."""
+        return self._settings.bounds
+
     def make_head(self, in_features: int) -> nn.Module:
         """Make a new output layer that suits this loss and its number of classes.
 
-        That is a `CoralHead` for `CoralLoss`, an `nn.Linear` for `CornLoss`, and otherwise a `MixtureHead` that is
-        damped if the targets are few.
+        That is a `CoralHead` for `CoralLoss`, an `nn.Linear` for `CornLoss`, and otherwise a `MixtureHead`.
 
         Args:
             in_features: The number of features that the layer reads.
@@ -138,7 +167,7 @@ class OrdinalLoss(nn.Module):
         return head
 
     def _new_head(self, in_features: int) -> CoralHead | MixtureHead:
-        return MixtureHead(in_features, self.num_classes, max_damping=4)
+        return MixtureHead(in_features, self.num_classes)
 
     @property
     def takes_exceedance_logits(self) -> bool:
@@ -177,38 +206,12 @@ class OrdinalLoss(nn.Module):
         """
         return threshold_priors.logit(eps=1e-7)
 
-    @property
-    def binner(self) -> RriOrdinalBinner:
-        """The binner that turns targets into classes. `BinnerWarmup` fits it, or you can assign a fitted one."""
-        return self._binner
-
-    @binner.setter
-    def binner(self, binner: RriOrdinalBinner) -> None:
-        if not isinstance(binner, RriOrdinalBinner):
-            raise TypeError(f"`binner` is a {type(binner).__name__}. Read a file with `RriOrdinalBinner.load(path)`.")
-        if len(binner.edges):
-            check_sizes(binner)  # or it would pass for unfitted, and a warm-up would replace it
-        if binner.is_fitted and binner.num_classes != self.num_classes:
-            raise ValueError(
-                f"The binner has {binner.num_classes} classes and the loss {self.num_classes}. "
-                f"Build the loss and the head with num_classes={binner.num_classes}, or fit a new binner."
-            )
-        if binner.is_fitted:
-            for name in self._fitted_weights:
-                setattr(self, name, _FITTED_WEIGHTS[name](binner).to(getattr(self, name).device))
-        self._binner, self._spreads = binner, class_spreads(binner) if binner.is_fitted else None
-        # Bins from before spans were recorded go on training as they began, and a user's own edges stay sharp.
-        has_ramps = binner.span is not None and isinstance(self.bins, str) and self._ramps_from is not None
-        self._ramps = level_ramps(binner) if has_ramps and self.num_classes >= (self._ramps_from or 0) else None
-        self._moved: dict[str, tuple[Tensor, Tensor]] = {}
-        self.calibration: Calibration | None = None
-
     def fit_binner(
         self, targets: Tensor | Iterable[Tensor], *, offset: Row = None, scale: Row = None
     ) -> RriOrdinalBinner:
         """Fit the bins that `bins` or `classes` describe, and use them from now on. `BinnerWarmup` does this for you.
 
-        A few targets that lie far beyond all others count as the nearest of those, with a warning.
+        Up to four targets that lie far beyond all others count as the nearest of those, with a warning.
 
         Args:
             targets: The valid training targets, as one tensor or as several. Non-finite values are left out.
@@ -220,11 +223,14 @@ class OrdinalLoss(nn.Module):
 
         Raises:
             ValueError: If a target is outside `bounds` or not among `classes`, or is negative under `bins="log"`.
+                Also if the targets hold a placeholder, have columns too unlike to share bins, or need more digits
+                than float32 has.
         """
         items: Any = [targets] if isinstance(targets, Tensor | np.ndarray) else targets
         if offset is not None or scale is not None:
             joined = torch.cat([torch.atleast_1d(to_tensor(item)) for item in items])
             items = standardise(joined, self.bounds, offset=offset, scale=scale)
+        check_columns(items.chunks if isinstance(items, Standardised) else items)
         if isinstance(items, Standardised) and items.n_unusable:
             warnings.warn(
                 f"{items.n_unusable:,} rows have a negative, infinite or NaN scale, or an infinite or NaN offset. They "
@@ -250,11 +256,13 @@ class OrdinalLoss(nn.Module):
         """Bin the targets and compute the loss.
 
         The keywords say what else is known about each row, and broadcast against the target. Masked rows and those with
-        a non-finite target add nothing to the loss or to the logits' gradient, even if their logits are NaN.
+        a non-finite target add nothing to the loss or to the logits' gradient, even if their logits are NaN. A
+        backward pass through the loss drops the calibration, which no longer suits the weights.
 
         Args:
             logits: The head's output, of shape `[..., K-1]`.
-            target: The true values, of shape `[...]`. They are raw values and never class labels, whatever their dtype.
+            target: The true values, of shape `[...]` or `[..., 1]`. They are raw values and never class labels,
+                whatever their dtype.
             mask: False for the rows to leave out.
             weight: How much each row counts, in the loss and in calibration.
             offset: The bins cut `(target - offset) / scale`. A row with a non-finite offset is masked.
@@ -263,17 +271,18 @@ class OrdinalLoss(nn.Module):
             group: An integer below `num_groups`. Each group is calibrated and monitored by itself.
 
         Returns:
-            A scalar, or shape `[...]` with `reduction="none"`, in float32 or wider. A batch with no valid sample gives
-            0, still attached to the graph.
+            A scalar, or the target's shape with `reduction="none"`, in float32 or wider. A batch with no valid sample
+            gives 0, still attached to the graph.
 
         Raises:
             RuntimeError: If the binner is not fitted.
-            ValueError: If the shapes disagree. In eager mode on the CPU, also if a group is out of range or a training
-                target lies outside `bounds`.
+            ValueError: If the shapes disagree, or `offset` and `scale` are not those that the bins were fitted with. In
+                eager mode on the CPU, also if a group is out of range, or if training targets lie outside `bounds` or
+                mostly far beyond the bins.
         """
-        check_target(logits, target)
         row = {"mask": mask, "weight": weight, "offset": offset, "scale": scale, "censored": censored, "group": group}
-        return reduce(*self._weighted_terms(logits, target, self._rows(logits, row)), self.reduction)
+        result = reduce(*self._weighted_terms(logits, target, row), self.reduction)
+        return result.reshape(target.shape) if self.reduction == "none" else result
 
     def row_losses(self, logits: Tensor, target: Tensor, **row: Row) -> Tensor:
         """Compute each row's weighted loss, as `reduction="none"` would. The callbacks do not see this call.
@@ -283,8 +292,8 @@ class OrdinalLoss(nn.Module):
             target: The true values, of shape `[...]`.
             **row: The keywords of `forward`.
         """
-        check_target(logits, target)
-        return self._weighted_terms(logits, target, self._rows(logits, row))[0].sum(-1)
+        terms, _ = self._weighted_terms(logits, target, row)
+        return terms.sum(-1).reshape(target.shape)
 
     def row_weights(self, target: Tensor, **row: Row) -> Tensor:
         """Compute how much each row counts in the loss: its weight times that of its class, or 0 if it is masked.
@@ -293,6 +302,7 @@ class OrdinalLoss(nn.Module):
             target: The true values, of shape `[...]`.
             **row: The keywords of `forward`.
         """
+        self._refresh()
         rows = broadcast_rows(target.shape, target.device, **row)
         values = rows.standardise(target)
         return self._weights(values.float(), rows.valid(values), rows.weight, torch.float32)
@@ -304,29 +314,30 @@ class OrdinalLoss(nn.Module):
             logits: The head's output, of shape `[..., K-1]`.
             offset: The rows' offsets, as in training. If they are in float64, so are the predicted values.
             scale: The rows' scales, as in training. A scale of 0 predicts the offset, and a negative one NaN.
-            group: The rows' groups, whose own calibrations are then used.
+            group: The rows' groups, if the calibration is by group.
 
         Returns:
             A prediction with the expected `value`, any `quantile`, `interval` or `cdf`, and the classes' `probs`.
 
         Raises:
             RuntimeError: If the binner is not fitted.
-            ValueError: If the last axis does not have K-1 logits, or a keyword does not suit the other axes.
+            ValueError: If the last axis does not have K-1 logits, a keyword does not suit the other axes, or `offset`
+                and `scale` are not those that the bins were fitted with.
         """
         # Copies, because the caller or a compiled graph may overwrite its own.
         rows = self._rows(logits, {"offset": offset, "scale": scale, "group": group}).map(torch.clone)
-        logits = self.exceedance_logits(widen(logits))
+        logits = map_rows(lambda piece: self.exceedance_logits(widen(piece)), logits)
         if rows.keywords():
             usable = rows.predictable(torch.ones_like(logits[..., 0], dtype=torch.bool))
             check_rows(rows, self.num_groups, usable)
             logits = torch.where(usable.unsqueeze(-1), logits, torch.nan)
-        return OrdinalPrediction(logits, self.binner, self.calibration, rows, self.bounds)
+        return OrdinalPrediction(Decoded(logits, self._binner, rows, self.bounds, self._calibration))
 
     @torch.no_grad()
     def calibrate(self, logits: Tensor, target: Tensor, **row: Row) -> None:
-        """Calibrate `interval` and `calibrated` of later predictions, as `IntervalCalibration` does in a Trainer.
+        """Calibrate later predictions, as `IntervalCalibration` does in a Trainer.
 
-        The calibration replaces an earlier one, and is part of the `state_dict`. Calibrate again after more training.
+        The calibration replaces an earlier one, and is part of the `state_dict`. More training drops it.
 
         Args:
             logits: The head's output for rows that it was not trained on, of shape `[..., K-1]`.
@@ -334,9 +345,10 @@ class OrdinalLoss(nn.Module):
             **row: The keywords of `forward`.
 
         Raises:
-            ValueError: If no row is valid, a target lies outside `bounds`, or `forward` would refuse the arguments.
+            ValueError: If no row is valid, all are censored, a target lies outside `bounds`, or `forward` would refuse
+                the arguments.
         """
-        check_target(logits, target := to_tensor(target).to(logits.device))
+        target = match_target(logits.shape[:-1], to_tensor(target).to(logits.device))
         rows = self._rows(logits, row)
         valid = rows.counts(widen(target))
         check_rows(rows.map(Tensor.cpu), self.num_groups, valid.cpu())
@@ -344,41 +356,32 @@ class OrdinalLoss(nn.Module):
         prediction = self.decode(logits[valid], **rows.keywords("offset", "scale", "group"))
         self.calibration = fit_calibration(score_targets(prediction, widen(target)[valid], rows), self.num_groups)
 
-    def reset_parameters(self) -> None:
-        """Do nothing. The loss has no parameters or buffers, so it keeps its bins when a model is materialised."""
-
-    def get_extra_state(self) -> Tensor:
-        """Return this loss's entry in the `state_dict`: its bins and calibration, in one shape fitted or not."""
-        return encode_state(self.num_classes, self.num_groups, self.binner, self.calibration)
-
-    def set_extra_state(self, state: Tensor | Mapping[str, Any]) -> None:
-        """Restore the bins and the calibration during `load_state_dict`.
-
-        Args:
-            state: What `get_extra_state` returned, in this or an earlier release. If it was saved before fitting, the
-                current binner stays.
-        """
-        if not (is_tensor_like(state) or isinstance(state, Mapping)):  # `torch.distributed`'s placeholder for none
-            return
-        binner, calibration = decode_state(state, self.num_classes, self.num_groups)
-        if binner is not None:
-            self.binner = binner
-        self.calibration = calibration
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_calibration" in state:  # pickled by 326ba75
-            radii, self.num_groups, self.bounds, self.binner = (
-                vars(self).pop("_calibration"),
-                None,
-                UNBOUNDED,
-                self.binner,
-            )
-            self.calibration = None if radii is None else Calibration(radii[None])
+        upgrade_pickled_loss(self)
 
     def extra_repr(self) -> str:
         """Return the settings that `print(loss)` shows."""
         return f"num_classes={self.num_classes}, fitted={self.binner.is_fitted}"
+
+    def _describe(self, num_classes: int, num_groups: int | None, bounds: Bounds) -> Settings:
+        """A subclass is of its parent's kind, unless it gives the logits another meaning."""
+        kind = self._kind
+        if kind != "CornLoss" and not self.takes_exceedance_logits:
+            kind = "a loss with logits of its own"
+        return Settings(kind, int(num_classes), None if num_groups is None else int(num_groups), bounds)
+
+    def _use_binner(self, binner: RriOrdinalBinner) -> None:
+        if binner.is_fitted:
+            for name in self._fitted_weights:
+                setattr(self, name, _FITTED_WEIGHTS[name](binner).to(getattr(self, name).device))
+        super()._use_binner(binner)
+        self._moved: dict[str, tuple[Tensor, Tensor]] = {}
+        self._spreads = class_spreads(binner) if binner.is_fitted else None
+        # A user's own edges stay sharp.
+        has_ramps = binner.is_fitted and isinstance(self.bins, str) and self.num_classes >= self._ramps_from
+        self._ramps = level_ramps(binner) if has_ramps else None
+        self._blurring_types = blurring_types(binner)
 
     def _set_weights(self, name: str, given: Weights | str, length: int) -> None:
         if isinstance(given, str):
@@ -391,14 +394,20 @@ class OrdinalLoss(nn.Module):
             raise ValueError(f"`{name}` must be finite and not negative, got {weights.tolist()}.")
         setattr(self, name, weights)
 
-    def _weighted_terms(self, logits: Tensor, target: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    def _weighted_terms(self, logits: Tensor, target: Tensor, row: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """The weighted losses `[..., K-1]`, and the rows' weights."""
+        target = match_target(logits.shape[:-1], target)
+        rows = self._rows(logits, row)
+        check_precision(target, self._blurring_types)
         values = rows.standardise(target).detach()
         valid = rows.valid(values)
         check_rows(rows, self.num_groups, valid)
         if self.training:
             check_within(self.bounds, target, valid)
+            check_near_bins(self._binner, values, valid)
         logits, values = mask_logits(logits, valid), torch.where(valid, values, 0).float()
+        if self._calibration is not None:
+            on_backward(logits, self._drop_calibration)
         terms = self.threshold_losses(logits, self._levels(logits, values, rows.censored))
         if terms.shape != logits.shape:
             raise ValueError(
@@ -428,7 +437,7 @@ class OrdinalLoss(nn.Module):
         return sample_weights(valid, weight, table[self._labels(values).unsqueeze(-1)].squeeze(-1), dtype)
 
     def _labels(self, values: Tensor) -> Tensor:
-        return torch.bucketize(values.contiguous(), self._on(values.device, "edges", self.binner.edges))
+        return torch.bucketize(values.contiguous(), self._on(values.device, "edges", self._binner.edges))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """The weights follow the module to a device, as buffers would, but keep their dtype and their values."""
@@ -463,14 +472,5 @@ class OrdinalLoss(nn.Module):
                 "load a trained checkpoint, or pass a fitted `binner=`."
             )
         rows = broadcast_rows(logits.shape[:-1], logits.device, **row)
-        if rows.relative_to != self.binner.relative_to:
-            warn(
-                f"{name} gets {_name_keywords(rows.relative_to)}, but its bins were fitted with "
-                f"{_name_keywords(self.binner.relative_to)}, so they are in other units. Give the same `offset=` and "
-                "`scale=` to BinnerWarmup or `fit_binner`, to the loss and to `decode`."
-            )
+        check_units(self._binner, rows, name)
         return rows
-
-
-def _name_keywords(names: tuple[str, ...]) -> str:
-    return " and ".join(names) or "no offset or scale"

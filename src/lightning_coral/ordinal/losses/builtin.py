@@ -44,6 +44,7 @@ class CrpsLoss(OrdinalLoss):
         tensor(0.0500)
     """
 
+    _kind = "CrpsLoss"
     _default_num_classes = 64
     _ramps_from = 32  # wider classes would blur the quantiles by more than the mean gains
 
@@ -102,6 +103,8 @@ class CoralLoss(OrdinalLoss):
         tensor(1.3863)
     """
 
+    _kind = "CoralLoss"
+
     def _new_head(self, in_features: int) -> CoralHead:
         return CoralHead(in_features, self.num_classes)
 
@@ -140,6 +143,8 @@ class CornLoss(OrdinalLoss):
         tensor([0.5000, 0.2500, 0.2500])
     """
 
+    _kind = "CornLoss"
+
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
         return corn_terms(logits, levels)
 
@@ -148,5 +153,5 @@ class CornLoss(OrdinalLoss):
         return log_above - (-log_above.expm1()).log()
 
     def prior_logits(self, threshold_priors: Tensor) -> Tensor:
-        reached = pad(threshold_priors[:-1], (1, 0), value=1).clamp(min=1e-30)
+        reached = pad(threshold_priors[..., :-1], (1, 0), value=1).clamp(min=1e-30)
         return (threshold_priors / reached).logit(eps=1e-7)

@@ -11,7 +11,8 @@ from lightning_coral.arrays import to_tensor
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
 from lightning_coral.ordinal.bins.collect import collect, sorted_samples
 from lightning_coral.ordinal.bins.fit_data import FitData
-from lightning_coral.ordinal.bins.outliers import clip_outliers
+from lightning_coral.ordinal.bins.outliers import check_far_clusters, clip_strays
+from lightning_coral.ordinal.bins.precision import is_blurred_by
 from lightning_coral.ordinal.bins.schemes import Bins, describe_classes
 from lightning_coral.ordinal.rows import Bounds, broadcast_rows, check_within
 
@@ -28,6 +29,8 @@ class Standardised(NamedTuple):
 def standardise(target: Any, bounds: Bounds, **row: Any) -> Standardised:
     """One chunk in the shape of `target`, with NaN in the rows that cannot be binned."""
     target = to_tensor(target).detach().cpu()
+    if target.ndim == 2:
+        target = target.squeeze(1)  # so that [B, 1] goes with [B]
     rows = broadcast_rows(target.shape, target.device, **row).map(Tensor.detach)
     valid = rows.valid(target if target.is_floating_point() else target.float())
     check_within(bounds, target, valid)
@@ -50,11 +53,20 @@ def fit_bins(
         ends = torch.from_numpy(samples[[0, -1]])
         check_within(bounds, ends, ends.isfinite())
     if classes is None:
-        clip_outliers(samples, bins, "standardised targets" if facts else "targets")
+        kind = "standardised targets" if facts else "targets"
+        clip_strays(samples, bins, kind)
+        check_far_clusters(samples, kind)
     else:
         _check_ratings(samples, classes)
         facts |= {"bin_means": classes, "classes": classes, "span": (classes[0], classes[-1]), "whole": False}
-    return RriOrdinalBinner(num_classes, **describe_classes(samples, num_classes, bins) | facts)
+    binner = RriOrdinalBinner(num_classes, **describe_classes(samples, num_classes, bins) | facts)
+    if is_blurred_by(binner, torch.float32):
+        raise ValueError(
+            f"The targets vary so little around {samples[0]:.6g} that float32, in which the bins are kept, rounds the "
+            "differences away. Give a value near them as `offset=` to BinnerWarmup, the loss and `decode`, and keep "
+            "the targets in float64 or int64."
+        )
+    return binner
 
 
 def _check_ratings(samples: np.ndarray, classes: list[float]) -> None:

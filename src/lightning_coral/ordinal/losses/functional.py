@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from lightning_coral.ordinal.losses.levels import step_levels
-from lightning_coral.ordinal.rows import broadcast_rows, can_look_at, widen
+from lightning_coral.ordinal.rows import broadcast_rows, can_look_at, match_target, widen
 
 Weights = Tensor | Sequence[float] | None
 
@@ -149,17 +149,6 @@ def check_reduction(reduction: str) -> None:
         raise ValueError(f'`reduction` must be "mean", "sum" or "none", got {reduction!r}.')
 
 
-def check_target(logits: Tensor, target: Tensor) -> None:
-    """Raise unless the target is a tensor with one entry per sample of `logits`."""
-    if not isinstance(target, Tensor):
-        raise TypeError(f"The target is a {type(target).__name__}. Give a tensor with one entry per sample.")
-    if target.shape != logits.shape[:-1]:
-        raise ValueError(
-            f"The target has shape {list(target.shape)}, but logits of shape {list(logits.shape)} need "
-            f"{list(logits.shape[:-1])}: one entry per sample."
-        )
-
-
 def as_weights(name: str, weights: Tensor | Sequence[float], length: int) -> Tensor:
     """Return `weights` as a tensor of shape `[length]`, or raise an error that names the argument `name`."""
     if isinstance(weights, (Mapping, str)):  # torch 2.6 cannot compile a union here
@@ -183,7 +172,7 @@ def _label_loss(
     threshold_weights: Weights,
     reduction: str,
 ) -> Tensor:
-    check_target(logits, labels)
+    labels = match_target(logits.shape[:-1], labels)
     rows, n_thresholds = broadcast_rows(labels.shape, logits.device, mask=mask, weight=weight), logits.shape[-1]
     labels, logits = _validate_labels(labels, logits, rows.mask), mask_logits(logits, rows.mask)
     terms, by_class = threshold_losses(logits, step_levels(labels, logits)), None

@@ -1,56 +1,21 @@
-"""Recording the calls of an ordinal loss, at little cost to the step."""
+"""Adding up the calls of an ordinal loss over an epoch, at little cost to the step."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from lightning_coral.callbacks.host_queue import HostQueue
-from lightning_coral.callbacks.loss_calls import EpochBudget, LossCall, RecordingHook, Sets
+from lightning_coral.callbacks.loss_calls import EpochBudget, LossCall, Sets
 from lightning_coral.callbacks.monitors.ordinal_statistics import Block, OrdinalStatistics
 from lightning_coral.ordinal import OrdinalLoss
 from lightning_coral.ordinal.rows import Rows
 
-_MAX_PENDING_CALLS, _BLOCK_TARGETS, _BLOCK_LOGITS = 64, 1 << 13, 1 << 19
+_MAX_PENDING_CALLS = 64
+_BLOCK_TARGETS = 1 << 13
+_BLOCK_LOGITS = 1 << 19
 
 
-class LossRecorder:
-    """One loss's calls, by stage and loader."""
-
-    def __init__(self, loss: OrdinalLoss, candidates: bool) -> None:
-        self.loss, self.candidates, self.was_called = loss, candidates, False
-        self._hook = RecordingHook(candidates)
-        self._handle = loss.register_forward_hook(self._hook, with_kwargs=True)
-        self._epochs: dict[tuple[str, int], _Epoch] = {}
-
-    def start_step(self, batch_idx: int) -> None:
-        """Record the calls that follow."""
-        self._hook.start(batch_idx)
-
-    def end_step(self, stage: str, loader: int) -> None:
-        """Stop recording, and count the step's calls towards that stage and loader."""
-        for call in self._hook.stop():
-            self.was_called = True
-            self._epoch(stage, loader).add(call)
-
-    def take(self, stage: str, loader: int) -> OrdinalStatistics:
-        """The statistics since they were last taken."""
-        epoch = self._epoch(stage, loader)
-        del self._epochs[stage, loader]
-        epoch.flush(wait=True)
-        return epoch.statistics
-
-    def close(self) -> None:
-        """Take the hook off the loss."""
-        self._handle.remove()
-
-    def _epoch(self, stage: str, loader: int) -> "_Epoch":
-        if (stage, loader) not in self._epochs:
-            statistics = OrdinalStatistics(self.loss, self.candidates, stage)
-            self._epochs[stage, loader] = _Epoch(self.loss, statistics)
-        return self._epochs[stage, loader]
-
-
-class _Epoch:
+class Epoch:
     """Adds calls up in blocks, which are large enough to be cheap per target and small enough for the CPU's cache."""
 
     def __init__(self, loss: OrdinalLoss, statistics: OrdinalStatistics) -> None:
@@ -62,17 +27,23 @@ class _Epoch:
         self._totals, self._blocks = HostQueue(), HostQueue()
 
     def add(self, call: LossCall) -> None:
+        """Count a call."""
         call = call._replace(sets=self._budget.limit(call))
         n_sets, width = call.sets.target.shape
         joint_size = (self._n_sets + n_sets) * max(self._width, width)
         is_unlike = self._pending and self._pending[0].sets.rows.keywords().keys() != call.sets.rows.keywords().keys()
         if len(self._pending) == _MAX_PENDING_CALLS or joint_size > self._block_size or is_unlike:
-            self.flush(wait=False)
+            self._flush(wait=False)
         self._pending.append(call)
         self._n_sets, self._width = self._n_sets + n_sets, max(self._width, width)
 
+    def finish(self) -> OrdinalStatistics:
+        """The statistics of all calls."""
+        self._flush(wait=True)
+        return self.statistics
+
     @torch.no_grad()
-    def flush(self, *, wait: bool) -> None:
+    def _flush(self, *, wait: bool) -> None:
         """Send the pending calls to the CPU, and add up whatever has arrived there."""
         if self._pending:
             sets, _, losses, weights = zip(*self._pending, strict=True)
