@@ -16,7 +16,7 @@ from pathlib import Path
 
 import lightning as L
 import torch
-from table_methods import DLORDINAL, LEVELS, OURS, PEERS, QUANTILES, RECIPE, Method, pinball
+from table_methods import DLORDINAL, LEARNING_RATE, LEVELS, OURS, PEERS, QUANTILES, RECIPE, Method, pinball
 from table_report import LIGHTGBM, print_report
 from tables import RATINGS, TABLES, Split, random_splits
 from torch import Tensor, nn
@@ -38,7 +38,7 @@ def train(name: str, splits: dict[str, Split], seed: int, patience: float = math
     backbone = nn.Sequential(nn.Linear(features.shape[1], WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU())
     batches, method = torch.randint(len(target), (STEPS, BATCH_SIZE)), METHODS[name](target, WIDTH)
     model, lowest, n_worse = nn.ModuleList([backbone, method]), math.inf, 0
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     for step, rows in enumerate(batches, start=1):
         optimizer.zero_grad()

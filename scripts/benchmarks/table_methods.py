@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from lightning_coral import CoralLoss, CrpsLoss, MixtureHead
 
 LEVELS = torch.arange(1, 20) / 20
+LEARNING_RATE = 3e-3
 
 
 def pinball(quantiles: Tensor, target: Tensor) -> Tensor:
@@ -34,7 +35,9 @@ class Ours(Method):
         self.loss = loss()
         self.head = head(width, self.loss.num_classes) if head else self.loss.make_head(width)
         binner = self.loss.fit_binner(target)
-        if hasattr(self.head, "init_from_binner"):
+        if isinstance(self.head, MixtureHead):
+            self.head.init_from_binner(binner, LEARNING_RATE)  # as BinnerWarmup does
+        elif hasattr(self.head, "init_from_binner"):
             self.head.init_from_binner(binner)
 
     def forward(self, features, target):

@@ -18,7 +18,7 @@ from lightning_coral import CoralLoss, CornLoss
 LEVELS = np.arange(2, 100, 4) / 100
 
 
-def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=False, candidates=False):
+def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=False, candidates=False, stage="val"):
     prediction = (CornLoss if corn else CoralLoss)(binner.num_classes, binner=binner).decode(logits.detach())
     logits, target = logits.detach().double().numpy(), target.double().numpy()
     valid = np.isfinite(target) if mask is None else np.isfinite(target) & mask.numpy()
@@ -29,7 +29,9 @@ def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=Fals
     value, label = probs @ binner.bin_means.double().numpy(), (above > 0.5).sum(-1)[valid]
     truth = np.digitize(target[valid], binner.edges.double().numpy(), right=True)
 
-    quantiles = prediction[torch.from_numpy(valid)].quantile(LEVELS).numpy()  # `test_prediction.py` checks these
+    quantiles = (
+        prediction[torch.from_numpy(valid)].quantile(LEVELS.tolist()).numpy()
+    )  # `test_prediction.py` checks these
 
     def loss_of(probs):
         if corn:
@@ -48,12 +50,17 @@ def ordinal_scalars(binner, logits, target, mask=None, *, weight=None, corn=Fals
         "crps": 2
         * np.mean([mean_pinball_loss(target[valid], q, alpha=a) for q, a in zip(quantiles, LEVELS, strict=True)]),
         "coverage_80": np.mean((quantiles[2] <= target[valid]) & (target[valid] <= quantiles[22])),
+        "width_80": np.mean(quantiles[22] - quantiles[2]),
+        "interval_score_80": 10 * sum(mean_pinball_loss(target[valid], quantiles[i], alpha=LEVELS[i]) for i in (2, 22)),
         "out_of_range": np.mean(
             target[valid].astype(np.float32).clip(*binner.span) != target[valid].astype(np.float32)
         ),
         "spearman": spearmanr(value[valid], target[valid]).statistic,
         "kappa": cohen_kappa_score(truth, label, labels=classes, weights="quadratic"),
     }
+    if stage != "train":
+        distribution = prediction[torch.from_numpy(valid)].distribution()  # `test_distribution.py` checks this
+        scalars["nll"] = -distribution.log_prob(torch.from_numpy(target[valid])).mean().item()
     if candidates:
         ranked = [y[ok][np.argsort(-score[ok])] for score, y, ok in zip(value, target, valid, strict=True) if ok.any()]
         scalars["selected"] = np.mean([y[0] for y in ranked])

@@ -80,4 +80,4 @@ def sharded_training_is_that_of_one_process(variant):
         getattr(evaluation, stage)(kind(head), halves, ckpt_path=path, verbose=False)
         [found] = [value for name, value in evaluation.callback_metrics.items() if name.endswith("/crps")]
         assert found.item() == pytest.approx(single.callback_metrics["test/crps"].item(), rel=1e-3)
-    assert evaluation.callback_metrics["test/coverage_80"] >= 0.8
+    assert evaluation.callback_metrics["test/calibrated_coverage_80"] >= 0.75

@@ -5,7 +5,6 @@ The distributed tests run this file as a script.
 
 import os
 import sys
-from contextlib import nullcontext
 
 import lightning as L
 import pytest
@@ -88,10 +87,9 @@ def train(module, device, **settings):
 )
 def test_each_precision_learns_and_calibrates(device, precision, recipe):
     module, run = Model(recipe), plugin_trainer(device, precision=precision)
-    with pytest.warns(UserWarning, match="rounds the batch") if precision.endswith("16-true") else nullcontext():
-        train(module, device, precision=precision)
+    train(module, device, precision=precision)
     [values] = run.test(module, loader(*VAL, batch_size=200), verbose=False)
-    assert values["test/coverage_80"] == pytest.approx(0.8, abs=0.03)
+    assert values["test/calibrated_coverage_80"] == pytest.approx(0.8, abs=0.03)
 
 
 @each_recipe

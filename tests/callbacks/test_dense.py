@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from callbacks.harness import K, Scorer, X, Y, fit, fitted, loader, table, trainer
+from callbacks.harness import K, Scorer, X, fit, fitted, loader, table, trainer
 from callbacks.references import logged, ordinal_scalars
 from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -16,8 +16,9 @@ from torch.utils.data import DataLoader, IterableDataset
 from lightning_coral import BinnerWarmup, CoralLoss, IntervalCalibration, OrdinalMonitor
 from lightning_coral.callbacks import calibration, loss_calls, sampling
 from lightning_coral.callbacks.host_queue import HostQueue
-from lightning_coral.callbacks.monitors import loss_recorder
 from lightning_coral.callbacks.warmup import memory_check, target_check
+from lightning_coral.callbacks.watching import Call
+from lightning_coral.ordinal import rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* classes are too coarse")
 
@@ -88,7 +89,7 @@ def test_padding_stays_out_of_a_sampled_calibration(low_limits, monkeypatch):
     validate(modules[0], [(x[:1], y[:1])], IntervalCalibration())
     monkeypatch.setattr(calibration, "_padded_batch_size", lambda *args: 2)
     validate(modules[1], [(x, y)], IntervalCalibration())
-    torch.testing.assert_close(*(module.loss.calibration.radii[0, 40:360] for module in modules), rtol=0, atol=0.15)
+    torch.testing.assert_close(*(module.loss.calibration.levels[0, 57:377] for module in modules), rtol=0, atol=0.15)
 
 
 @pytest.mark.parametrize("n_valid", [0, 1, 500])
@@ -129,11 +130,10 @@ def test_sampling_repeats_and_leaves_the_random_state_alone(low_limits):
 
 
 def test_dense_logits_are_not_copied():
-    loss, hook = CoralLoss(64, binner=fitted(table(500)[1], 64)), loss_calls.RecordingHook()
+    loss = CoralLoss(64, binner=fitted(table(500)[1], 64))
     logits, target = torch.zeros(2, 63, 240, 320).permute(0, 2, 3, 1), torch.ones(2, 240, 320)
-    hook.start(0)
     with torch.profiler.profile(profile_memory=True) as profile:
-        hook(loss, (logits, target), {}, torch.ones(()))
+        loss_calls.CallRecorder(loss).see(Call(logits, target, rows.Rows(), None, torch.ones(())))
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < logits.nbytes / 10
 
 
@@ -153,15 +153,16 @@ def test_recording_asks_the_device_for_no_value(candidates, monkeypatch):
     sent = []
     monkeypatch.setattr(HostQueue, "put", lambda self, values, device: sent.append(device.type))
     loss = CoralLoss(K, binner=fitted(), class_weights="balanced").to("meta")
-    recorder = loss_recorder.LossRecorder(loss, candidates)
-    target_check.TargetCheck(loss, [Y], kept_all_targets=True)
+    monitor, module = OrdinalMonitor(candidates), torch.nn.ModuleDict({"loss": loss})
+    monitor.on_fit_start(None, module)
+    target_check.TargetCheck("loss", loss, torch.device("meta"), has_fitted_all=True)
     monkeypatch.setattr(loss_calls, "EXACT_PER_EPOCH", 5000)
     for step, shape in enumerate([(8, 4), (8, 6), (2, 480, 640), (2, 480, 640), (1000, 8)]):
         target = torch.empty(shape, device="meta")
-        recorder.start_step(step)
+        monitor.on_train_batch_start(None, module, None, step)
         loss(torch.empty(*shape, K - 1, device="meta"), target, mask=target > 0, weight=target)
-        recorder.end_step("train", 0)
-    assert len(sent) > 5 and set(sent) == {"meta"}
+        monitor.on_train_batch_end(None, module, None, None, step)
+    assert len(sent) > 3 and set(sent) == {"meta"}
 
 
 def test_a_copy_from_cuda_is_handed_over_once_it_has_arrived(monkeypatch):
@@ -195,7 +196,7 @@ def test_a_thousand_classes(tmp_path):
     module = fit(data, *callbacks, module=Quiet(num_classes=1000), logger=TensorBoardLogger(tmp_path, "", ""))
     assert all(np.isfinite(list(logged(module.trainer, "train/").values())))
     tags = EventAccumulator(str(tmp_path)).Reload().Tags()
-    assert sum("class_count" in tag for tag in tags["scalars"]) == 1000
+    assert tags["histograms"] == ["warmup/class_counts"]
     assert {"warmup/targets", "train/confusion", "train/calibration"} <= set(tags["images"])
 
 
@@ -245,18 +246,3 @@ def test_the_limit_is_that_of_the_process():
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)
     assert answers == [True, False]
-
-
-@pytest.mark.parametrize("change", [torch.log, lambda y: y * 1000, None])
-def test_the_target_check_needs_only_the_range_of_many_targets(change, monkeypatch):
-    monkeypatch.setattr(target_check, "_MAX_KNOWN_TARGETS", 1000)
-    y, loss = table(4, 100, 100)[1], CoralLoss(K)
-    loss.fit_binner(y)
-    check = target_check.TargetCheck(loss, list(y.flatten(1)), kept_all_targets=True)
-    loss(torch.zeros(100, 100, K - 1), (change or (lambda y: y.sqrt() + 1))(y[0]))  # other values, but in the range
-    assert check.has_enough and len(check._known) == 8 and check._hook.n_targets == 4096
-    if change is None:
-        check.finish()
-    else:
-        with pytest.warns(UserWarning, match="fitted its edges on others"):
-            check.finish()

@@ -18,11 +18,16 @@ def trained():
     return fit(loader(X, Y, batch_size=100), module=Scorer(num_classes=15))
 
 
+@pytest.mark.parametrize("factor", [100, -1, 1 / 100])
+def test_training_on_with_other_targets_is_refused(factor):
+    with pytest.raises(ValueError, match=r"refit=True"):
+        fit(loader(X, factor * Y, batch_size=100), module=trained())
+
+
 @pytest.mark.parametrize("factor", [4, 1 / 4])
-@pytest.mark.parametrize("callbacks", [[BinnerWarmup], [OrdinalMonitor], [BinnerWarmup, OrdinalMonitor]])
-def test_fine_tuning_on_other_targets_warns_once(factor, callbacks, recwarn):
-    data = loader(X, factor * Y, batch_size=100)
-    fit(data, *(kind() for kind in callbacks), module=trained(), val=data, max_epochs=2)
+def test_validation_targets_that_have_drifted_are_pointed_out_once(factor, recwarn):
+    val = loader(X, factor * Y, batch_size=100)
+    fit(loader(X, Y, batch_size=100), BinnerWarmup(), OrdinalMonitor(), module=trained(), val=val, max_epochs=2)
     [message] = drift_warnings(recwarn)
     assert "`offset=` and `scale=`" in message
 

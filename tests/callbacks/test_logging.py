@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from callbacks.harness import QUIET, K, Scorer, X, Y, assert_fitted_on, fit, fitted, loader
+from callbacks.harness import QUIET, Scorer, X, Y, assert_fitted_on, fit, fitted, loader
 from callbacks.references import logged, ordinal_scalars
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from matplotlib.image import imread
@@ -19,10 +19,10 @@ from torchmetrics import MeanMetric
 
 from lightning_coral import JEDI, BinnerWarmup, JediMonitor, MetricMonitor, OrdinalMonitor, RriOrdinalBinner
 from lightning_coral.callbacks import plots
-from lightning_coral.callbacks.monitors import ordinal as ordinal_monitor
 
 NAMES = ("ordinal_loss", "skill", "label_mae", "value_mae", "spearman", "kappa")
 NAMES += ("crps", "value_rmse", "coverage_80", "accuracy", "macro_mae", "out_of_range")
+NAMES += ("width_80", "interval_score_80")
 SKILL = {"val/skill": {"direction": "higher", "best": 1, "worst": -1}}
 
 
@@ -37,12 +37,12 @@ def test_event_file_and_csv(tmp_path):
     events = EventAccumulator(board.log_dir, {"images": 0}).Reload()
     for name in (f"{stage}/{name}" for stage in ("train", "val") for name in NAMES):
         assert [event.step for event in events.Scalars(name)] == [5, 11, 17]  # and none from the sanity check
-    expected = ordinal_scalars(fitted(), module(X), Y)
+    expected = ordinal_scalars(fitted(), module(X), Y, stage="train")
     assert {name: events.Scalars(f"val/{name}")[-1].value for name in NAMES} == pytest.approx(expected, rel=1e-4)
     assert events.Scalars("val/jedi")[-1].value == pytest.approx((expected["skill"] + 1) / 2)
     assert events.Scalars(f"val/cells_phase_{phase}")[-1].value == pytest.approx(1 - Y.mean() / 50)
-    counts = [events.Scalars(f"warmup/class_count_{k:02d}")[0].value for k in range(K)]
-    assert counts == fitted().bin_counts.tolist()
+    [counts] = events.Histograms("warmup/class_counts")
+    assert counts.histogram_value.bucket == fitted().bin_counts.tolist()
 
     pictures = {f"{stage}/{name}" for stage in ("train", "val") for name in ("confusion", "calibration", "coverage")}
     assert set(events.Tags()["images"]) == pictures | {"warmup/targets"}
@@ -57,7 +57,10 @@ def test_event_file_and_csv(tmp_path):
 
 def test_pictures_show_the_right_numbers(tmp_path, monkeypatch):
     drawn = {}
-    monkeypatch.setattr(ordinal_monitor, "log_figure", lambda trainer, name, draw: drawn.update({name: draw().axes[0]}))
+    monkeypatch.setattr(
+        "lightning_coral.callbacks.monitors.pictures.log_figure",
+        lambda trainer, name, draw: drawn.update({name: draw().axes[0]}),
+    )
     module = fit(loader(), BinnerWarmup(), OrdinalMonitor(), val=loader(), max_epochs=2)
     truth, above = fitted().transform(Y), module(X).sigmoid().detach()
     shares = confusion_matrix(truth, (above > 0.5).sum(1), normalize="true")

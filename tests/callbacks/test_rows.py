@@ -66,7 +66,7 @@ def test_the_callback_calibrates_as_the_loss_does_and_the_test_shows_the_worst_g
     assert_close(asdict(by_callback), asdict(module.loss.calibration), rtol=1e-4, atol=1e-4)
     run.test(module, row_loader(ROWS), verbose=False)
     by_group = inside(module.predict_step(ROWS).interval(0.8), ROWS["y"]).mean(0)
-    assert logged(run, "test/")["worst_coverage_80"] == pytest.approx(by_group.min().item())
+    assert logged(run, "test/")["calibrated_worst_coverage_80"] == pytest.approx(by_group.min().item())
 
 
 def test_the_warm_up_counts_senseless_rows_and_remembers_what_it_read(tmp_path):
@@ -89,9 +89,9 @@ def test_the_warm_up_refuses_targets_outside_the_bounds(units):
 def test_columns_in_different_places_are_pointed_to_offsets(recwarn):
     centres = torch.tensor([37.7, -122.4])
     data = {"x": ROWS["x"], "y": centres + 0.05 * ROWS["x"][..., 0]}
-    with pytest.warns(UserWarning, match="`offset=` and `scale=`"):
+    with pytest.raises(ValueError, match="`offset=` and `scale=`"):
         warmed_up(data, offset=None, scale=None)
-    with pytest.warns(UserWarning, match="`offset=` and `scale=`"):
+    with pytest.raises(ValueError, match="`offset=` and `scale=`"):
         warmed_up(data | {"y": 100 + torch.tensor([0.01, 10]) * ROWS["x"][..., 0]}, offset=None, scale=None)
     data |= {"offset": centres.expand(600, 2), "scale": torch.full((600, 2), 0.05)}
     assert warmed_up(data, offset=centres, scale=0.05).loss.binner.span[1] < 5

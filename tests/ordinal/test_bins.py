@@ -123,8 +123,8 @@ def test_misuse_is_explained(call, message):
 def test_the_number_of_classes_follows_from_the_other_arguments():
     assert CrpsLoss(binner=fit(SKEWED, 15, "tails")).num_classes == 15
     assert CrpsLoss(bins=[1.0, 2.0]).num_classes == CoralLoss(classes=[1, 2, 3]).num_classes == 3
-    with pytest.warns(UserWarning, match="num_classes=64 is not used"):
-        assert CrpsLoss(64, bins=[1.0, 2.0]).num_classes == 3
+    with pytest.raises(ValueError, match="num_classes=64"):
+        CrpsLoss(64, bins=[1.0, 2.0])
     with pytest.raises(ValueError, match="must be one of"):
         CrpsLoss(classes=[1, 2, 3], bins="nonsense")
 

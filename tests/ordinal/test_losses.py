@@ -140,7 +140,7 @@ def test_the_binner_travels_in_the_state_dict(kind):
     [
         (lambda: CoralLoss(K)(torch.ones(2, 4), torch.ones(2)), RuntimeError, "BinnerWarmup"),
         (lambda: CoralLoss(K, binner=BINNER)(torch.ones(2, 5), torch.ones(2)), ValueError, "takes 4 logits"),
-        (lambda: CoralLoss(K, binner=BINNER)(torch.ones(2, 4), torch.ones(2, 1)), ValueError, "one entry per sample"),
+        (lambda: CoralLoss(K, binner=BINNER)(torch.ones(2, 4), torch.ones(2, 2)), ValueError, "one entry per sample"),
         (lambda: CoralLoss(3, binner=BINNER), ValueError, "num_classes=5"),
         (lambda: CoralLoss(binner="binner.json"), TypeError, "RriOrdinalBinner.load"),
         (lambda: CoralLoss(K, class_weights=THRESHOLD_WEIGHTS), ValueError, "must have 5 values"),

@@ -1,7 +1,5 @@
 """The mixture head: its formula, its start, and what it can learn that one CORAL head cannot."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,6 @@ from torch import nn
 from torch.testing import assert_close
 
 from lightning_coral import CoralLoss, CrpsLoss, MixtureHead, RriOrdinalBinner
-from lightning_coral.nbv import ViewScorer
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +18,7 @@ def seed():
 def started(target, in_features=16, loss=None):
     loss = CrpsLoss() if loss is None else loss
     head = MixtureHead(in_features, loss.num_classes)
-    head.init_from_binner(loss.fit_binner(target))
+    head.init_from_binner(loss.fit_binner(target), learning_rate=0.02)
     return head, loss
 
 
@@ -89,44 +86,28 @@ def test_a_tail_over_many_orders_of_magnitude_leaves_the_bulk_its_precision():
     x = torch.randn(3000, 1)
     y = (3 * x[:, 0] + 0.3 * torch.randn(3000)).exp()
     prediction = trained(x, y)(x)
-    lower, upper = prediction.interval(0.8)
+    lower, upper = prediction.uncalibrated().interval(0.8)
     assert (prediction.quantile(0.5) / y - 1).abs().median() < 0.3  # the noise alone makes 0.2
     assert 0.72 < ((lower <= y) & (y <= upper)).float().mean() < 0.9
 
 
-def test_damping_keeps_a_few_noisy_targets_from_being_learned_by_heart():
+def test_damping_keeps_a_few_noisy_targets_from_being_learned_by_heart(monkeypatch):
     x, errors = torch.randn(2200, 10), []
     y = x[:, 0] + torch.randn(2200)
-    for max_damping in (1, 4):
-        prediction = trained(x[:200], y[:200], steps=120, max_damping=max_damping)(x[200:])
+    for most in (1, 4):
+        monkeypatch.setattr("lightning_coral.ordinal.heads.mixture._MAX_DAMPING", most)
+        prediction = trained(x[:200], y[:200], steps=120)(x[200:])
         errors.append((prediction.value - x[200:, 0]).abs().mean())
     assert errors[1] < 0.95 * errors[0]
 
 
-def test_the_damping_reaches_earlier_copies_and_is_restored_with_the_weights():
-    head, features = CrpsLoss().make_head(4), torch.randn(5, 4)
-    follower, restored = copy.deepcopy(head), MixtureHead(4)
-    head.init_from_binner(CrpsLoss().fit_binner(torch.randn(100)))
-    assert head.damping == 4
-    with torch.no_grad():
-        for theirs, ours in zip(follower.parameters(), head.parameters(), strict=True):
-            theirs.copy_(ours)
-    for source in (follower, head):
-        restored.load_state_dict(source.state_dict())
-        assert torch.equal(restored(features), head(features)) and restored.is_started == source.is_started
-    restored.load_state_dict(MixtureHead(4).state_dict())
-    assert restored.damping == 1
-
-
-@pytest.mark.parametrize(
-    "build", [lambda: MixtureHead(4), lambda: ViewScorer(objective="mixture", num_classes=64).make_head(4)]
-)
-def test_without_asking_for_damping_the_parameters_and_buffers_are_the_whole_head(build):
-    head, teacher, features = build(), build(), torch.randn(5, 4)
-    head.init_from_binner(CrpsLoss().fit_binner(torch.randn(100)))
-    for theirs, ours in zip(*([*each.parameters(), *each.buffers()] for each in (teacher, head)), strict=True):
-        theirs.detach().copy_(ours)
-    assert torch.equal(teacher(features), head(features))
+def test_without_a_rate_a_damped_head_starts_as_strongly_as_an_undamped_one():
+    loss, features = CrpsLoss(), torch.randn(200, 16)
+    heads = loss.make_head(16), loss.make_head(16)
+    heads[0].init_from_binner(loss.fit_binner(torch.randn(500)))
+    heads[1].init_from_binner(loss.binner, learning_rate=1e-4)
+    damped, undamped = (loss.decode(head(features)).value.std() for head in heads)
+    assert damped > 0.9 * undamped
 
 
 def test_training_does_not_depend_on_the_targets_units():
@@ -156,10 +137,9 @@ def test_a_plain_linear_head_learns_that_they_are_empty():
     assert (loss.decode(head(x)).label == y).float().mean() > 0.95
 
 
-@pytest.mark.parametrize(("max_damping", "least"), [(1, 0.01), (4, 0.005)])
-def test_a_rating_that_the_warm_up_missed_can_still_be_learned(max_damping, least):
-    head, loss = started(torch.tensor([1, 2, 2, 3]), loss=CrpsLoss(classes=[1, 2, 3, 4]), max_damping=max_damping)
-    assert loss.decode(head(torch.zeros(16))).probs[3] > least
+def test_a_rating_that_the_warm_up_missed_can_still_be_learned():
+    head, loss = started(torch.tensor([1, 2, 2, 3]), loss=CrpsLoss(classes=[1, 2, 3, 4]))
+    assert loss.decode(head(torch.zeros(16))).probs[3] > 0.005
 
 
 @pytest.mark.parametrize("edges", [[3.0], [3.0, 4.0, 9.0]])
@@ -174,5 +154,3 @@ def test_misuse_is_explained():
         MixtureHead(2).init_from_binner(RriOrdinalBinner(2, [0.0]))
     with pytest.raises(ValueError, match="`components`"):
         MixtureHead(2, components=0)
-    with pytest.raises(ValueError, match="`max_damping`"):
-        MixtureHead(2, max_damping=0)

@@ -146,7 +146,7 @@ def test_the_cdf_jumps_at_a_repeated_value(heavy):
 
 def test_an_uncalibrated_interval_lies_between_two_quantiles():
     prediction = fitted(CoralLoss, torch.randn(100), 5).decode(torch.randn(3, 2, 4))
-    assert_close(torch.stack(prediction.interval(0.9)), prediction.quantile([0.05, 0.95]))
+    assert_close(torch.stack(prediction.uncalibrated().interval(0.9)), prediction.quantile([0.05, 0.95]))
     assert prediction.cdf(0).shape == (3, 2) and prediction.cdf([0, 1, 2, 3]).shape == (4, 3, 2)
     with pytest.raises(ValueError, match=r"such as 0\.8"):
         prediction.interval(80)

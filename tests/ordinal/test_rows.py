@@ -25,7 +25,7 @@ def seed():
 
 
 def results(prediction):
-    return [prediction.value, prediction.quantile([0.1, 0.9]), *prediction.interval(0.8)]
+    return [prediction.value, prediction.quantile([0.1, 0.9]), prediction.quantile(0.5)]
 
 
 @every_loss
@@ -86,15 +86,15 @@ def test_a_large_number_as_the_offset_keeps_the_targets_digits():
     assert loss.decode(torch.tensor([9.0, -9.0]), offset=1.7e9).quantile(0.5) == 1_700_000_001
 
 
-def test_bins_in_other_units_are_not_used_in_silence():
+def test_bins_in_other_units_are_refused():
     plain, relative, logits, y = CrpsLoss(8), CrpsLoss(8), torch.zeros(50, 7), torch.randn(50)
     plain.fit_binner(y), relative.fit_binner(y, scale=2.0)
-    with pytest.warns(UserWarning, match="gets offset, but its bins were fitted with no offset or scale"):
-        torch.compile(plain, fullgraph=True, backend="eager")(logits, y, offset=y)
+    with pytest.raises(ValueError, match="gets offset, but its bins were fitted with no offset or scale"):
+        torch.compile(plain, backend="eager")(logits, y, offset=y)
     restored = CrpsLoss(8)
     restored.load_state_dict(relative.state_dict())
     for loss in (restored, CrpsLoss(binner=RriOrdinalBinner.from_dict(relative.binner.to_dict()))):
-        with pytest.warns(UserWarning, match="gets no offset or scale, but its bins were fitted with scale"):
+        with pytest.raises(ValueError, match="gets no offset or scale, but its bins were fitted with scale"):
             loss.decode(logits)
 
 
@@ -127,11 +127,11 @@ def test_no_result_passes_a_bound():
     logits = logistic(loss, torch.randn(500), 0.5)
     loss.calibrate(logits, y, offset=offset)
     plain = loss.decode(logits, offset=offset)
-    for prediction in (plain, plain.calibrated(), OrdinalPrediction.average([plain, plain])):
+    for prediction in (plain, plain.uncalibrated(), OrdinalPrediction.average([plain, plain])):
         samples = prediction[:5].distribution().sample([2000])
         assert all(result.min() >= 0 and result.max() <= 1 for result in (*results(prediction), samples))
         assert prediction.cdf([-1e-6, 1]).unique(dim=1).tolist() == [[0], [1]]
-        assert_close(samples.mean(0), prediction.value[:5], atol=0.03, rtol=0)
+        assert_close(samples.mean(0), prediction[:5].distribution().mean, atol=0.03, rtol=0)
 
 
 def test_bad_rows_get_an_error_that_names_them():
@@ -168,3 +168,13 @@ def test_what_a_numpy_mask_hides_is_left_out():
     assert prediction.cdf(y).isnan().tolist() == [False, False, True, False]
     with pytest.raises(ValueError, match="between 0 and 1"):
         prediction.quantile(np.ma.masked_equal([0.5, 0], 0))
+
+
+@every_loss
+def test_targets_with_a_last_axis_of_one_count_as_those_without(kind):
+    loss, y, scale = kind(), torch.randn(200, 1), torch.rand(200, 1) + 1
+    assert loss.fit_binner(y, scale=scale).to_dict() == kind().fit_binner(y[:, 0], scale=scale[:, 0]).to_dict()
+    logits = torch.randn(200, loss.num_classes - 1)
+    assert torch.equal(loss(logits, y, scale=scale), loss(logits, y[:, 0], scale=scale[:, 0]))
+    loss.calibrate(logits, y, scale=scale)
+    assert loss.decode(logits, scale=scale).interval(0.8)[0].shape == (200,)

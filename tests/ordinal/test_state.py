@@ -93,34 +93,87 @@ def test_a_moving_average_of_the_buffers_keeps_the_bins():
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_a_distributed_checkpoint_loads_into_a_new_model(tmp_path):
-    model, state = Model().start().step(), Model().state_dict()
+    model, state = Model().start(), Model().state_dict()
     dcp.save(model.state_dict(), checkpoint_id=tmp_path)
     dcp.load(state, checkpoint_id=tmp_path)
     assert_close(loaded(state).loss.decode(loaded(state)(X)).interval(0.8), model.loss.decode(model(X)).interval(0.8))
 
 
+def tensor_by_tensor(model, new):
+    for theirs, ours in zip(*([*each.parameters(), *each.buffers()] for each in (new, model)), strict=True):
+        theirs.detach().copy_(ours)
+    return new
+
+
+def from_the_meta_device(model, new):
+    return tensor_by_tensor(model, on_meta(type(new.head)).to_empty(device="cpu"))
+
+
+def assigned(model, new):
+    new = on_meta(type(new.head))
+    new.load_state_dict(copy.deepcopy(model.state_dict()), assign=True)
+    return new
+
+
+def on_meta(kind):
+    with torch.device("meta"):
+        return Model(kind)
+
+
+def averaged(model, new, **options):
+    average = AveragedModel(new, **options)
+    for _ in range(3):
+        average.update_parameters(model)
+    return average.module
+
+
 @both_heads
-def test_a_copy_from_before_the_start_that_follows_the_parameters_predicts_the_same(kind):
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        tensor_by_tensor,
+        from_the_meta_device,
+        assigned,
+        averaged,
+        lambda model, new: averaged(model, new, multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=True),
+        lambda model, new: copy.deepcopy(model),
+        lambda model, new: pickle.loads(pickle.dumps(model)),
+    ],
+)
+def test_every_way_of_copying_a_linear_layer_gives_the_same_predictions(kind, duplicate):
+    model = Model(kind).start().step()
+    model.loss.calibrate(model(X), Y)
+    other = duplicate(model, Model(kind))
+    assert other.head.is_started
+    assert_close(other.loss.decode(other(X)).interval(0.8), model.loss.decode(model(X)).interval(0.8))
+
+
+@both_heads
+def test_a_copy_from_before_the_start_that_got_only_the_parameters_is_refused(kind):
     model = Model(kind)
-    copies = [copy.deepcopy(model).head]
-    copies.append(copy.deepcopy(copies[0]))
-    model.start().step()
-    for follower in copies:
-        nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(model.parameters()), follower.parameters())
-        assert torch.equal(follower(X), model(X))
+    follower = copy.deepcopy(model).eval()
+    trained = nn.utils.parameters_to_vector(model.start().step().parameters())
+    nn.utils.vector_to_parameters(trained, follower.parameters())
+    with pytest.raises(RuntimeError, match="Copy the buffers too"):
+        follower(X)
 
 
-@both_heads
-@pytest.mark.parametrize("origin", ["pickled", "meta", "resumed"])
-def test_such_a_copy_also_follows_a_head_from_elsewhere_and_saves_as_started(kind, origin):
-    with torch.device("meta" if origin == "meta" else "cpu"):
-        model = Model(kind)
-    model = model.to_empty(device="cpu") if origin == "meta" else pickle.loads(pickle.dumps(model))
-    follower, restored = copy.deepcopy(model.head), kind(4, K)
-    model.load_state_dict(Model(kind).start().state_dict()) if origin == "resumed" else model.start()
-    nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(model.step().parameters()), follower.parameters())
-    restored.load_state_dict(follower.state_dict())
-    assert torch.equal(follower(X), model(X)) and restored.is_started
+@pytest.mark.parametrize(
+    ("saved", "built", "message"),
+    [
+        (CrpsLoss(K, bounds=(0, None)), CrpsLoss(K), r"bounds=\(0, None\)"),
+        (CrpsLoss(K), CrpsLoss(K, bounds=(0, None)), r"bounds=\(None, None\)"),
+        (CornLoss(K), CoralLoss(K), "that of CornLoss"),
+        (CrpsLoss(K, num_groups=2), CrpsLoss(K, num_groups=3), "num_groups=2"),
+        (CrpsLoss(K, num_groups=2), CrpsLoss(K), "num_groups=2"),
+        (CrpsLoss(K), CrpsLoss(K + 1), f"num_classes={K}"),
+    ],
+)
+def test_a_loss_that_was_built_otherwise_refuses_the_state(saved, built, message):
+    saved.fit_binner(Y)
+    with pytest.raises(ValueError, match=message):
+        built.load_state_dict(saved.state_dict())
+    assert not built.binner.is_fitted
 
 
 @both_heads

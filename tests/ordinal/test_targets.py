@@ -25,12 +25,50 @@ def test_one_placeholder_spoils_no_mean():
     assert_close(loss.decode(trained(loss, x, y, steps=200)(at[:, None])).value, (at + 0.045).exp(), rtol=0.1, atol=0)
 
 
-@pytest.mark.parametrize("wild", [[-9999.0] * 30, [1e9, 1e6, -1e7], [1e9, 2e9, 3e9, 999.0] * 5, [1e9] * 100])
+@pytest.mark.parametrize("wild", [[-9999.0], [1e9, 1e6, -1e7], [1e9] * 4])
 @pytest.mark.parametrize("bins", ["tails", "quantile", "uniform", [0.2, 0.7]])
 def test_wild_targets_count_as_the_nearest_ordinary_ones(wild, bins):
     with pytest.warns(UserWarning, match=f"{len(wild)} of "):
         binner = CoralLoss(bins=bins).fit_binner(torch.cat([torch.rand(4000), torch.tensor(wild)]))
     assert binner.bin_means.min() >= 0 and binner.bin_means.max() <= 1 and binner.bin_counts.sum() == 4000 + len(wild)
+
+
+@pytest.mark.parametrize("placeholders", [[-9999.0] * 30, [1e9] * 100])
+def test_a_placeholder_that_repeats_is_refused(placeholders):
+    with pytest.raises(ValueError, match="as a placeholder is"):
+        CrpsLoss().fit_binner(torch.cat([torch.rand(4000), torch.tensor(placeholders)]))
+
+
+def test_a_few_far_targets_that_an_input_explains_are_learned():
+    flag = (torch.arange(4000) < 22).float()
+    x, y = torch.stack([flag, torch.randn(4000)], 1), 40 + 5 * torch.randn(4000) + flag * (20_000 + torch.randn(4000))
+    loss = CrpsLoss()
+    with pytest.warns(UserWarning, match="learned as real"):
+        loss.fit_binner(y)
+    median = loss.decode(trained(loss, x, y, steps=150)(x)).quantile(0.5)
+    assert_close(median, 40 + 20_000 * flag, rtol=0.1, atol=0)
+
+
+def test_columns_of_different_quantities_are_refused_and_growing_horizons_are_not():
+    ages_and_prices = torch.stack([40 + 10 * torch.randn(500), (12 + torch.randn(500) / 2).exp()], 1)
+    with pytest.raises(ValueError, match="`offset=`"):
+        CrpsLoss().fit_binner(ages_and_prices)
+    assert CrpsLoss().fit_binner(ages_and_prices, scale=ages_and_prices.std(0)).is_fitted
+    assert CrpsLoss().fit_binner(torch.randn(500, 200).cumsum(1)).is_fitted
+
+
+def test_timestamps_that_float32_cannot_tell_apart_are_refused():
+    seconds = 1.7e9 + 300 * torch.rand(500, dtype=torch.float64)
+    with pytest.raises(ValueError, match="`offset=`"):
+        CrpsLoss().fit_binner(seconds)
+    assert CrpsLoss().fit_binner(seconds, offset=1.7e9).edges.diff().min() > 0
+
+
+def test_training_on_targets_far_beyond_the_bins_is_refused():
+    loss, y = CrpsLoss(), 1 + torch.rand(100)
+    loss.fit_binner(y)
+    with pytest.raises(ValueError, match="refit=True"):
+        loss(torch.zeros(100, 63), 100 * y)
 
 
 @pytest.mark.parametrize("truth", [stats.lognorm(2), stats.t(3), stats.bernoulli(0.0005), stats.poisson(0.01)])

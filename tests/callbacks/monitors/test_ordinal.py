@@ -36,7 +36,8 @@ def test_every_stage_agrees_with_scipy_and_sklearn(batch_size):
     expected = ordinal_scalars(module.loss.binner, module(SETS[0]), *SETS[1:], candidates=True)
     run = trainer(OrdinalMonitor(candidates=True))
     run.fit(module, data, data)
-    assert logged(run, "train/") == logged(run, "val/") == approx(expected)
+    assert logged(run, "val/") == approx(expected)
+    assert logged(run, "train/") == approx({name: value for name, value in expected.items() if name != "nll"})
     run.test(module, data, verbose=False)
     assert logged(run, "test/") == approx(expected)
 
@@ -49,7 +50,7 @@ def test_each_validation_stands_alone():
 
 def test_validation_within_an_epoch_stays_out_of_the_training_values():
     module = fit(loader(), OrdinalMonitor(), module=frozen(), val=loader(X, 1.2 * Y), val_check_interval=2)
-    assert logged(module.trainer, "train/") == approx(ordinal_scalars(fitted(), module(X), Y))
+    assert logged(module.trainer, "train/") == approx(ordinal_scalars(fitted(), module(X), Y, stage="train"))
 
 
 @pytest.mark.parametrize("kind", [CoralLoss, CornLoss])
@@ -200,7 +201,7 @@ def test_copy_of_the_module_records_nothing():
 
     [twin] = fit(loader(), OrdinalMonitor(), module=Copying(fitted())).seen
     twin(torch.zeros(len(Y), K - 1), Y)
-    assert [hook.calls for hook in twin._forward_hooks.values()] == [[]]
+    assert [hook.watcher for hook in twin._forward_hooks.values()] == [None]
 
 
 def test_no_hook_outlives_a_run():
@@ -249,4 +250,6 @@ def test_training_spearman_covers_the_latest_rows():
         DataLoader(list(zip(x.split(9000), y.split(9000), strict=True)), None), OrdinalMonitor(), module=frozen()
     )
     latest = ordinal_scalars(fitted(), module(x[-65_536:]), y[-65_536:])["spearman"]
-    assert logged(module.trainer, "train/") == approx(ordinal_scalars(fitted(), module(x), y) | {"spearman": latest})
+    assert logged(module.trainer, "train/") == approx(
+        ordinal_scalars(fitted(), module(x), y, stage="train") | {"spearman": latest}
+    )

@@ -25,6 +25,18 @@ def test_the_bins_and_the_heads_start_are_those_without_lightning(bins):
     assert torch.equal(module.head.start_thresholds, head.start_thresholds)
 
 
+@pytest.mark.parametrize(("rate", "damping"), [(1e-4, 1), (5e-4, 2), (3e-3, 4)])
+def test_a_head_that_is_fine_tuned_at_a_low_rate_is_not_damped(rate, damping):
+    class Scheduled(Scorer):
+        def configure_optimizers(self):
+            optimizer = torch.optim.Adam([{"params": self.body.parameters()}, {"params": self.head.parameters()}])
+            return [optimizer], [torch.optim.lr_scheduler.OneCycleLR(optimizer, [1.0, rate], total_steps=10)]
+
+    module = Scheduled()
+    module.loss, module.head = CrpsLoss(K), MixtureHead(8, K)
+    assert fit(loader(), module=module, max_epochs=0).state_dict()["head._extra_state"] == 2 * damping - 1
+
+
 def test_a_target_outside_the_classes_is_an_error_unless_it_is_masked():
     ratings = torch.arange(len(Y)) % 4
     with pytest.raises(ValueError, match=r"hold \[0.0\], which are not among classes"):
@@ -49,8 +61,8 @@ def test_a_users_head_is_found_by_its_method(is_started, kind, settings):
     assert head.started_from is (None if is_started else module.loss.binner)
 
 
-def test_a_head_that_a_loss_with_other_logits_leaves_unstarted_is_reported():
-    with pytest.warns(UserWarning, match="Name it with `head=`"):
+def test_a_head_that_a_loss_with_other_logits_leaves_unstarted_is_refused():
+    with pytest.raises(ValueError, match="Name it with `head=`"):
         warm_up(loader(), CornLoss(K))
 
 
@@ -59,7 +71,6 @@ def test_a_head_that_a_loss_with_other_logits_leaves_unstarted_is_reported():
     [
         (CoralLoss(), MANY[1] ** 2, r"15 classes are too coarse.*\d+% of its variance.*bins='tails'"),
         (CoralLoss(64, bins="uniform"), MANY[1] ** 3, r"\d+% of its values share one class"),
-        (CrpsLoss(), 1.7e9 + 100 * MANY[1].double(), r"around 1\.7e\+09.*Subtract that offset"),
     ],
 )
 def test_coarse_classes_draw_a_warning(loss, target, message):
@@ -82,10 +93,10 @@ def test_classes_that_carry_the_target_draw_none(loss, target):
 
 
 @pytest.mark.parametrize("shape", [(43, 2), (43, 5, 2), (43, 2, 3, 3)])
-def test_columns_of_unlike_scale_draw_a_warning(shape):
+def test_columns_of_unlike_scale_are_refused(shape):
     x, y = table(*shape)
     y.movedim(-1 if len(shape) == 3 else 1, 0)[1] *= 100
-    with pytest.warns(UserWarning, match=r"column 1 is about \d\d+.* column 0 .*its own head, loss and BinnerWarmup"):
+    with pytest.raises(ValueError, match=r"column 1 is about \d\d+.* column 0 .*its own head, loss and BinnerWarmup"):
         warm_up(loader(x, y), CrpsLoss())
 
 

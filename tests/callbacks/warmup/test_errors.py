@@ -1,4 +1,4 @@
-"""Mistakes stop the run before its first step, or are warned of at once, with the cause and the remedy."""
+"""Mistakes stop the run, before its first step where that can tell, with the cause and the remedy."""
 
 import queue
 import threading
@@ -8,7 +8,6 @@ import pytest
 import torch
 from callbacks.harness import K, Rows, Scorer, X, Y, assert_fitted_on, fit, loader, table
 from torch import nn
-from torch.distributed.fsdp import MixedPrecision
 from torch.utils.data import DataLoader, IterableDataset, StackDataset
 
 from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, OrdinalMonitor
@@ -60,17 +59,15 @@ def test_deepspeed_is_refused_unless_the_head_is_started_beforehand():
     assert fit(loader(), module=module, strategy=DeepSpeedStrategy()).seen
 
 
-def test_a_late_warm_up_counts_as_training_and_warns_if_fsdp_rounds_the_batch():
+def test_a_late_warm_up_counts_as_training():
     class Late(L.pytorch.strategies.SingleDeviceStrategy):
         restore_checkpoint_after_setup = True
-        mixed_precision_config = MixedPrecision(param_dtype=torch.bfloat16)
 
     class Doubling(Scorer):
         def on_after_batch_transfer(self, batch, dataloader_idx):
             return batch[0], batch[1] * (1 + self.trainer.training)
 
-    with pytest.warns(UserWarning, match="FSDP rounds the batch's targets.*cast_root_forward_inputs=False"):
-        assert_fitted_on(fit(loader(), module=Doubling(), val=loader(), strategy=Late()).loss, Y * 2)
+    assert_fitted_on(fit(loader(), module=Doubling(), val=loader(), strategy=Late()).loss, Y * 2)
 
 
 def test_failing_function_is_told_what_it_was_given():
@@ -88,7 +85,7 @@ def test_bad_max_batches(max_batches):
     [
         ("head", CoralHead(8, K + 1), r"num_classes=4, but the CoralHeads found have \{'head': 5\}"),
         ("head", nn.Linear(8, K), r"takes 3 logits a sample, got shape \[8, 4\]"),
-        ("loss", nn.MSELoss(), r"no CoralLoss or CornLoss in Scorer, whose modules are \['body', 'head', 'loss'\]"),
+        ("loss", nn.MSELoss(), r"no ordinal loss in Scorer, whose modules are .*use DistributionProbe"),
         ("other", CoralLoss(K), r"several ordinal losses: \['loss', 'other'\]"),
     ],
 )
@@ -176,17 +173,29 @@ def test_stream_that_may_be_endless(monkeypatch):
 
 
 def test_forgotten_mask():
-    with pytest.warns(UserWarning, match="BinnerWarmup has no `mask=`"):
+    with pytest.raises(ValueError, match="BinnerWarmup has no `mask=`"):
         fit(loader(X, torch.where(Y > 1, Y, -1), Y > 1))
 
 
+@pytest.mark.filterwarnings("ignore:The 4 classes are too coarse")
+def test_masking_at_random_needs_no_mask_in_the_warm_up():
+    x, y = table(2000)
+    assert_fitted_on(fit(loader(x, y, x[:, 2] > 0, batch_size=500)).loss, y)
+
+
+def test_forgotten_scale():
+    module = Scorer()
+    module.step = lambda batch: module.loss(module(batch[0]), batch[1], scale=1000.0)
+    assert_stops(loader(), BinnerWarmup(), "gets scale, but its bins were fitted with no offset", module)
+
+
 @pytest.mark.parametrize("given", [False, True])
-@pytest.mark.parametrize("change", [torch.log, lambda y: y * 10])
+@pytest.mark.parametrize("change", [torch.log, lambda y: y * 30])
 def test_step_that_changes_the_targets(change, given):
     x, y = table(400)
     module = Scorer()
     module.unpack = lambda batch: (batch[0], change(batch[1]))
-    with pytest.warns(UserWarning, match="fitted its edges on others"):
+    with pytest.raises(ValueError, match="`target=` function that does the same"):
         fit(loader(x, y, batch_size=64), BinnerWarmup(dataloader=y if given else None), module=module)
     assert not module.loss._forward_hooks
 

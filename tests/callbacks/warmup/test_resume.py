@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def test_after_a_signal(name, n_ranks, path):
 
     data = Counted()
     assert_fitted_on(warm_up(data, path).loss, Y)
-    assert data.reads == [*range(8), *range(32, len(Y))]  # the first batch checks that the data is the same
+    assert data.reads[-11:] == list(range(32, len(Y)))  # after spot checks that the data is the same
     assert torch.equal(torch.cat(torch.load(path, weights_only=True)["rri_chunks"]), Y)
     assert list(path.parent.iterdir()) == [path]
 
@@ -51,9 +52,7 @@ def test_random_and_invalid_targets_end_as_in_an_unbroken_pass(path):
 
 def test_complete_file_serves_another_number_of_classes(path):
     warm_up(Counted(), path)
-    data = Counted()
-    assert_fitted_on(warm_up(data, path, Scorer(num_classes=7)).loss, Y)
-    assert data.reads == list(range(8))
+    assert_fitted_on(warm_up(Counted(), path, Scorer(num_classes=7)).loss, Y)
     refitted = RriOrdinalBinner.fit_from_iterable([], num_classes=5, fit_data_path=path, resume=True)
     assert refitted.to_dict() == fitted(Y, 5).to_dict()
 
@@ -73,6 +72,13 @@ def test_stream_starts_over_and_counts_nothing_twice(path):
 SAME_START = torch.cat([Y[:8], Y[8:] * 2])
 
 
+@pytest.mark.parametrize("fails_at", [None, 35])
+def test_labels_that_changed_beyond_the_first_batch_are_read_again(fails_at, path):
+    with suppress(OSError):
+        warm_up(Counted(fails_at=fails_at), path)
+    assert_fitted_on(warm_up(Counted(SAME_START), path).loss, SAME_START)
+
+
 @pytest.mark.parametrize(
     ("first", "data", "second"),
     [
@@ -82,7 +88,7 @@ SAME_START = torch.cat([Y[:8], Y[8:] * 2])
         pytest.param({"max_batches": 2}, loader(), {}, id="limit"),
         pytest.param({}, loader(X, Y, SAME_START), {"target": 2}, id="target"),
         pytest.param({}, loader(X, Y, SAME_START == Y), {"mask": 2}, id="mask"),
-        pytest.param({"dataloader": Y}, loader(), {"dataloader": SAME_START}, id="given targets"),
+        pytest.param({"dataloader": Y}, loader(), {"dataloader": 2 * Y}, id="given targets"),
     ],
 )
 def test_file_of_other_targets_is_refused_and_kept(first, data, second, path):

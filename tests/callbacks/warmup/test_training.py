@@ -208,7 +208,8 @@ def test_given_binner_leaves_data_and_head_alone():
     module = Scorer(fitted(Y * 2))
     module.lr = 0.0
     fit(loader(), BinnerWarmup(dataloader="no.such.data"), module=module)
-    assert_same_weights(module, Scorer(fitted(Y * 2)))
+    assert torch.equal(module(X), Scorer(fitted(Y * 2))(X))
+    assert_fitted_on(module.loss, Y * 2)
 
 
 def test_trained_head_is_kept_when_the_binner_is_fitted_anew():
@@ -290,17 +291,22 @@ def test_loss_made_in_configure_model():
 
 
 @pytest.mark.parametrize("precision", ["64-true", "bf16-mixed", "bf16-true", "16-true"])
-def test_precision_does_not_reach_the_edges(precision, tmp_path, recwarn):
+def test_precision_does_not_reach_the_edges(precision, tmp_path):
     class Plain(Scorer):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.01)  # Adam's epsilon underflows in float16
 
     module = fit(loader(), BinnerWarmup(), OrdinalMonitor(), module=Plain(), val=loader(), precision=precision)
-    assert any("rounds the batch's targets" in str(w.message) for w in recwarn) == precision.endswith("16-true")
     assert module.trainer.callback_metrics["val/spearman"] > 0.3
     module.trainer.save_checkpoint(tmp_path / "last.ckpt")
     for loss in (module.loss, Scorer.load_from_checkpoint(tmp_path / "last.ckpt").half().loss):
         assert_fitted_on(loss, Y)
+
+
+@pytest.mark.parametrize("precision", ["bf16-true", "16-true"])
+def test_targets_that_half_precision_would_round_away_are_refused(precision):
+    with pytest.raises(ValueError, match="Keep them in float32"):
+        fit(loader(X, 2000 + Y), precision=precision)
 
 
 def test_compiled_whole_graph():
@@ -361,8 +367,8 @@ def test_each_head_starts_from_the_priors_of_its_loss(names, heads):
     assert {"train/age_loss/skill", "train/price_loss/skill"} <= set(module.trainer.callback_metrics)
 
 
-def test_heads_that_cannot_be_told_apart_are_reported():
-    with pytest.warns(UserWarning, match=r"which of \['heads.a', 'heads.b'\] feeds .*`head=`"):
+def test_heads_that_cannot_be_told_apart_are_refused():
+    with pytest.raises(ValueError, match=r"which of \['heads.a', 'heads.b'\] feeds .*`head=`"):
         fit_two_tasks(TwoTasks(("a", "b")))
 
 

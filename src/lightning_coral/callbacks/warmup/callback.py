@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_coral.callbacks.base import Callback
-from lightning_coral.callbacks.discovery import find_heads, find_losses, is_started, ordinal_losses
-from lightning_coral.callbacks.lightning_internals import averaged_copies, has_trained, has_transfer_hooks, state_key
+from lightning_coral.callbacks.discovery import find_heads, find_losses, is_started
+from lightning_coral.callbacks.lightning_internals import has_trained, has_transfer_hooks, state_key
 from lightning_coral.callbacks.logging import log_figure, log_histogram
 from lightning_coral.callbacks.plots import plot_targets
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
@@ -24,11 +24,11 @@ from lightning_coral.callbacks.warmup.isolation import READ_ONCE_ERROR, isolate_
 from lightning_coral.callbacks.warmup.sharding import (
     refuse_deepspeed,
     training_stage,
-    whole_parameters,
 )
+from lightning_coral.callbacks.warmup.starting import start_module
 from lightning_coral.callbacks.warmup.target_check import TargetCheck
 from lightning_coral.files import StrPath
-from lightning_coral.ordinal import OrdinalLoss, RriOrdinalBinner
+from lightning_coral.ordinal import OrdinalLoss
 from lightning_coral.ordinal.losses.fitting import Standardised
 
 # Set on the binner that a `fast_dev_run` fitted on its one batch: the heads that it started. The next fit redoes both.
@@ -160,8 +160,7 @@ class BinnerWarmup(Callback):
             binner, self._has_refitted = loss.fit_binner(targets), self.refit
             if trainer.fast_dev_run:  # type: ignore[attr-defined]
                 setattr(binner, _DRY_RUN, heads)
-            for module in dict.fromkeys([pl_module, *averaged_copies(trainer), *_unfitted_copies(trainer, name)]):
-                _apply_binner(trainer, module, binner, name, heads)
+            start_module(trainer, binner, name, heads)
             with fail_on_all_ranks(trainer):
                 self._report(trainer, loss, chunks, name)
 
@@ -218,20 +217,3 @@ class BinnerWarmup(Callback):
         prefix = "warmup" if self.loss is None else f"warmup/{loss_name}"
         log_histogram(trainer, f"{prefix}/class_counts", np.array(binner.to_dict()["bin_counts"]))
         log_figure(trainer, f"{prefix}/targets", lambda: plot_targets(torch.cat(chunks).numpy(), binner))
-
-
-def _unfitted_copies(trainer: Trainer, loss_name: str) -> list[nn.Module]:
-    """The copies of the module that callbacks hold, such as a user's own moving average, but no trained teacher."""
-    held = [value for callback in trainer.callbacks for value in vars(callback).values()]  # type: ignore[attr-defined]
-    modules = [part for value in held if isinstance(value, nn.Module) for part in (value, *value.children())]
-    copies = [module for module in modules if type(module) is type(trainer.lightning_module)]
-    return [copy for copy in copies if (loss := ordinal_losses(copy).get(loss_name)) and not loss.binner.is_fitted]
-
-
-def _apply_binner(
-    trainer: Trainer, module: Any, binner: RriOrdinalBinner, loss_name: str, head_names: list[str]
-) -> None:
-    module.get_submodule(loss_name).binner = binner
-    for head in map(module.get_submodule, head_names):
-        with whole_parameters(trainer, head):
-            head.init_from_binner(binner)

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from lightning_coral.callbacks.ranks import gather
 from lightning_coral.callbacks.watching import Call, LossWatcher
-from lightning_coral.ordinal import OrdinalLoss
+from lightning_coral.ordinal import OrdinalLoss, RriOrdinalBinner
+from lightning_coral.ordinal.bins.binner import class_centres
 from lightning_coral.ordinal.losses.target_checks import OTHER_TARGETS_REMEDY, fitted_span
 
-_MARGIN = 0.05  # of the fitted range, which noise or rounding may add to it
-_MAX_OUT_OF_RANGE = 0.05
+_MARGIN = 0.2  # mean absolute deviations, which noise or rounding may add to the fitted range
+_MAX_OUT_OF_RANGE = 0.03
 _MIN_TARGETS = 100
 _CROWDED = 0.8
 
@@ -36,6 +37,9 @@ class TargetCheck(LossWatcher):
         self.has_fitted_all = has_fitted_all
         self.is_on = loss.binner.is_fitted and loss.binner.classes is None  # a rating's classes are always right
         self._span = (fitted_span(loss.binner) if self.is_on else None) or (-math.inf, math.inf)
+        self._margin = _MARGIN * _mean_absolute_deviation(loss.binner) if self.is_on else 0.0
+        self._is_pending = self.is_on
+        self._is_compiled = False
         self._edges = loss.binner.edges.to(device)
         # Valid and masked targets by class, and then those out of range.
         self._counts = torch.zeros(2 * loss.num_classes + 1, dtype=torch.int64, device=device)
@@ -50,14 +54,15 @@ class TargetCheck(LossWatcher):
         self._counts.scatter_add_(0, slots.flatten(), is_finite.flatten().long())
 
         low, high = self._span
-        margin = _MARGIN * (high - low)
-        self._counts[-1] += (valid & ((values < low - margin) | (values > high + margin))).sum()
+        self._counts[-1] += (valid & ((values < low - self._margin) | (values > high + self._margin))).sum()
+        self._is_compiled = torch.compiler.is_compiling()
 
     def finish(self, trainer: Trainer) -> None:
         """Judge what all ranks have seen, once."""
-        if not self.is_on:
+        if not self._is_pending:
             return
-        self.is_on = False
+        self._is_pending = False
+        self.is_on = self._is_compiled  # counting on costs less than compiling the steps again
         counts = torch.stack(gather(trainer, self._counts.cpu())).sum(0).double()
         valid, masked = counts[:-1].chunk(2)
         if not valid.sum() or trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -102,3 +107,9 @@ class TargetCheck(LossWatcher):
             f"The loss {self.name!r} is trained on other targets than its bins were fitted on: {finding}. "
             f"{OTHER_TARGETS_REMEDY}"
         )
+
+
+def _mean_absolute_deviation(binner: RriOrdinalBinner) -> float:
+    centres = class_centres(binner)
+    priors = binner.class_priors()
+    return (priors @ (centres - priors @ centres).abs()).item()

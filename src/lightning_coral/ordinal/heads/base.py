@@ -53,7 +53,7 @@ class HeadBase(nn.Module):
             self._extra_state = state.clone()
         self._extra_state.data.copy_(torch.clone(state))
         self._is_initialised = True
-        self._is_known_started = False
+        self._is_known_started = self.is_started
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -63,7 +63,7 @@ class HeadBase(nn.Module):
         self.get_buffer(self._START).copy_(start)
         self._extra_state.fill_(2 * (damping - 1) + is_started)
         self._is_initialised = not self._extra_state.is_meta
-        self._is_known_started = False
+        self._is_known_started = is_started and self._is_initialised
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """New memory must not pass for the record of a start."""

@@ -13,6 +13,7 @@ _LOGISTIC_STD = 1.8
 _OUT_OF_REACH = 1e3  # standard deviations, at which spare classes get no probability
 _ENOUGH_TARGETS = 20_000  # with a quarter as many, the damping is 2
 _MAX_DAMPING = 4
+_LEAST_RATE = 2.5e-4  # to which damping may bring the learning rate down
 
 
 class MixtureHead(HeadBase):
@@ -26,7 +27,8 @@ class MixtureHead(HeadBase):
 
     A few targets would be learned by heart. So the start sets a *damping*, by which the features are divided: 4 at
     about 1,250 targets, and falling to 1 from about 9,000. A damped head begins with the same shape and spread for all
-    samples, and learns more slowly how they depend on the input.
+    samples, and learns more slowly how they depend on the input. A low learning rate is slow enough by itself, so the
+    head is not damped for fine-tuning.
 
     Args:
         in_features: The number of input features D.
@@ -62,22 +64,25 @@ class MixtureHead(HeadBase):
         self._set_start(shares.logit() / _LOGISTIC_STD, is_started=False)
 
     @torch.no_grad()
-    def init_from_binner(self, binner: RriOrdinalBinner) -> None:
+    def init_from_binner(self, binner: RriOrdinalBinner, learning_rate: float | None = None) -> None:
         """Reset the head, with thresholds at the standardised edges. `BinnerWarmup` does so if it is not started.
 
         Args:
             binner: The fitted binner of the head's loss.
+            learning_rate: The highest rate that the head will be trained at, which `BinnerWarmup` reads from the
+                optimizer. Without it, the start is one that suits every rate nearly as well.
         """
         if binner.num_classes != self.num_classes:
             raise ValueError(
                 f"The binner has {binner.num_classes} classes and the head {self.num_classes}. "
                 "Give the head and the loss the same num_classes."
             )
-        n_targets = _ENOUGH_TARGETS if binner.bin_counts is None else max(float(binner.bin_counts.sum()), 1)
-        damping = min(max(round((_ENOUGH_TARGETS / n_targets) ** 0.5), 1), _MAX_DAMPING)
+        damping = _choose_damping(binner, learning_rate)
         self._set_start(standardised_edges(binner).clamp(max=_OUT_OF_REACH), is_started=True, damping=damping)
         self.log_gaps.zero_()
         weight, bias = _start_of_linear(self.in_features, self.components, alike=damping > 1)
+        if learning_rate is None:  # a low rate would take long to grow weights that the damping makes so small
+            weight *= damping
         self.linear.weight.copy_(_sharded_like(self.linear.weight, weight))
         self.linear.bias.copy_(_sharded_like(self.linear.bias, bias))
 
@@ -124,6 +129,14 @@ def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC
     for m in range(len(shares)):  # one at a time, so that the intermediate results stay in the cache
         above = torch.addcmul(above, shares[m], torch.addcmul(intercepts[m], slopes[m], thresholds).sigmoid_())
     return above.logit()
+
+
+def _choose_damping(binner: RriOrdinalBinner, learning_rate: float | None) -> int:
+    n_targets = _ENOUGH_TARGETS if binner.bin_counts is None else max(float(binner.bin_counts.sum()), 1)
+    damping = min((_ENOUGH_TARGETS / n_targets) ** 0.5, _MAX_DAMPING)
+    if learning_rate is not None:
+        damping = min(damping, learning_rate / _LEAST_RATE)
+    return max(round(damping), 1)
 
 
 def _start_of_linear(in_features: int, components: int, alike: bool) -> tuple[Tensor, Tensor]:
