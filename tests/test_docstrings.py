@@ -5,7 +5,7 @@ import re
 
 import pytest
 from lightning.pytorch import Callback, LightningDataModule, LightningModule
-from released.interface import exported
+from released.documented import exported
 from torchmetrics import Metric
 
 HOOKS = {name for base in (Callback, LightningDataModule, LightningModule, Metric) for name in dir(base)}

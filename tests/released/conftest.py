@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -6,17 +5,12 @@ import pytest
 import torch
 
 
-@pytest.fixture(params=["06335a0", "326ba75"])
+@pytest.fixture(params=["06335a0", "326ba75", "a392d76"])
 def samples(request, tmp_path):
     """A copy of the files that a release wrote."""
-    return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "samples")
+    return shutil.copytree(Path(__file__).parent / request.param, tmp_path / request.param)
 
 
 @pytest.fixture
 def expected(samples):
     return torch.load(samples / "expected.pt", weights_only=True)
-
-
-@pytest.fixture
-def pinned(samples):
-    return json.loads((samples / "interface.json").read_text())

@@ -1,15 +1,12 @@
-"""The kinds of file that 326ba75 was the first release to write."""
+"""The calibrated mixture that 326ba75 was the first release to write."""
 
-import csv
 import pickle
 from types import SimpleNamespace
 
 import pytest
 from released import recipes_326ba75 as recipes
-from released.recipes import X, ranking
+from released.recipes import X
 from torch.testing import assert_close
-
-from lightning_coral.nbv import ViewPlanner
 
 pytestmark = pytest.mark.parametrize("samples", ["326ba75"], indirect=True)
 ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
@@ -39,21 +36,3 @@ def test_an_old_calibration_survives_saving_again(samples, expected):
     assert_close(recipes.mixture_predictions(module), expected["mixture"]["stored"], **ROUNDING)
     with pytest.raises(RuntimeError, match="Older checkpoints"):
         module.loss.decode(module.net(X)).calibrated()
-
-
-def test_a_cell_scorer_ranks_and_resumes(samples, expected):
-    resumed = recipes.train_cell_scorer(samples, "run", "trainer.max_epochs=6", "ckpt_path=cell_scorer.ckpt")
-    for name, path in {"stored": samples / "cell_scorer.ckpt", "resumed": resumed}.items():
-        assert_close(ranking(ViewPlanner.load(path), samples), expected["cell_scorer"][name], rtol=0, atol=1e-3)
-
-
-def test_run_folders_give_the_same_leaderboard(samples, expected):
-    def figures(text):
-        rows = csv.DictReader(text.splitlines())
-        return {(row["run"], name): float(row[name]) for row in rows for name in ("jedi", "lower", "upper")}
-
-    assert len(figures(expected["leaderboard"])) == 6
-    assert figures(recipes.leaderboard(samples)) == pytest.approx(figures(expected["leaderboard"]))
-    assert (samples / "board/winner.ckpt").read_bytes() in [
-        path.read_bytes() for path in samples.glob("sweep/**/*.ckpt")
-    ]

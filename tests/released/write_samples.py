@@ -13,10 +13,12 @@ from pathlib import Path
 import lightning as L
 import torch
 import trimesh
-from processes import run
-from released import interface, recipes
+from processes import metrics, run
+from released import documented, my, recipes
 from released import recipes_326ba75 as later
+from released import recipes_a392d76 as latest
 from released.recipes import K, Regressor, Y, batches, predictions, train
+from safetensors.torch import save_file
 from tiny_module import TINY_MODULE
 
 from lightning_coral import RriOrdinalBinner
@@ -97,6 +99,34 @@ def write_runs(folder):
     return later.leaderboard(folder)
 
 
+def write_recipe(folder, kind):
+    module = latest.Recipe(kind)
+    path = folder / f"{kind}.ckpt"
+    latest.train(module, 12).save_checkpoint(path)
+    (folder / f"{kind}.pkl").write_bytes(latest.pickled_parts(module))
+    if kind == "damped":
+        save_file(module.state_dict(), folder / "damped.safetensors")
+
+    resumed = latest.Recipe(kind)
+    latest.train(resumed, 13, path)
+    return {"stored": latest.predictions(module, kind), "resumed": latest.predictions(resumed, kind)}
+
+
+def write_own_run(folder, name):
+    run("coral-train", *my.RUNS[name], "trainer.max_epochs=4", f"hydra.run.dir=runs/{name}", cwd=folder)
+    latest_checkpoint = max((folder / "runs" / name).glob("checkpoints/*.ckpt")).relative_to(folder)
+    settings = ["trainer.max_epochs=6", f"ckpt_path='{latest_checkpoint}'", "hydra.run.dir=resumed"]
+    run("coral-train", *my.RUNS[name], *settings, cwd=folder)
+    return {"checkpoint": str(latest_checkpoint), "resumed": metrics(folder / "resumed")}
+
+
+def write_metrics(folder):
+    stored = my.persistent_metrics()
+    my.update_metrics(stored, 0)
+    torch.save(stored.state_dict(), folder / "metrics.pt")
+    return my.update_metrics(stored, 1)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
@@ -104,12 +134,10 @@ if __name__ == "__main__":
     expected = {kind: write_checkpoint(folder, kind) for kind in ("coral", "corn")}
     expected |= {"fit": write_fit_data(folder), "scorer": write_scorer(folder), "mixture": write_mixture(folder)}
     expected |= {"cell_scorer": write_cell_scorer(folder), "leaderboard": write_runs(folder)}
+    expected |= {kind: write_recipe(folder, kind) for kind in latest.KINDS}
+    expected |= {name: write_own_run(folder, name) for name in my.RUNS}
+    expected |= {"metrics": write_metrics(folder)}
     torch.save(expected, folder / "expected.pt")
-    pinned = {
-        "signatures": {name: interface.parameters(value) for name, value in interface.exported().items()},
-        "config_keys": {choice: interface.config_keys(choice) for choice in interface.config_choices()},
-        "logged_names": {name: interface.logged_names(folder / name) for name in ("run", "eval")},
-    }
-    (folder / "interface.json").write_text(json.dumps(pinned, indent=1) + "\n")
-    for name in ("run", "eval", "cells", "board"):
+    documented.write(folder / "documented", runs=[folder / "run", folder / "eval"])
+    for name in ("run", "eval", "cells", "board", "resumed"):
         shutil.rmtree(folder / name)

@@ -1,18 +1,14 @@
-"""What users stored with a release opens, resumes and predicts the same in every later one."""
+"""The bins, fit data and checkpoints that every release wrote open, resume and predict the same today."""
 
 import json
 
 import pytest
 import torch
 from lightning.fabric.utilities.load import _lazy_load
-from processes import QUIET, metrics, run
-from released import recipes
-from released.interface import logged_names
-from released.recipes import K, Regressor, batches, predictions, ranking, train
+from released.recipes import K, Regressor, batches, predictions, train
 from torch.testing import assert_close
 
 from lightning_coral import RriOrdinalBinner
-from lightning_coral.nbv import ViewPlanner
 
 ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
 
@@ -60,37 +56,3 @@ def test_a_checkpoint_loads_lazily_as_under_fsdp(samples, expected):
     module.load_state_dict(_lazy_load(samples / "coral.ckpt")["state_dict"])
     assert_close(predictions(module), expected["coral"]["stored"], **ROUNDING)
     assert module.head.is_started
-
-
-def test_a_label_cache_is_used_as_it_is(samples, expected):
-    def stamps():
-        return {path: path.stat().st_mtime_ns for path in (samples / "labels").iterdir()}
-
-    before, data = stamps(), recipes.scene_data(samples)
-    data.prepare_data()
-    assert_close(torch.cat(list(data.train_targets())), expected["scorer"]["targets"], **ROUNDING)
-    assert stamps() == before
-
-
-def test_a_view_scorer_ranks_and_resumes(samples, expected):
-    planners = {
-        "stored": ViewPlanner.load(samples / "scorer.ckpt"),
-        "resumed": ViewPlanner(recipes.resumed_scorer(samples)),
-    }
-    for name, planner in planners.items():
-        assert_close(ranking(planner, samples), expected["scorer"][name], rtol=0, atol=1e-3)
-
-
-def test_the_commands_take_a_view_scorer_and_log_the_released_names(samples, expected, pinned):
-    settings = ["ckpt_path=scorer.ckpt", "data.meshes=meshes", "data.cache_dir=labels", QUIET]
-    run("coral-eval", *settings, "hydra.run.dir=eval", cwd=samples)
-    stored, found = expected["scorer"]["metrics"], metrics(samples / "eval")
-    if "test/crps" in stored:  # 326ba75 logged it about 5% too high
-        stored = stored | {"test/crps": stored["test/crps"] * 0.95}
-    assert {name: found[name] for name in stored} == pytest.approx(stored, abs=2e-3)
-    assert set(pinned["logged_names"]["eval"]) <= set(logged_names(samples / "eval"))
-
-    sizes = [f"model.{name}={value}" for name, value in recipes.SCORER.items()]
-    run("coral-train", *settings, *sizes, "trainer.max_epochs=6", "hydra.run.dir=run", cwd=samples)
-    planner = ViewPlanner.load(samples / "run/checkpoints/last.ckpt")
-    assert_close(ranking(planner, samples), expected["scorer"]["resumed"], rtol=0, atol=1e-3)

@@ -1,0 +1,8 @@
+- experiment=custom
+- model._target_=released.my.Model
+- data._target_=released.my.Data
+- +model.head=${ordinal.head}
+- +model.loss=${ordinal.loss}
+- callbacks.warmup.target=y
+- trainer.enable_progress_bar=false
+- trainer.max_epochs=4

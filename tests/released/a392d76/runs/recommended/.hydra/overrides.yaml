@@ -1,0 +1,12 @@
+- experiment=custom
+- model._target_=released.my.Model
+- data._target_=released.my.Data
+- +model.head=${ordinal.head}
+- +model.loss=${ordinal.loss}
+- callbacks.warmup.target=y
+- trainer.enable_progress_bar=false
+- ordinal=mixture
+- +ordinal.head.max_damping=4
+- callbacks=[ordinal,calibration,jedi_monitor]
+- +callbacks.best={_target_:lightning.pytorch.callbacks.ModelCheckpoint,monitor:val/crps,save_last:true}
+- trainer.max_epochs=4

@@ -1,0 +1,10 @@
+- experiment=custom
+- model._target_=tiny_module.Line
+- callbacks=jedi
+- trainer.max_epochs=2
+- ++callbacks.jedi.metric.specs={mae:{direction:lower,best:0,worst:4}}
+- callbacks.jedi.inputs.values={mae:outputs.error}
+- callbacks.jedi.inputs.scene=batch.scene
+- trainer.enable_progress_bar=False
+- +model.lr=0.05
+- seed=1

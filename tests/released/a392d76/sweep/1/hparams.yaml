@@ -1,0 +1,3 @@
+lr: 0.05
+terminate: null
+gate: null

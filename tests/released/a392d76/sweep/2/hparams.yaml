@@ -1,0 +1,3 @@
+lr: 0.2
+terminate: null
+gate: null
