@@ -8,6 +8,8 @@ defaults:
   - trainer: default
   - experiment: null
 
+target: null # where a batch has the target: a key, an index or a dotted path; null for its second member
+keep_best: true # test the epoch with the lowest val/crps, unless `callbacks` has a ModelCheckpoint
 seed: 0
 ckpt_path: null # resume from this checkpoint
 objective: null # the logged name whose final value goes to Hydra's sweeper, such as val/jedi
@@ -17,4 +19,4 @@ extensions: {} # add yours with +extensions.mine._target_=my.Extension
 hydra:
   help:
     app_name: coral-train
-    header: Train and test your own module (start from experiment=custom ordinal=mixture), or the view scorer.
+    header: Train and test your own module (start from experiment=custom), or the view scorer.

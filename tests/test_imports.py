@@ -19,7 +19,8 @@ ALLOWED = {
     "callbacks": {"metrics", "ordinal"},
     "geometry": {"metrics"},
     "nbv": {"geometry", "metrics"},  # and the names that `lightning_coral` exports, as any user's module
-    "cli": PLUGIN,
+    "migrations": set(),
+    "cli": {"migrations", *PLUGIN},
     "cli.planner": {"cli", "nbv", "geometry", *PLUGIN},
 }
 

@@ -1,7 +1,8 @@
 # @package _global_
 # Your own module and datamodule, with none of the view scorer's settings.
-# We recommend adding ordinal=mixture and callbacks=[ordinal,calibration]: see docs/hydra.md.
+# Give model._target_, data._target_ and target.
 defaults:
   - override /model: custom
   - override /data: custom
-  - override /callbacks: ordinal
+  - override /ordinal: mixture
+  - override /callbacks: [ordinal, calibration]

@@ -110,7 +110,7 @@ def test_the_hparams_tab_gets_the_settings_and_the_objective(sweep):
     events = EventAccumulator(str(sweep / "3")).Reload()
     content = events.PluginTagToContent(metadata.PLUGIN_NAME)[metadata.SESSION_START_INFO_TAG]
     row = metadata.parse_session_start_info_plugin_data(content).hparams
-    assert (row["model.lr"].number_value, row["seed"].number_value, row["ordinal"].string_value) == (0.3, 1, "coral")
+    assert (row["model.lr"].number_value, row["seed"].number_value, row["model"].string_value) == (0.3, 1, "custom")
     assert events.Scalars("objective")[-1].value == pytest.approx(metrics(sweep / "3")["val/jedi"])
 
 
@@ -133,8 +133,8 @@ def test_runs_that_cannot_be_compared_get_tables_of_their_own(ranked, tmp_path):
         write_run(tmp_path / f"split{seed}", {"k": 5, "seed": seed}, 0.7 + seed / 10, scenes)
     write_run(tmp_path / "damaged", {"k": 6}, 0.9)
     (tmp_path / "damaged/metrics.json").write_text("{")
-    with pytest.warns(UserWarning, match="Cannot read the run"):
-        rows, output = ranked(tmp_path)
+    rows, output = ranked(tmp_path)
+    assert "(damaged): unreadable: Expecting" in output
     assert [(name, row["table"], row["seeds"]) for name, row in rows.items()] == [
         ("k=2 ordinal=corn", "1", "1"),
         ("k=1 ordinal=coral", "1", "1"),
@@ -146,6 +146,21 @@ def test_runs_that_cannot_be_compared_get_tables_of_their_own(ranked, tmp_path):
     ]
     for words in ("other scenes", "epsilon 0.1", "accuracy cannot be compared", "No checkpoint is chosen"):
         assert words in output
+
+
+def test_no_winner_is_chosen_by_a_value_that_depends_on_the_classes(ranked, tmp_path):
+    write_run(tmp_path / "0", {"model.num_classes": 3}, 0.9)
+    write_run(tmp_path / "1", {"model.num_classes": 30}, 0.5)
+    assert "No checkpoint is chosen. The runs cannot be compared by accuracy" in ranked(tmp_path)[1]
+
+
+def test_a_run_whose_release_lost_its_best_scores_is_not_ranked_by_its_last_epoch(ranked, tmp_path):
+    best = {"callbacks.best._target_": "lightning.pytorch.callbacks.ModelCheckpoint", "callbacks.best.monitor": "x"}
+    write_run(tmp_path / "0", {"k": 0}, 0.5)
+    write_run(tmp_path / "1", best | {"k": 1, "ckpt_path": "last.ckpt"}, 0.9)
+    first, second = ranked(tmp_path)[0].values()
+    assert first["jedi"] == "0.5"
+    assert "resume it once more" in second["verdict"]
 
 
 def test_only_our_own_new_options_at_their_defaults_are_overlooked(ranked, tmp_path):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hydra import compose, initialize_config_module
 from hydra.core.hydra_config import HydraConfig
+from tiny_module import TINY_MODULE
 
 from lightning_coral.cli import compare, train
 from lightning_coral.cli.instantiate import build, build_trainer
@@ -37,6 +38,10 @@ def isolated(tmp_path, monkeypatch):
         (train, [*DIABETES, "+model.widht=3"], ["'widht'", "'width'"]),
         (train, [*DIABETES, "model._target_=diabetes.Progresion"], ["'Progression'"]),
         (train, [*DIABETES, "model._target_=diabets.Progression"], ["PYTHONPATH"]),
+        (train, [*DIABETES, "target=why"], ["'why'", "['x', 'y', 'group']"]),
+        (train, [*DIABETES, "+ordinal.head.komponents=3"], ["'komponents'", "'components'"]),
+        (train, [*TINY_MODULE, "ordinal=corn"], ["['ordinal'] has no effect", "`head` and `loss`"]),
+        (train, [*TINY_MODULE, "ordinal.num_classes=9"], ["['ordinal.num_classes'] has no effect"]),
         (train, ["experiment=custom"], ["model._target_"]),
         (train, ["model._target_=diabetes.Progression"], ["experiment=custom"]),
         (train, [*DIABETES, "+model.lr=${ordinal.head}"], ["ignore=['lr']"]),

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -66,10 +67,11 @@ def test_the_example_trains_from_its_own_config_folder_with_a_users_loss(project
 def test_the_guides_recipe_runs_and_is_ranked_by_a_jedi_monitor(project):
     block = re.search(r"```sh\n(.*?)```", (EXAMPLES.parents[1] / "docs/hydra.md").read_text("utf-8"), re.DOTALL)[1]
     (project / "my.py").write_text("from diabetes import Patients as Data, Progression as Model")
-    command = shlex.split(block.replace("\\\n", "").replace("calibration]", "calibration,jedi_monitor]"))
+    command = [*shlex.split(block), "callbacks=[ordinal,calibration,jedi_monitor]"]
     run(*command, QUIET, "trainer.max_epochs=2", "hydra.run.dir=run", cwd=project)
     run("coral-compare", "runs=run", cwd=project)
-    found, [row] = metrics(project / "run"), leaderboard(project / "run").values()
+    found = json.loads((project / "run/checkpoint_metrics.json").read_text())
+    [row] = leaderboard(project / "run").values()
     coverage = min(found["val/coverage_80"] / 0.8, (1 - found["val/coverage_80"]) / 0.2)
     assert float(row["jedi"]) == pytest.approx((found["val/spearman"] * coverage) ** 0.5)
     assert row["lower"] == "" and row["bottleneck"] in ("val/spearman", "val/coverage_80")

@@ -149,6 +149,12 @@ def test_other_seeds_from_one_checkpoint_are_new_runs(tmp_path):
     assert [row["seeds"] for row in board(tmp_path / "s").values()] == ["2", "2"]
 
 
+def test_another_model_setting_makes_a_new_run(tmp_path):
+    train("a", *BOTH, "+model.best=1", "trainer.max_epochs=3", cwd=tmp_path)
+    assert "with model.best=1. This is a new run" in train("b", *BOTH, "+model.best=0", last("a"), cwd=tmp_path)
+    assert outcome(tmp_path / "b")["weights"]["handicap"] == pytest.approx(1.2)
+
+
 def test_more_patience_lets_a_stopped_run_go_on(unbroken, tmp_path):
     train("a", *STOPPING, cwd=tmp_path)
     train("b", *STOPPING, "callbacks.stop.patience=9", last("a"), cwd=tmp_path)

@@ -79,10 +79,11 @@ def test_a_reused_folder_keeps_earlier_results_and_resumes_from_the_printed_path
     checkpoint = Path(re.search("Checkpoint: +(.*)", output)[1])
     assert "=" in checkpoint.name
     second = checkpoint.read_bytes()
-    output = train(*settings, f"ckpt_path={checkpoint}", "trainer.max_epochs=3", "+model.lr=0.5", cwd=tmp_path)
+    resuming = [*settings, "seed=1", f"ckpt_path={checkpoint}", "trainer.max_epochs=3"]
+    assert "would go on with model.lr=0.1" in train(*resuming, "+model.lr=0.5", cwd=tmp_path, fails=True)
+    train(*resuming, cwd=tmp_path)
     assert (folder / "earlier-2/checkpoints" / checkpoint.name).read_bytes() == second
     assert metrics(folder)["val/jedi"] > metrics(folder / "earlier-2")["val/jedi"]
-    assert "goes on with model.lr=0.1" in output
 
 
 def test_a_checkpoint_with_a_fixed_path_is_not_lost(tmp_path):
@@ -149,11 +150,10 @@ def test_a_full_disk_is_named(file, tmp_path):
 def test_scores_are_those_of_the_checkpoint_that_is_kept(tmp_path):
     """With this learning rate, each epoch is worse than the one before."""
     best = "+callbacks.checkpoint={monitor:val/jedi,mode:max}"
-    output = train(CHECKPOINT, best, "+model.lr=0.95", "ordinal=corn", "hydra.run.dir=.", cwd=tmp_path)
+    train(CHECKPOINT, best, "+model.lr=0.95", "hydra.run.dir=.", cwd=tmp_path)
     last, chosen = metrics(tmp_path), json.loads((tmp_path / "checkpoint_metrics.json").read_text())
     assert last["val/jedi"] < chosen["val/jedi"] == pytest.approx(last["test/jedi"])
     assert JEDICells.load(tmp_path / "jedi_cells/val_jedi.json").score.mean() == pytest.approx(chosen["val/jedi"])
-    assert "Setting ['ordinal'] has no effect" in output
 
 
 def test_a_sweep_runs_on_ranks_that_slurm_started(tmp_path):

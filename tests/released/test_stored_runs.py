@@ -57,3 +57,29 @@ def test_stored_metrics_go_on_counting(samples, expected):
     stored = my.persistent_metrics()
     stored.load_state_dict(torch.load(samples / "metrics.pt", weights_only=True))
     assert my.update_metrics(stored, 1) == pytest.approx(expected["metrics"])
+
+
+@pytest.mark.parametrize("place", ["", ".hydra"])
+@pytest.mark.parametrize(
+    ("samples", "name"),
+    [("326ba75", "sweep/0"), ("a392d76", "runs/plain"), ("a392d76", "runs/recommended")],
+    indirect=["samples"],
+)
+def test_a_run_resumes_from_its_stored_config(name, place, samples):
+    folder = samples / name
+    checkpoint = max(folder.glob("checkpoints/*.ckpt"))
+    stored = ["--config-path", folder / place, "--config-name", "config", f"ckpt_path='{checkpoint}'"]
+    output = run("coral-train", *stored, "trainer.max_epochs=5", "hydra.run.dir=resumed", cwd=samples)
+    assert "new run" not in output
+    assert set(metrics(folder)) <= set(metrics(samples / "resumed"))
+    written = [torch.load(path, weights_only=True)["epoch"] for path in samples.glob("resumed/checkpoints/*")]
+    assert max(written) == 4
+
+
+@pytest.mark.parametrize("samples", ["06335a0"], indirect=True)
+def test_the_view_scorer_resumes_from_the_first_releases_config(samples, expected):
+    stored = ["--config-path", samples, "--config-name", "config", "ckpt_path=scorer.ckpt"]
+    run("coral-train", *stored, "trainer.max_epochs=6", QUIET, "hydra.run.dir=run", cwd=samples)
+    assert {"test/rri_farthest", "test/rri_coverage"} <= set(metrics(samples / "run"))
+    planner = ViewPlanner.load(samples / "run/checkpoints/last.ckpt")
+    assert_close(ranking(planner, samples), expected["scorer"]["resumed"], rtol=0, atol=1e-3)

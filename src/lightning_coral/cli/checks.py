@@ -1,24 +1,22 @@
-"""What the commands refuse, or warn of, before they start their work."""
+"""What the commands refuse before they start their work."""
 
 import io
 import pickle
 import re
-import warnings
 from typing import Any
 
 import torch
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_coral.callbacks.discovery import ordinal_losses
 from lightning_coral.callbacks.lightning_internals import reruns_script
 from lightning_coral.cli.errors import MISSING_HEADER
 from lightning_coral.cli.instantiate import target_of
-from lightning_coral.cli.resuming.origin import OPTIMIZER_KEY
-from lightning_coral.cli.settings import changed_keys, experiment_file, leaves, overridden_keys
+from lightning_coral.cli.settings import changed_keys, experiment_file, leaves, ordinal_references, overridden_keys
 from lightning_coral.cli.sweeps import is_sweep, sweep_direction
 
 _MAX_CLASSES = 10_000  # the confusion matrix alone then takes 0.8 GB
 _PACKAGE_HEADER = re.compile(r"(\s*#\s*@.*\n)*\s*#\s*@package ")  # Hydra reads no further than any other line
-_ORDINAL_REFERENCE = re.compile(r"\bordinal(?:\.\w+)*(?=[,}])")  # as in ${ordinal.loss} or ${oc.select:ordinal.x,1}
 
 
 def check_package(config: DictConfig, group: str) -> None:
@@ -42,34 +40,36 @@ def check_num_classes(config: DictConfig, key: str) -> None:
         raise ValueError(f"{key}={value} is above the limit of {_MAX_CLASSES:,}. Between 10 and 100 is usual.")
 
 
-def check_ordinal(config: DictConfig) -> None:
-    """Warn of `ordinal` settings that have no effect."""
-    if unused := unused_ordinal_keys(config):
-        advice = "Point an argument of the model at it, as in `+model.loss=${ordinal.loss}`."
-        warnings.warn(f"Setting {unused} has no effect, because nothing in the config uses it. {advice}", stacklevel=1)
+def check_ordinal(config: DictConfig, model: torch.nn.Module) -> None:
+    """Refuse `ordinal` settings that have no effect, since the run would be named and ranked by them."""
+    unused = unused_ordinal_keys(config)
+    if unused == ["ordinal"] and _has_chosen_loss(config, model):
+        return
+    if unused:
+        raise ValueError(
+            f"Setting {unused} has no effect, because {type(model).__name__} takes nothing from it. Leave it out, give "
+            "the module the arguments `head` and `loss`, or write `+model.NAME=${ordinal.loss}`."
+        )
+
+
+def _has_chosen_loss(config: DictConfig, model: torch.nn.Module) -> bool:
+    """Whether the module has built for itself the kind of loss that the command names."""
+    kinds = {type(loss) for loss in ordinal_losses(model).values()}
+    return kinds == {target_of(config, "ordinal.loss")}
 
 
 def unused_ordinal_keys(config: DictConfig) -> list[str]:
     """The `ordinal` settings that the user gave, and to which nothing else in the config refers."""
-    elsewhere = str([value for key, value in leaves(config) if not key.startswith("ordinal.")])
-    used = set(_ORDINAL_REFERENCE.findall(elsewhere))
+    used = ordinal_references(dict(leaves(config)))
     if any(key.startswith(("ordinal.loss", "ordinal.head")) for key in used):
         used.add("ordinal.num_classes")
-    return sorted(
-        key
-        for key in changed_keys(config, "ordinal") | (overridden_keys() & {"ordinal"})
-        if not any(f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for other in used)
-    )
+    given = changed_keys(config, "ordinal") | (overridden_keys() & {"ordinal"})
+    return sorted(key for key in given if not any(_overlap(key, other) for other in used))
 
 
-def check_resumed_optimizer(config: DictConfig) -> None:
-    """Warn of optimizer settings that the checkpoint's own will replace."""
-    if keys := sorted(filter(OPTIMIZER_KEY.fullmatch, overridden_keys())):
-        checkpoint = torch.load(config.ckpt_path, map_location="meta", weights_only=True)
-        stored = dict(leaves(dict(checkpoint.get("hyper_parameters", {})), "model"))
-        if ignored := [key for key in keys if key in stored and stored[key] != OmegaConf.select(config, key)]:
-            kept = " ".join(f"{key}={stored[key]}" for key in ignored)
-            warnings.warn(f"ckpt_path restores the optimizer, so training goes on with {kept}.", stacklevel=1)
+def _overlap(key: str, other: str) -> bool:
+    """Whether the dotted keys are the same, or one lies below the other."""
+    return f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.")
 
 
 def check_hyperparameters(owner: Any) -> None:

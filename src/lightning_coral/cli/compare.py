@@ -41,8 +41,8 @@ def main(config: DictConfig) -> None:
     if not tables:
         _set_aside(folder, *_FILES)
         raise ValueError(
-            f"No run can be ranked by {score}. Train with callbacks=[ordinal,jedi_monitor], or name another value "
-            "from 0 (worst) to 1 (best) in metrics.json with score=NAME."
+            f"No run can be ranked by {score}. Train with callbacks=[ordinal,calibration,jedi_monitor], or name "
+            "another value from 0 (worst) to 1 (best) in metrics.json with score=NAME."
         )
 
     with atomic_write(folder / "leaderboard.csv") as file:
@@ -68,7 +68,10 @@ def _winning_checkpoint(tables: list[Table]) -> Path:
     """The file that earned the best score, or an error that says why there is none."""
     if len(tables) > 1:
         raise ValueError("The tables cannot be compared.")
-    run = tables[0].best_run(tables[0].standings[0].name)
+    [table] = tables
+    if table.incomparable_values:
+        raise ValueError(f"The runs cannot be compared by {', '.join(table.incomparable_values)}.")
+    run = table.best_run(table.standings[0].name)
     if run.checkpoint is None:
         raise ValueError(f"The best run, in {run.folder}, has none.")
     check_archive(run.checkpoint)

@@ -12,7 +12,7 @@ from lightning_coral.cli.extension import Extension
 from lightning_coral.cli.results import run_folder
 from lightning_coral.cli.resuming.callback import Resume
 from lightning_coral.cli.run_callbacks import FailOnDivergence, FailOnSigterm
-from lightning_coral.cli.scores import ScoreWriter, is_monitored
+from lightning_coral.cli.scores import BestEpochScore, ScoreWriter, is_monitored
 
 
 def build_trainer(config: DictConfig, extensions: Iterable[Extension] = (), **overrides: Any) -> Any:
@@ -20,6 +20,8 @@ def build_trainer(config: DictConfig, extensions: Iterable[Extension] = (), **ov
     callbacks = build_each(config, "callbacks")
     callbacks += instantiate(config.trainer.get("callbacks") or [], _convert_="all")
     callbacks += [callback for extension in extensions for callback in extension.callbacks()]
+    if config.callbacks.get("best_epoch"):
+        callbacks.append(BestEpochScore())
     # The first `ModelCheckpoint` gives the run its checkpoint, and those after it store what it has just chosen.
     callbacks.sort(key=lambda callback: hasattr(callback, "best_model_path") and not is_monitored(callback))
     callbacks += [FailOnDivergence(), Resume(run_folder(), config), ScoreWriter(run_folder()), FailOnSigterm()]
@@ -36,11 +38,20 @@ def build(config: DictConfig, key: str, **overrides: Any) -> Any:
     node = OmegaConf.select(config, key)
     if missing := sorted(OmegaConf.missing_keys(node)):
         raise ValueError(f"Give a value for {', '.join(missing)}.")
-    parameters = inspect.signature(target_of(config, key)).parameters
-    unknown = [name for name in node if name not in parameters and not name.startswith("_")]
-    if unknown and not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        raise ValueError(f"{key}: {node._target_} has no argument {unknown[0]!r}. It takes {list(parameters)}.")
+    _check_arguments(config, key)
     return instantiate(node, _convert_="all", **overrides)
+
+
+def _check_arguments(config: DictConfig, key: str) -> None:
+    """Refuse an argument that `config.<key>`, or an object among its arguments, does not take."""
+    node = OmegaConf.select(config, key)
+    parameters = inspect.signature(target_of(config, key)).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for name, value in node.items():
+        if name not in parameters and not name.startswith("_") and not takes_any:
+            raise ValueError(f"{key}: {node._target_} has no argument {name!r}. It takes {list(parameters)}.")
+        if isinstance(value, DictConfig) and str(value.get("_target_")).startswith("lightning_coral."):
+            _check_arguments(config, f"{key}.{name}")
 
 
 def target_of(config: DictConfig, key: str) -> Any:

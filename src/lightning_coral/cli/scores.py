@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_coral.callbacks import JediMonitor, MetricMonitor
@@ -11,6 +12,8 @@ from lightning_coral.cli.results import BEST_VALUES, finite_numbers, read_json, 
 from lightning_coral.metrics import JEDICells
 
 SCORES_KEY = "coral_train_scores"
+BEST_EPOCH_SCORE = "val/crps"
+_ONE_OF_SEVERAL_CRPS = re.compile(r"val/(.+/crps|(.+/)?crps/dataloader_idx_\d+)")
 
 
 def cells_path(folder: Path, logged_name: str) -> Path:
@@ -28,6 +31,34 @@ def best_checkpoint(trainer: Trainer) -> tuple[str, float] | None:
     callback: Any = trainer.checkpoint_callback
     score = getattr(callback, "best_model_score", None)
     return None if score is None or not score.isfinite() else (callback.best_model_path, float(score))
+
+
+def chosen_checkpoint(trainer: Trainer) -> str | None:
+    """The path of the checkpoint that stands for the run: the best or, where no epoch was scored, the last."""
+    callback: Any
+    for callback in trainer.checkpoint_callbacks:
+        if path := getattr(callback, "best_model_path", None):
+            return path
+    return None
+
+
+class BestEpochScore(Callback):
+    """See to it that each validation has a `val/crps`, by which the best epoch is chosen.
+
+    Of several losses or loaders it is the geometric mean, in which no target's units weigh more than another's.
+    """
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        logged = trainer.callback_metrics
+        if parts := [value for name, value in logged.items() if _ONE_OF_SEVERAL_CRPS.fullmatch(name)]:
+            logged[BEST_EPOCH_SCORE] = torch.stack(parts).log().mean().exp()
+        if BEST_EPOCH_SCORE not in logged:
+            raise ValueError(
+                f"The validation logged no {BEST_EPOCH_SCORE}, by which the best epoch is chosen. Call the loss in "
+                "`validation_step`, or set keep_best=false to test the last epoch."
+            )
 
 
 class ScoreWriter(Callback):

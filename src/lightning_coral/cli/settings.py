@@ -1,5 +1,6 @@
 """What the user set, on the command line or in an experiment file."""
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from importlib.resources import files
@@ -10,13 +11,14 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
-# Where and how a run reports or stores its results. These may differ from job to job.
+# Where and how a run reports or stores its results, and the two settings that are shorthand for some of `callbacks`.
 _WITHOUT_EFFECT = """
-    objective callbacks.*.dirpath callbacks.*.enable_version_counter
+    target keep_best objective callbacks.*.dirpath callbacks.*.enable_version_counter
     data.cache_dir data.memory_gb data.num_workers data.persistent_workers data.pin_memory data.prefetch_factor
     trainer.default_root_dir trainer.enable_model_summary trainer.enable_progress_bar trainer.log_every_n_steps
     trainer.logger trainer.logger.*
 """.split()  # noqa: SIM905
+_ORDINAL_REFERENCE = re.compile(r"\bordinal(?:\.\w+)*(?=[,}])")  # as in ${ordinal.loss} or ${oc.select:ordinal.x,1}
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -67,6 +69,24 @@ def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
     for key, value in leaves(config):
         settings[key] = OmegaConf.select(config, key) if "${oc.env:" in str(value) else value
     return {key: value for key, value in settings.items() if not key.startswith(("hydra/", "extensions."))}
+
+
+def uses_ordinal(settings: dict[str, Any]) -> bool:
+    """Whether any other setting refers to the group `ordinal`."""
+    return bool(ordinal_references(settings))
+
+
+def ordinal_references(settings: dict[str, Any]) -> set[str]:
+    """The keys in the group `ordinal` to which other settings refer."""
+    others = [value for key, value in settings.items() if not key.startswith("ordinal.")]
+    return set(_ORDINAL_REFERENCE.findall(str(others)))
+
+
+def without_unused_ordinal(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, less the group `ordinal` if the module builds its own head and loss."""
+    if "ordinal.name" not in settings or uses_ordinal(settings):
+        return settings
+    return {key: value for key, value in settings.items() if key.partition(".")[0] != "ordinal"}
 
 
 def has_effect(key: str) -> bool:

@@ -1,7 +1,7 @@
 """What Hydra's sweepers get from a job."""
 
 import math
-import warnings
+import re
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
@@ -10,6 +10,9 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from lightning_coral.metrics import get_spec, has_spec
+from lightning_coral.metrics.specs import bare_name
+
+_OUR_ERRORS = re.compile(r"crps|regret|ordinal_loss|loss|(value|label|macro)_mae|value_rmse")
 
 
 def is_sweep() -> bool:
@@ -54,15 +57,30 @@ class FailedJob(float):
 
 
 def check_objective(name: object) -> None:
-    """Refuse a search without an objective, and warn of one that would look for the worst model."""
+    """Refuse a search without an objective, and one that would look for the worst model."""
     direction = sweep_direction()
     if name is None and direction is None:
         return
     if not isinstance(name, str):
         raise ValueError(f"`objective` must be one logged name, such as objective=val/jedi, got {name}.")
-    if direction == "lower" and ("jedi" in name or (has_spec(name) and get_spec(name).direction == "higher")):
-        advice = "Add hydra.sweeper.direction=maximize."
-        warnings.warn(f"Higher is better for {name}, but the sweeper minimises it. {advice}", stacklevel=1)
+    better = _better_direction(name)
+    if {direction, better} == {"higher", "lower"}:
+        remedy = "maximize" if better == "higher" else "minimize"
+        raise ValueError(
+            f"The search would look for the worst model, because {better} is better for {name}. "
+            f"Add hydra.sweeper.direction={remedy}."
+        )
+
+
+def _better_direction(name: str) -> str | None:
+    """Whether "higher" or "lower" is better for a logged value, if that is known."""
+    if has_spec(name):
+        return get_spec(name).direction
+    if bare_name(name).endswith(("jedi", "jedi_worst_phase")):
+        return "higher"
+    if _OUR_ERRORS.fullmatch(bare_name(name)):
+        return "lower"
+    return None
 
 
 def objective_value(name: str, values: Mapping[str, float]) -> float:

@@ -1,6 +1,6 @@
 """`coral-train`: train and test the module and the datamodule that the config names."""
 
-from pathlib import Path
+from typing import Any
 
 import torch.distributed
 from lightning.pytorch import seed_everything
@@ -15,9 +15,10 @@ from lightning_coral.cli.checks import (
     check_num_classes,
     check_ordinal,
     check_package,
-    check_resumed_optimizer,
 )
 from lightning_coral.cli.command import command
+from lightning_coral.cli.defaults import keep_best_epoch, leave_stored_folder, pass_head_and_loss, pass_target
+from lightning_coral.cli.extension import Extension
 from lightning_coral.cli.hparams import log_hparams
 from lightning_coral.cli.instantiate import build, build_each, build_trainer
 from lightning_coral.cli.results import (
@@ -30,34 +31,22 @@ from lightning_coral.cli.results import (
     save_config,
     write_json,
 )
-from lightning_coral.cli.scores import is_monitored
+from lightning_coral.cli.resuming.stored_settings import adopt_stored_settings
+from lightning_coral.cli.scores import chosen_checkpoint, is_monitored
 from lightning_coral.cli.settings import as_literal
 from lightning_coral.cli.shared_checkpoints import keep_shared_checkpoint, number_shared_checkpoints
 from lightning_coral.cli.sweeps import check_objective, objective_value
+from lightning_coral.migrations.run_configs import upgrade_config
 
 
 @command("train")
 def main(config: DictConfig) -> float | None:
-    check_objective(objective := config.get("objective"))
-    check_num_classes(config, "ordinal.num_classes")
-    if config.ckpt_path is not None:
-        config.ckpt_path = as_literal(str(existing_checkpoint(str(config.ckpt_path)).absolute()))
-        check_archive(Path(config.ckpt_path))
-    extensions = build_each(config, "extensions")
-    for extension in extensions:
-        extension.prepare(config)
-    has_datamodule = "_target_" in config.data or len(config.data) > 1
-    for group in ("model", "data") if has_datamodule else ("model",):
-        check_package(config, group)
-    check_ordinal(config)
-    if config.ckpt_path is not None:
-        check_resumed_optimizer(config)
-    seed_everything(config.seed, workers=True, verbose=False)
-    model = build(config, "model")
-    data = build(config, "data") if has_datamodule else None
-    if data is None and not _overrides(model, "train_dataloader"):
-        raise ValueError(f"Give a value for data._target_: {type(model).__name__} has no train_dataloader of its own.")
+    extensions = _prepare(config)
+    model, data = _build_model_and_data(config)
+    if _can_run(model, data, "validation_step", "val_dataloader"):
+        keep_best_epoch(config)
     number_shared_checkpoints(config)
+
     trainer = build_trainer(config, extensions)
     check_launcher(trainer)
     if trainer.checkpoint_callback:
@@ -66,9 +55,9 @@ def main(config: DictConfig) -> float | None:
     if trainer.is_global_zero:
         save_config(config, *extensions)
         keep_shared_checkpoint(config)
+
     try:
         trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path, weights_only=True)
-        metrics = dict(trainer.callback_metrics)
     finally:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
@@ -76,38 +65,88 @@ def main(config: DictConfig) -> float | None:
         return None
 
     _save_binners(model)
-    checkpoint = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
-    # An earlier release's checkpoint carries no scores, so those of an epoch before the interruption are taken again.
-    lacks_scores = not metrics or (
-        is_monitored(trainer.checkpoint_callback) and not (run_folder() / BEST_VALUES).exists()
-    )
-    validate = config.ckpt_path and lacks_scores and _can_run(model, data, "validation_step", "val_dataloader")
-    test = _can_run(model, data, "test_step", "test_dataloader")
-    if (validate or test) and trainer.strategy.launcher is not None:  # several devices would pad the data with repeats
+    _test_and_report(config, extensions, trainer, model, data)
+    if config.objective is None:
+        return None
+    return objective_value(config.objective, final_values(run_folder()))
+
+
+def _prepare(config: DictConfig) -> list[Extension]:
+    """Check and complete the settings, and return the extensions that have had their say in them."""
+    upgrade_config(config)
+    leave_stored_folder(config)
+    check_objective(config.objective)
+    check_num_classes(config, "ordinal.num_classes")
+    if config.ckpt_path is not None:
+        checkpoint = existing_checkpoint(str(config.ckpt_path)).absolute()
+        check_archive(checkpoint)
+        config.ckpt_path = as_literal(str(checkpoint))
+
+    pass_target(config)
+    extensions = build_each(config, "extensions")
+    for extension in extensions:
+        extension.prepare(config)
+    pass_head_and_loss(config)
+    if config.ckpt_path is not None:
+        adopt_stored_settings(config)
+    return extensions
+
+
+def _build_model_and_data(config: DictConfig) -> tuple[Any, Any]:
+    """The module, and the datamodule or None."""
+    has_datamodule = "_target_" in config.data or len(config.data) > 1
+    check_package(config, "model")
+    if has_datamodule:
+        check_package(config, "data")
+
+    seed_everything(config.seed, workers=True, verbose=False)
+    model = build(config, "model")
+    check_ordinal(config, model)
+    if has_datamodule:
+        return model, build(config, "data")
+    if not _overrides(model, "train_dataloader"):
+        raise ValueError(f"Give a value for data._target_: {type(model).__name__} has no train_dataloader of its own.")
+    return model, None
+
+
+def _test_and_report(config: DictConfig, extensions: list[Extension], trainer: Any, model: Any, data: Any) -> None:
+    """Test the checkpoint that the fit has chosen, and write the run's results."""
+    metrics = dict(trainer.callback_metrics)
+    checkpoint = chosen_checkpoint(trainer)
+
+    # A resumed run may have trained no epoch, or none that is better than one whose scores it does not have.
+    lacks_best_scores = is_monitored(trainer.checkpoint_callback) and not (run_folder() / BEST_VALUES).exists()
+    lacks_scores = config.ckpt_path is not None and (lacks_best_scores or not metrics)
+    should_validate = lacks_scores and _can_run(model, data, "validation_step", "val_dataloader")
+    should_test = _can_run(model, data, "test_step", "test_dataloader")
+    if (should_validate or should_test) and trainer.strategy.launcher is not None:
+        # Several devices would pad the data with repeats.
         trainer = build_trainer(config, extensions, devices=1, num_nodes=1, strategy="auto")
-    if validate:
+
+    if should_validate:
         trainer.validate(model, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
         write_json(run_folder() / BEST_VALUES, finite_numbers(trainer.callback_metrics))
         metrics = trainer.callback_metrics | metrics
-    if test:
+    if should_test:
         trainer.test(model, datamodule=data, ckpt_path=checkpoint, verbose=False, weights_only=True)
         metrics |= trainer.callback_metrics
+
     if checkpoint:
         record_checkpoint(checkpoint)
     report(metrics, *extensions)
     if checkpoint:
         print(f"Checkpoint:   {checkpoint}")
-    values = final_values(run_folder())
-    log_hparams(trainer, config, values)
-    return None if objective is None else objective_value(objective, values)
+    log_hparams(trainer, config, final_values(run_folder()))
 
 
 def _can_run(model: object, data: object | None, step: str, loader: str) -> bool:
-    return _overrides(model, step) and any(_overrides(owner, loader) for owner in (data, model) if owner is not None)
+    has_loader = _overrides(model, loader) or (data is not None and _overrides(data, loader))
+    return has_loader and _overrides(model, step)
 
 
 def _overrides(instance: object, hook: str) -> bool:
-    return getattr(instance, hook).__module__.partition(".")[0] not in ("lightning", "pytorch_lightning")
+    package = getattr(instance, hook).__module__.partition(".")[0]
+    return package not in ("lightning", "pytorch_lightning")
 
 
 def _save_binners(model: torch.nn.Module) -> None:

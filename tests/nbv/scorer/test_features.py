@@ -81,8 +81,7 @@ def test_the_baselines_prefer_the_far_side():
     capture = view(trimesh.creation.box([1.2] * 3), rig=Rig())
     poses = look_at([[0, -3, 0], [0, 3, 0], [0, -3, 0]], [[0, 0, 0], [0, 0, 0], [0, -9, 0]])
     seen = Observation([capture], poses, CUBE, SENSOR)
-    assert farthest(seen).tolist() == pytest.approx([0, 6, 0]) == INPUTS["features"](seen).farthest.tolist()
-    assert INPUTS["features"](seen).coverage.tolist() == pytest.approx(coverage(seen), rel=1e-5)
+    assert farthest(seen).tolist() == pytest.approx([0, 6, 0])
     for planner in (coverage, Heuristic("object"), Heuristic("room")):
         same, opposite, away = planner(seen)
         assert opposite > 3 * same and away == 0

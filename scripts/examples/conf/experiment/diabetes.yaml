@@ -5,14 +5,12 @@ defaults:
   - override /ordinal: mixture
   - override /callbacks: [ordinal, calibration, rri, jedi]
 
+target: y
 model:
   _target_: diabetes.Progression
-  head: ${ordinal.head}
-  loss: ${ordinal.loss}
 data:
   _target_: diabetes.Patients
 callbacks:
-  warmup: { target: y }
   rri:
     inputs: { before: outputs.before, after: outputs.after }
   jedi:

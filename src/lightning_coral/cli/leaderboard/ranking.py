@@ -1,5 +1,6 @@
 """Ranking pools of runs, in as many tables as it takes to keep apart those that cannot be compared."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from lightning_coral.metrics.jedi_comparison import cell_mismatch, scale_mismatc
 from lightning_coral.metrics.specs import bare_name
 
 _DEPEND_ON_CLASSES = {"ordinal_loss", "loss", "skill", "label_mae", "macro_mae", "accuracy", "kappa"}
+_SETS_CLASSES = re.compile(r"ordinal|ordinal\.loss\..*|.*num_classes")
 
 
 @dataclass
@@ -24,6 +26,18 @@ class Table:
     pools: dict[str, list[Run]]
     cells: JEDICells
     notes: list[str]
+
+    @property
+    def varying_keys(self) -> list[str]:
+        """The settings that differ among the table's runs."""
+        return varying_keys([run for runs in self.pools.values() for run in runs])
+
+    @property
+    def incomparable_values(self) -> list[str]:
+        """The values in the score that mean something else in each run, because the loss or the classes differ."""
+        if not any(_SETS_CLASSES.fullmatch(key) for key in self.varying_keys):
+            return []
+        return [name for name in self.cells.values if bare_name(name) in _DEPEND_ON_CLASSES]
 
     def best_run(self, name: str) -> Run:
         """The model's seed with the highest score."""
@@ -90,13 +104,11 @@ def _mismatch(cells: JEDICells, reference: JEDICells) -> str | None:
 
 
 def _caveats(table: Table) -> Iterator[str]:
-    varying = varying_keys([run for runs in table.pools.values() for run in runs])
     if len(set(table.cells.scene or range(len(table.cells)))) == 1:
         yield "There are no scenes to resample, so the intervals come from the seeds alone."
     if any(len(runs) == 1 for runs in table.pools.values()):
         yield "With one seed, the luck of training is not measured. Add seed=0,1,2 to the sweep."
-    if data := [key for key in varying if key.partition(".")[0] == "data" and key != "data.batch_size"]:
+    if data := [key for key in table.varying_keys if key.partition(".")[0] == "data" and key != "data.batch_size"]:
         yield f"The runs differ in {', '.join(data)}. The ranking holds only if that leaves the scored data the same."
-    unfair = [name for name in table.cells.values if bare_name(name) in _DEPEND_ON_CLASSES]
-    if unfair and any(key.startswith("ordinal") or key.endswith("num_classes") for key in varying):
+    if unfair := table.incomparable_values:
         yield f"The loss or the classes differ, so {', '.join(unfair)} cannot be compared. Take that out of the specs."

@@ -11,7 +11,7 @@ from lightning_coral.callbacks.lightning_internals import restart_loaders
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.cli.results import update_record
 from lightning_coral.cli.resuming.best_epoch import carry_over
-from lightning_coral.cli.resuming.origin import ORIGIN_KEY, Origin, origin_beside, origin_of, unbroken_settings
+from lightning_coral.cli.resuming.origin import ORIGIN_KEY, Origin, origin_of, stored_origin, unbroken_settings
 from lightning_coral.cli.resuming.random_state import random_state, set_random_state
 from lightning_coral.cli.scores import SCORES_KEY
 from lightning_coral.cli.settings import overridden_keys
@@ -23,8 +23,9 @@ class Resume(Callback):
     """Go on with the best epoch, the logged values and the random numbers. It must come before `ScoreWriter`."""
 
     def __init__(self, folder: Path, config: DictConfig) -> None:
-        self._folder, self._origin = folder, origin_of(config)
-        self._origin_beside, self._typed = origin_beside(config.ckpt_path), overridden_keys()
+        self._folder = folder
+        self._origin = origin_of(config)
+        self._typed_keys = overridden_keys()
         self._other_ranks: list[dict[str, Any]] = []  # their random states
         self._stored: dict[str, Any] = {}
         self._loop: dict[str, Any] | None = None  # as it was stored, until the first new epoch
@@ -52,7 +53,7 @@ class Resume(Callback):
         decision = None
         with fail_on_all_ranks(trainer):
             if trainer.is_global_zero:
-                continues = self._adopt_origin(checkpoint)
+                continues = self._adopt_origin(stored_origin(checkpoint, str(trainer.ckpt_path)))
                 decision = continues, carry_over(trainer, checkpoint, keep_best=continues)
         continues, states = gather(trainer, decision)[0]  # type: ignore[misc]
         checkpoint["callbacks"] |= states
@@ -81,12 +82,11 @@ class Resume(Callback):
         for name, value in self._stored.get("values", {}).items():  # there may have been no epoch left to train
             trainer.callback_metrics.setdefault(name, value)
 
-    def _adopt_origin(self, checkpoint: dict[str, Any]) -> bool:
+    def _adopt_origin(self, first: Origin | None) -> bool:
         """Whether this is the checkpoint's run. If so, `run.json` gets the settings that it would have had unbroken."""
-        first = Origin(**checkpoint[ORIGIN_KEY]) if ORIGIN_KEY in checkpoint else self._origin_beside
         if first is None:
             return True
-        unbroken = unbroken_settings(first, self._origin, self._typed)
+        unbroken = unbroken_settings(first, self._origin, self._typed_keys)
         update_record(self._folder, unbroken_settings=unbroken)
         if unbroken is not None:
             self._origin = Origin(self._origin.settings | unbroken, first.cwd)

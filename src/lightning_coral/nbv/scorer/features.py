@@ -21,16 +21,6 @@ class Features(NamedTuple):
     views: Tensor  # [C, N_VIEW_FEATURES]
     patches: Tensor  # [C, N_PATCHES, N_PATCH_FEATURES], in half precision to spare memory
 
-    @property
-    def farthest(self) -> Tensor:
-        """That baseline's scores, which configs of the first release select here."""
-        return self.views[..., 0]
-
-    @property
-    def coverage(self) -> Tensor:
-        """The same for that baseline."""
-        return self.views[..., 55] ** 2
-
 
 def view_features(observation: Observation) -> Features:
     """The features of an observation's candidates."""
