@@ -7,7 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from lightning_coral.cli.resuming.origin import OPTIMIZER_KEY, stored_origin
-from lightning_coral.cli.settings import leaves, overridden_keys, uses_ordinal
+from lightning_coral.cli.settings import experiment_file, leaves, overridden_keys, uses_ordinal
 
 
 def adopt_stored_settings(config: DictConfig) -> None:
@@ -25,7 +25,8 @@ def _adopt_ordinal(config: DictConfig, stored: dict[str, Any]) -> None:
     if name == config.ordinal.name or not uses_ordinal(stored):
         return
     typed_keys = overridden_keys()
-    if "ordinal" in typed_keys:
+    experiment = experiment_file()
+    if "ordinal" in typed_keys or (experiment and "/ordinal:" in experiment.read_text("utf-8-sig")):
         raise ValueError(f"ckpt_path was trained with ordinal={name}, and its weights fit no other. Set that.")
 
     settings = stored | {key: value for key, value in leaves(config) if key in typed_keys}
