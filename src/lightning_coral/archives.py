@@ -9,15 +9,13 @@ from torch.serialization import MAGIC_NUMBER
 
 from lightning_coral.files import RemotePath
 
-_BLOCK_BYTES = 1 << 18  # stays in the processor's cache between being read and being summed
 _PLAIN_PICKLE = MAGIC_NUMBER.to_bytes(10, "little")  # near the start of the format that torch wrote before 1.6
 
 
 def check_archive(path: Path | RemotePath) -> None:
     """Check that a file of `torch.save` is as it was written.
 
-    The file is streamed, and both reading and summing release the GIL, so threads can check several files at once.
-    Of a file that was saved with torch's checksums switched off, only the structure can be checked. A file in torch's
+    Of a file that was saved with torch's checksums switched off, only the directory can be checked. A file in torch's
     old format, which is no zip archive, passes unchecked.
 
     Args:
@@ -44,12 +42,12 @@ def _check_records(archive: ZipFile) -> None:
     records = archive.infolist()
     if not records:
         raise BadZipFile("it holds nothing")
-    has_checksums = any(record.CRC for record in records)
     for record in records:
         # No checksum covers the directory, and torch trusts two of its fields that `zipfile` can do without.
-        wrong_size = record.compress_type == ZIP_STORED and record.file_size != record.compress_size
-        if wrong_size or (record.file_size and record.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY):
+        has_wrong_size = record.compress_type == ZIP_STORED and record.file_size != record.compress_size
+        is_marked_as_folder = record.file_size and record.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY
+        if has_wrong_size or is_marked_as_folder:
             raise BadZipFile(f"bad directory entry for {record.filename!r}")
-        with archive.open(record) as stream:  # compares the record's header with the directory
-            while has_checksums and stream.read(_BLOCK_BYTES):  # compares the checksum after the last block
-                pass
+    has_checksums = any(record.CRC for record in records)
+    if has_checksums and (name := archive.testzip()):
+        raise BadZipFile(f"bad checksum or header for {name!r}")

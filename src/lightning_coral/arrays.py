@@ -10,12 +10,18 @@ from torch import Tensor
 
 def to_numpy(values: Any, dtype: DTypeLike | None = None) -> np.ndarray:
     """Return an array without gradient, which is masked if the values are or hold one. It may share their memory."""
-    if isinstance(values, Tensor):  # NumPy has no bfloat16
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if isinstance(values, Tensor):
+        if values.dtype == torch.bfloat16:  # NumPy has no such type
+            values = values.float()
+        values = values.numpy(force=True)
     elif isinstance(values, list | tuple) and _holds_masks_or_tensors(values):
         parts = [to_numpy(part, dtype) for part in values]
-        return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.stack(parts)
-    return np.ma.array(values, dtype) if np.ma.isMaskedArray(values) else np.asarray(values, dtype)
+        if any(map(np.ma.isMaskedArray, parts)):
+            return np.ma.stack(parts)
+        return np.stack(parts)
+    if np.ma.isMaskedArray(values):
+        return np.ma.array(values, dtype)
+    return np.asarray(values, dtype)
 
 
 def to_float64(values: Any, masked_as: float = np.nan) -> np.ndarray:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lightning_coral.files import StrPath, nearest_folder
 
-_USUAL_PLACES = ("*.ckpt", *("*/" * depth + "checkpoints/*.ckpt" for depth in range(3)))
+_USUAL_PLACES = ("*.ckpt", "checkpoints/*.ckpt", "*/checkpoints/*.ckpt", "*/*/checkpoints/*.ckpt")
 
 
 def existing_checkpoint(path: StrPath) -> Path:

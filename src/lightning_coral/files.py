@@ -61,7 +61,9 @@ def parse_path(path: StrPath) -> Path | RemotePath:
     text = os.fspath(path)
     if _URL.match(text):
         remote = RemotePath(text)
-        return Path(remote.path) if isinstance(remote.fs, LocalFileSystem) else remote
+        if isinstance(remote.fs, LocalFileSystem):
+            return Path(remote.path)
+        return remote
     protocol, slash, rest = text.replace(os.sep, "/").partition(":/")
     if slash and protocol.rpartition("::")[2] in fsspec.available_protocols() and "/" not in protocol:
         raise ValueError(
@@ -75,7 +77,8 @@ def parse_path(path: StrPath) -> Path | RemotePath:
 def atomic_write(path: Path | RemotePath) -> Iterator[BinaryIO]:
     """Open a hidden draft that replaces `path`, durably, if the block ends without an error."""
     if isinstance(path, RemotePath):  # object stores cannot rename, so the draft stays in memory
-        yield (buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        yield buffer
         path.write_bytes(buffer.getvalue())
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,7 +96,8 @@ def atomic_write(path: Path | RemotePath) -> Iterator[BinaryIO]:
 def write_new(path: Path | RemotePath, data: bytes) -> Path | RemotePath:
     """Write to the first free name among `b.json`, `b-1.json`, ..., also when writers race."""
     name = PurePosixPath(path.name)
-    names = chain([path.name], (f"{name.stem}-{number}{name.suffix}" for number in count(1)))
+    numbered = (f"{name.stem}-{number}{name.suffix}" for number in count(1))
+    names = chain([path.name], numbered)
     if isinstance(path, RemotePath):
         return next(remote for remote in map(path.with_name, names) if _upload(data, remote))
     draft = _draft_beside(path)
@@ -107,7 +111,8 @@ def write_new(path: Path | RemotePath, data: bytes) -> Path | RemotePath:
 
 def nearest_folder(path: Path) -> Path:
     """`path` if it is a folder, or else the first that exists above it."""
-    return next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.is_dir())
+    path = path.resolve()
+    return next(folder for folder in (path, *path.parents) if folder.is_dir())
 
 
 def _publish(draft: Path, name: Path) -> bool:

@@ -46,6 +46,18 @@ def test_running_rri_is_the_stock_running_mean():
         assert ours.compute().item() == pytest.approx(stock.compute().item(), abs=1e-6)
 
 
+def test_a_plain_float_state_would_be_rounded_by_a_cast_of_the_module():
+    """This is why our states are integers that hold the bits of float64. `bf16-true` makes this cast."""
+    stock = MeanMetric().set_dtype(torch.float64)
+    ours = SelectionRegret()
+    torch.nn.Sequential(stock, ours).to(torch.bfloat16)
+    for regret in torch.linspace(0, 2, 1000):
+        stock.update(regret)
+        ours.update(torch.tensor([1.0, 0.0]), torch.tensor([0.0, regret]))
+    assert ours.compute().item() == pytest.approx(1)
+    assert abs(stock.compute().item() - 1) > 0.1
+
+
 def test_a_state_that_a_wrapper_has_cast_is_refused():
     with pytest.raises(TypeError, match="Do not call `set_dtype`"):
         fed("rri", [ROWS], Running(RRI())).set_dtype(torch.float64).compute()

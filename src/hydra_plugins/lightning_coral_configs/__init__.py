@@ -18,10 +18,13 @@ def _register() -> None:
     if spec is None or spec.origin is None:
         return
     package = Path(spec.origin).parent
-    conf = package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"  # an editable install
-    for path in (path for pattern in _SHARED for path in conf.glob(f"{pattern}.yaml")):
-        group = path.parent.name
-        ConfigStore.instance().store(path.stem, OmegaConf.load(path), f"lightning_coral/{group}", package=group)
+    conf = package / "conf"
+    if not conf.is_dir():  # an editable install
+        conf = package.parents[1] / "conf"
+    for pattern in _SHARED:
+        for path in conf.glob(f"{pattern}.yaml"):
+            group = path.parent.name
+            ConfigStore.instance().store(path.stem, OmegaConf.load(path), f"lightning_coral/{group}", package=group)
 
 
 _register()

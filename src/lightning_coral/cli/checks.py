@@ -21,7 +21,8 @@ _PACKAGE_HEADER = re.compile(r"(\s*#\s*@.*\n)*\s*#\s*@package ")  # Hydra reads 
 
 def check_package(config: DictConfig, group: str) -> None:
     """Refuse a "model" or "data" class that would get the other Lightning's Trainer."""
-    packages = {base.__module__.partition(".")[0] for base in getattr(target_of(config, group), "__mro__", ())}
+    bases = getattr(target_of(config, group), "__mro__", ())
+    packages = {base.__module__.partition(".")[0] for base in bases}
     for package in ("lightning.pytorch", "pytorch_lightning"):
         if package.partition(".")[0] in packages and config.lightning_package != package:
             raise ValueError(f"{config[group]._target_} is written with {package}. Set lightning_package={package}.")
@@ -29,14 +30,17 @@ def check_package(config: DictConfig, group: str) -> None:
 
 def check_experiment(config: DictConfig) -> None:
     """Refuse an experiment file whose settings have all landed under the key `experiment`, where nothing reads them."""
-    path = experiment_file() if "experiment" in config else None
+    if "experiment" not in config:
+        return
+    path = experiment_file()
     if path and not _PACKAGE_HEADER.match(path.read_text("utf-8-sig")):
         raise ValueError(f"The settings in {path} would be ignored. {MISSING_HEADER}")
 
 
 def check_num_classes(config: DictConfig, key: str) -> None:
     """Refuse too many classes."""
-    if isinstance(value := OmegaConf.select(config, key), int) and value > _MAX_CLASSES:
+    value = OmegaConf.select(config, key)
+    if isinstance(value, int) and value > _MAX_CLASSES:
         raise ValueError(f"{key}={value} is above the limit of {_MAX_CLASSES:,}. Between 10 and 100 is usual.")
 
 
@@ -73,7 +77,7 @@ def _overlap(key: str, other: str) -> bool:
 
 
 def check_hyperparameters(owner: Any) -> None:
-    """They go into the checkpoint, which the test must be able to load."""
+    """Refuse hyperparameters that would keep the test from loading the checkpoint."""
     for name, value in getattr(owner, "hparams", {}).items():
         buffer = io.BytesIO()
         try:
@@ -90,9 +94,6 @@ def check_launcher(trainer: Any) -> None:
     """Refuse a sweep whose ranks would each start it again, or each choose other settings."""
     if is_sweep() and reruns_script(trainer):
         raise ValueError("With this strategy every rank would run the whole sweep. Add trainer.strategy=ddp_spawn.")
-    if (
-        sweep_direction()
-        and trainer.world_size > 1
-        and trainer.strategy.cluster_environment.creates_processes_externally
-    ):
+    is_started_outside = trainer.world_size > 1 and trainer.strategy.cluster_environment.creates_processes_externally
+    if sweep_direction() and is_started_outside:
         raise ValueError("Each rank would search by itself. Start one process, with trainer.strategy=ddp_spawn.")

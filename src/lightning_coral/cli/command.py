@@ -42,7 +42,8 @@ class _Application:
     """One call of a command, with its job or its sweep of jobs."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._full_error = job, os.environ.get("HYDRA_FULL_ERROR", "")
+        self._job = job
+        self._full_error = os.environ.get("HYDRA_FULL_ERROR", "")
         self._n_jobs = 0
 
     def run(self, config_name: str) -> None:
@@ -53,13 +54,20 @@ class _Application:
             with env_override({"HYDRA_FULL_ERROR": "1"}):  # so that Hydra leaves the errors to us
                 hydra.main("pkg://lightning_coral.conf", config_name, version_base="1.3")(task)()
         except Exception as error:
-            message = short_message(error) or (None if self._n_jobs else folder_message(error))
+            message = short_message(error)
+            if not message and not self._n_jobs:
+                message = folder_message(error)
             if self._full_error or not message:
                 raise
             sys.exit(message)
-        if failures := [f"Job {number}: {message}" for number, message in sorted(FailedJob.messages.items())]:
-            of_all = f" of {self._n_jobs}" if self._n_jobs else " of the"  # jobs in other processes are not counted
-            sys.exit("\n".join([f"Error: {len(failures)}{of_all} jobs failed.", *failures]))
+        if FailedJob.messages:
+            sys.exit(self._describe_failures())
+
+    def _describe_failures(self) -> str:
+        total = self._n_jobs or "the"  # jobs in other processes are not counted
+        lines = [f"Error: {len(FailedJob.messages)} of {total} jobs failed."]
+        lines += [f"Job {number}: {message}" for number, message in sorted(FailedJob.messages.items())]
+        return "\n".join(lines)
 
     def _run_job(self, config: DictConfig) -> float | None:
         self._n_jobs += 1
@@ -74,14 +82,16 @@ class _Application:
             if not is_sweep():
                 raise
             message = short_message(error)
-            print(message if message and not self._full_error else traceback.format_exc(), file=sys.stderr)
+            if self._full_error or not message:
+                traceback.print_exc()
+            else:
+                print(message, file=sys.stderr)
             return FailedJob(worst_objective(), HydraConfig.get().job.num, message or repr(error))
 
 
 def _silence_lightning() -> None:
     """Drop Lightning's adverts, and the deprecation warnings that its own code draws from other packages."""
-    for logger in map(
-        logging.getLogger, ("lightning.pytorch.utilities.rank_zero", "pytorch_lightning.utilities.rank_zero")
-    ):
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        logger = logging.getLogger(f"{package}.utilities.rank_zero")
         logger.addFilter(lambda record: "Tip:" not in record.getMessage())
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"(pytorch_)?lightning\.")

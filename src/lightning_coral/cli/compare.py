@@ -11,7 +11,7 @@ from lightning_coral.cli.leaderboard.names import pool_runs
 from lightning_coral.cli.leaderboard.plot import save_plot
 from lightning_coral.cli.leaderboard.ranking import Table, rank_pools
 from lightning_coral.cli.leaderboard.resumed import as_unbroken
-from lightning_coral.cli.leaderboard.runs import read_runs
+from lightning_coral.cli.leaderboard.runs import Run, read_runs
 from lightning_coral.cli.leaderboard.text import spreadsheet, terminal_lines
 from lightning_coral.cli.results import has_own_folder, run_folder, sha256
 from lightning_coral.files import atomic_write
@@ -25,19 +25,19 @@ def main(config: DictConfig) -> None:
         raise ValueError("Give the folder that holds the runs: runs=multirun.")
     if not isinstance(config.confidence, float) or not 0 < config.confidence < 1:
         raise ValueError(f"`confidence` must be a number between 0 and 1, such as 0.95, got {config.confidence!r}.")
-    root, score = Path(str(config.runs)).expanduser(), str(config.score)
+    root = Path(str(config.runs)).expanduser()
+    score = str(config.score)
     folder = run_folder() if has_own_folder() else root
-    if not (runs := as_unbroken(read_runs(root, score))):
+
+    runs = as_unbroken(read_runs(root, score))
+    if not runs:
         _set_aside(folder, *_FILES)
         raise ValueError(f"There is no run under {root.absolute()}. Give a folder that coral-train wrote to, or above.")
     pools = pool_runs(runs, root)
     tables = rank_pools(pools, config.confidence, root)
     unranked = {name: run for name, (run, *_) in pools.items() if run.problem}
 
-    for number, table in enumerate(tables, 1):
-        print("", *[f"Table {number}"] * (len(tables) > 1), *terminal_lines(table, score, config.confidence), sep="\n")
-    if unranked:
-        print("\nNot ranked:", *(f"  {name}: {run.problem}" for name, run in unranked.items()), sep="\n")
+    _print_leaderboard(tables, unranked, score, config.confidence)
     if not tables:
         _set_aside(folder, *_FILES)
         raise ValueError(
@@ -50,6 +50,18 @@ def main(config: DictConfig) -> None:
     save_plot(tables, score, config.confidence, folder / "leaderboard.png")
     print(f"\nLeaderboard:  {folder / 'leaderboard.csv'} and leaderboard.png")
     _copy_winner(tables, folder / "winner.ckpt")
+
+
+def _print_leaderboard(tables: list[Table], unranked: dict[str, Run], score: str, confidence: float) -> None:
+    for number, table in enumerate(tables, 1):
+        print()
+        if len(tables) > 1:
+            print(f"Table {number}")
+        print(*terminal_lines(table, score, confidence), sep="\n")
+    if unranked:
+        print("\nNot ranked:")
+    for name, run in unranked.items():
+        print(f"  {name}: {run.problem}")
 
 
 def _copy_winner(tables: list[Table], path: Path) -> None:
@@ -82,10 +94,13 @@ def _winning_checkpoint(tables: list[Table]) -> Path:
 
 def _set_aside(folder: Path, *names: str) -> None:
     """An earlier comparison's files must not pass for this one's, but its winner may be the only copy."""
-    if paths := [folder / name for name in names if (folder / name).exists()]:
-        earlier = earlier_folder(folder)
-        for path in paths:
-            print(f"The earlier {path.name} is kept as {path.rename(earlier / path.name)}.")
+    paths = [folder / name for name in names if (folder / name).exists()]
+    if not paths:
+        return
+    earlier = earlier_folder(folder)
+    for path in paths:
+        kept = path.rename(earlier / path.name)
+        print(f"The earlier {path.name} is kept as {kept}.")
 
 
 if __name__ == "__main__":

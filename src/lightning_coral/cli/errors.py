@@ -19,12 +19,17 @@ _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFB
 def short_message(error: BaseException) -> str | None:
     """The cause and the remedy, or None if the error needs its traceback."""
     # By its text, because torch wraps this error in another, and a spawned rank sends only the text.
-    if full := next((cause for cause in _causes(error) if any(text in str(cause) for text in _NO_ROOM)), None):
-        return (
-            f"Error: The disk is full: {str(full).strip().splitlines()[-1]}. Free some space, or move the results with "
-            "hydra.run.dir (hydra.sweep.dir in a sweep)."
-        )
-    cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
+    for reason in _causes(error):
+        if any(text in str(reason) for text in _NO_ROOM):
+            last_line = str(reason).strip().splitlines()[-1]
+            return (
+                f"Error: The disk is full: {last_line}. Free some space, or move the results with "
+                "hydra.run.dir (hydra.sweep.dir in a sweep)."
+            )
+
+    cause = error
+    if isinstance(error, InstantiationException) and error.__cause__:
+        cause = error.__cause__
     frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
     modules = [frame.f_globals.get("__name__", "") for frame in frames]
     if isinstance(cause, UnicodeDecodeError) and _READS_CONFIGS in modules:
@@ -39,8 +44,9 @@ def short_message(error: BaseException) -> str | None:
 
 def folder_message(error: BaseException) -> str | None:
     """The message for a run folder that Hydra could not make or write to before the job began."""
-    if cause := next((cause for cause in _causes(error) if getattr(cause, "filename", None)), None):
-        return f"Error: Cannot start the run: {cause}. Give another hydra.run.dir (hydra.sweep.dir in a sweep)."
+    for cause in _causes(error):
+        if getattr(cause, "filename", None):
+            return f"Error: Cannot start the run: {cause}. Give another hydra.run.dir (hydra.sweep.dir in a sweep)."
     return None
 
 
@@ -48,7 +54,8 @@ def _explain_hydras(error: CompactHydraException) -> Iterator[str]:
     yield str(error)
     if isinstance(error.__cause__, OmegaConfBaseException):
         yield str(error.__cause__)
-        if isinstance(section := error.__cause__.parent_node, DictConfig):
+        section = error.__cause__.parent_node
+        if isinstance(section, DictConfig):
             yield f"The keys there are {list(section)}."
     if "@experiment" in str(error):  # where the groups that a file without the header overrides end up
         yield MISSING_HEADER

@@ -11,13 +11,25 @@ from filelock import FileLock, Timeout
 from lightning_coral.files import atomic_write
 
 # Only what the commands write is ever moved: the folder may be the user's whole project.
-_RESULTS = ["run.json", "config.yaml", "metrics.json", "checkpoint_metrics.json", "jedi_cells", "checkpoints"]
-_RESULTS += ["binner.json", "binner-*.json", "events.out.tfevents.*", "hparams.yaml", "metrics.csv"]
+_RESULTS = (
+    "run.json",
+    "config.yaml",
+    "metrics.json",
+    "checkpoint_metrics.json",
+    "jedi_cells",
+    "checkpoints",
+    "binner.json",
+    "binner-*.json",
+    "events.out.tfevents.*",
+    "hparams.yaml",
+    "metrics.csv",
+)
 
 
 def new_folder(name: str) -> str:
     """Make the first free folder among `name`, `name-1`, ..., also when processes race."""
-    return str(_make_first(map(Path, chain([name], (f"{name}-{number}" for number in count(1))))))
+    numbered = (Path(f"{name}-{number}") for number in count(1))
+    return str(_make_first(chain([Path(name)], numbered)))
 
 
 @contextmanager
@@ -33,14 +45,19 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 def keep_earlier_results(folder: Path, patterns: Iterable[str], needed: Iterable[Path]) -> None:
     """Move an earlier run's results to a subfolder. Those that are or hold a `needed` file are copied there instead."""
-    if results := {path for pattern in (*_RESULTS, *patterns) for path in folder.glob(pattern)}:
-        staying, earlier = {part for path in needed for part in (path, *path.parents)}, earlier_folder(folder)
-        for path in results:
-            if path.resolve() in staying:
-                (shutil.copytree if path.is_dir() else shutil.copy2)(path, earlier / path.name)
-            else:
-                path.rename(earlier / path.name)
-        print(f"The earlier results in {folder} are kept in {earlier}.")
+    results = {path for pattern in (*_RESULTS, *patterns) for path in folder.glob(pattern)}
+    if not results:
+        return
+    staying = {part for path in needed for part in (path, *path.parents)}
+    earlier = earlier_folder(folder)
+    for path in results:
+        if path.resolve() not in staying:
+            path.rename(earlier / path.name)
+        elif path.is_dir():
+            shutil.copytree(path, earlier / path.name)
+        else:
+            shutil.copy2(path, earlier / path.name)
+    print(f"The earlier results in {folder} are kept in {earlier}.")
 
 
 def earlier_folder(folder: Path) -> Path:

@@ -17,15 +17,23 @@ def log_hparams(trainer: Any, config: DictConfig, values: Mapping[str, float]) -
     Lightning's `log_hyperparams` would also fix the tab's columns to those of one run, and hide the settings that only
     other runs have. Without that, TensorBoard shows every setting, and the last value of every scalar.
     """
-    settings = run_settings(config, HydraConfig.get().runtime.choices)
-    row = {
-        key: value if isinstance(value, bool | int | float) else str(value)
-        for key, value in settings.items()
-        if "${" not in str(value) and not str(value).startswith("lightning_coral.")  # these follow from other settings
-    }
+    row = _row(run_settings(config, HydraConfig.get().runtime.choices))
     for logger in trainer.loggers:
-        if any(kind.__name__ == "TensorBoardLogger" for kind in type(logger).__mro__):
-            with SummaryWriter(logger.log_dir) as writer:  # the logger has closed its own
-                writer.file_writer.add_summary(hparams_pb(row, trial_id=""))  # the tab then shows the folder
-                if (objective := config.get("objective")) in values:
-                    writer.add_scalar("objective", values[objective], trainer.global_step)
+        if not any(kind.__name__ == "TensorBoardLogger" for kind in type(logger).__mro__):
+            continue
+        with SummaryWriter(logger.log_dir) as writer:  # the logger has closed its own
+            writer.file_writer.add_summary(hparams_pb(row, trial_id=""))  # the tab then shows the folder
+            if config.objective in values:
+                writer.add_scalar("objective", values[config.objective], trainer.global_step)
+
+
+def _row(settings: Mapping[str, Any]) -> dict[str, float | str]:
+    """The settings as numbers and texts, without those that follow from others."""
+    row: dict[str, float | str] = {}
+    for key, value in settings.items():
+        text = str(value)
+        if isinstance(value, int | float):
+            row[key] = value
+        elif "${" not in text and not text.startswith("lightning_coral."):
+            row[key] = text
+    return row

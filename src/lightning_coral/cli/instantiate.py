@@ -30,7 +30,8 @@ def build_trainer(config: DictConfig, extensions: Iterable[Extension] = (), **ov
 
 def build_each(config: DictConfig, group: str) -> list[Any]:
     """The objects under `config.<group>`. One that is null is left out."""
-    return [build(config, f"{group}.{name}") for name, node in (config.get(group) or {}).items() if node is not None]
+    nodes = config.get(group) or {}
+    return [build(config, f"{group}.{name}") for name, node in nodes.items() if node is not None]
 
 
 def build(config: DictConfig, key: str, **overrides: Any) -> Any:

@@ -18,24 +18,40 @@ _UNQUOTED_OVERRIDE = re.compile(r"""(\+*\w[\w.]*)=([^'"\[{].*)""")
 
 def quote_paths(arguments: list[str]) -> list[str]:
     """Quote the paths that Hydra's grammar refuses, such as `ckpt_path=epoch=4-step=45.ckpt`."""
-    is_sweep = bool({"-m", "--multirun"} & set(arguments))
+    is_sweep = "-m" in arguments or "--multirun" in arguments
+    return [_quote(argument, is_sweep=is_sweep) for argument in arguments]
 
-    def quote(argument: str) -> str:
-        if match := _UNQUOTED_OVERRIDE.fullmatch(argument):
-            try:
-                OverridesParser.create().parse_overrides([argument])
-            except OverrideParseException:
-                key, paths = match[1], match[2].split(",") if is_sweep else [match[2]]
-                if key.endswith(("path", "dir", "runs")) or all(map(os.path.exists, map(os.path.expanduser, paths))):
-                    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+
+def _quote(argument: str, *, is_sweep: bool) -> str:
+    match = _UNQUOTED_OVERRIDE.fullmatch(argument)
+    if not match or _is_override(argument):
         return argument
+    key, value = match.groups()
+    paths = value.split(",") if is_sweep else [value]
+    # Unlike `Path`'s methods, these functions take any text.
+    all_exist = all(map(os.path.exists, map(os.path.expanduser, paths)))
+    if not key.endswith(("path", "dir", "runs")) and not all_exist:
+        return argument
+    quoted = [QuotedString(path, Quote.single).with_quotes() for path in paths]
+    return f"{key}={','.join(quoted)}"
 
-    return list(map(quote, arguments))
+
+def _is_override(argument: str) -> bool:
+    try:
+        OverridesParser.create().parse_overrides([argument])
+    except OverrideParseException:
+        return False
+    return True
 
 
 def anchor_paths(config: DictConfig, *keys: str) -> None:
     """With `hydra.job.chdir`, let these relative paths start from the original folder, unless they lead somewhere."""
-    for key in keys if HydraConfig.get().job.chdir else ():
+    if not HydraConfig.get().job.chdir:
+        return
+    for key in keys:
         value = OmegaConf.select(config, key)
-        if isinstance(value, str | int | float) and not (path := Path(str(value)).expanduser()).exists():
+        if not isinstance(value, str | int | float):
+            continue
+        path = Path(str(value)).expanduser()
+        if not path.exists():
             OmegaConf.update(config, key, as_literal(to_absolute_path(str(path))))

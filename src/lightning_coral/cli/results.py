@@ -39,26 +39,43 @@ def save_config(config: DictConfig, *extensions: Extension) -> None:
 
     Call it once the settings have been checked, so that a refused job leaves an earlier run as it was.
     """
-    folder, hydra, resolved = run_folder(), HydraConfig.get(), OmegaConf.to_container(config, resolve=True)
+    folder = run_folder()
+    hydra = HydraConfig.get()
+    needed = _needed_paths(config)
     held_by_job.enter_context(exclusive(folder))
-    # Unlike `Path`'s methods, these take any text, however long.
-    named = [os.path.realpath(str(value)) for _, value in leaves(resolved) if os.path.isfile(str(value))]  # noqa: PTH113
-    is_requeued = any(folder.glob("hpc_ckpt_*.ckpt"))  # Lightning resumes from these by itself
+
     patterns = [pattern for extension in extensions for pattern in extension.results]
-    keep_earlier_results(folder, patterns, [*map(Path, named), *[folder.resolve() / "checkpoints"] * is_requeued])
+    keep_earlier_results(folder, patterns, needed)
     if is_sweep() and hydra.job.num == 0:
         for summary in Path(hydra.runtime.cwd, hydra.sweep.dir).glob("optimization_results.yaml"):
             shutil.move(summary, earlier_folder(summary.parent))
+
     OmegaConf.save(config, folder / "config.yaml", resolve=True)
     record = {"overrides": task_overrides(), "settings": run_settings(config, hydra.runtime.choices)}
     write_json(folder / "run.json", record)
 
 
+def _needed_paths(config: DictConfig) -> list[Path]:
+    """What the job is going to read, and so must stay where it is."""
+    values = [str(value) for _, value in leaves(OmegaConf.to_container(config, resolve=True))]
+    files = filter(os.path.isfile, values)  # unlike `Path.is_file`, this takes any text, however long
+    paths = [Path(file).resolve() for file in files]
+    if any(run_folder().glob("hpc_ckpt_*.ckpt")):  # a requeued job, which Lightning resumes by itself
+        paths.append(run_folder().resolve() / "checkpoints")
+    return paths
+
+
 def record_checkpoint(checkpoint: str) -> None:
     """Name the run's checkpoint in `run.json`, by a path that still holds when the folder is moved, and its hash."""
-    folder, path = run_folder().resolve(), Path(checkpoint).resolve()
-    name = path.relative_to(folder) if path.is_relative_to(folder) else checkpoint if "://" in checkpoint else path
-    update_record(folder, checkpoint=str(name), checkpoint_sha256=sha256(path) if path.is_file() else None)
+    folder = run_folder().resolve()
+    if "://" in checkpoint:
+        update_record(folder, checkpoint=checkpoint, checkpoint_sha256=None)
+        return
+    path = Path(checkpoint).resolve()
+    digest = sha256(path) if path.is_file() else None
+    if path.is_relative_to(folder):
+        path = path.relative_to(folder)
+    update_record(folder, checkpoint=str(path), checkpoint_sha256=digest)
 
 
 def update_record(folder: Path, **entries: Any) -> None:
@@ -104,5 +121,8 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def _plain_table(numbers: dict[str, float]) -> list[str]:
-    stage = next((stage for stage in ("test/", "val/") if any(name.startswith(stage) for name in numbers)), "")
-    return [f"{name:32}{value:12.4g}" for name, value in numbers.items() if name.startswith(stage)]
+    """The test's values or, failing those, the validation's, or all."""
+    for prefix in ("test/", "val/", ""):
+        if lines := [f"{name:32}{value:12.4g}" for name, value in numbers.items() if name.startswith(prefix)]:
+            return lines
+    return []

@@ -46,13 +46,16 @@ class FailOnDivergence(Callback):
         if best_checkpoint(trainer):  # a good epoch is safe, and the run can still end with it
             return
         with fail_on_all_ranks(trainer):
-            if name := next((name for name, weight in pl_module.named_parameters() if _has_nan(weight)), None):
+            if names := [name for name, weight in pl_module.named_parameters() if _has_nan(weight)]:
                 raise RuntimeError(
-                    f"Training diverged in epoch {trainer.current_epoch}: {name} is NaN. Lower the learning rate "
+                    f"Training diverged in epoch {trainer.current_epoch}: {names[0]} is NaN. Lower the learning rate "
                     "(model.lr), add +trainer.gradient_clip_val=1, or look for values in the data that are not finite."
                 )
 
 
 def _has_nan(weight: torch.Tensor) -> bool:
-    shard = weight.to_local() if hasattr(weight, "to_local") else weight
-    return weight.requires_grad and not torch.nn.parameter.is_lazy(weight) and bool(shard.isnan().any())
+    if not weight.requires_grad or torch.nn.parameter.is_lazy(weight):
+        return False
+    if hasattr(weight, "to_local"):  # a shard
+        weight = weight.to_local()
+    return bool(weight.isnan().any())

@@ -30,7 +30,9 @@ def best_checkpoint(trainer: Trainer) -> tuple[str, float] | None:
     """The path and the score of the best checkpoint so far, if `ModelCheckpoint` monitors a value."""
     callback: Any = trainer.checkpoint_callback
     score = getattr(callback, "best_model_score", None)
-    return None if score is None or not score.isfinite() else (callback.best_model_path, float(score))
+    if score is None or not score.isfinite():
+        return None
+    return callback.best_model_path, float(score)
 
 
 def chosen_checkpoint(trainer: Trainer) -> str | None:
@@ -91,13 +93,17 @@ class ScoreWriter(Callback):
         if state.get("best_model_score") is not None and state["dirpath"] == callback.dirpath:  # it is restored
             self._best = state["best_model_path"], float(state["best_model_score"])
         scores = checkpoint.get(SCORES_KEY)
-        if scores and trainer.is_global_zero and (self._best or not scores["values"]):
-            self._best_step = scores["best_step"]
-            if scores["values"]:
-                write_json(self._folder / BEST_VALUES, scores["values"])
-            for name, text in scores["cells"].items():
-                (path := cells_path(self._folder, name)).parent.mkdir(exist_ok=True)
-                path.write_text(text, "utf-8")
+        if not scores or not trainer.is_global_zero:
+            return
+        if scores["values"] and not self._best:  # they are those of an epoch that is lost
+            return
+        self._best_step = scores["best_step"]
+        if scores["values"]:
+            write_json(self._folder / BEST_VALUES, scores["values"])
+        for name, text in scores["cells"].items():
+            path = cells_path(self._folder, name)
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text, "utf-8")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
@@ -108,16 +114,20 @@ class ScoreWriter(Callback):
     def _update(self, trainer: Trainer) -> None:
         if not trainer.is_global_zero:
             return
-        if (best := best_checkpoint(trainer)) is None:
+        best = best_checkpoint(trainer)
+        if best is None:
             self._write_cells(trainer)
         elif best != self._best:
-            self._best, self._best_step = best, trainer.global_step
+            self._best = best
+            self._best_step = trainer.global_step
             write_json(self._folder / BEST_VALUES, finite_numbers(trainer.callback_metrics))
             self._write_cells(trainer)
 
     def _write_cells(self, trainer: Trainer) -> None:
         for monitor in trainer.callbacks:  # type: ignore[attr-defined]
-            for name, cells in monitor.cells.items() if isinstance(monitor, JediMonitor | MetricMonitor) else ():
+            if not isinstance(monitor, JediMonitor | MetricMonitor):
+                continue
+            for name, cells in monitor.cells.items():
                 if cells is not self._written.get(name):
                     cells.save(cells_path(self._folder, name))
                     self._written[name] = cells

@@ -39,13 +39,16 @@ def task_overrides() -> list[str]:
 
 def overridden_keys(overrides: list[str] | None = None) -> set[str]:
     """The keys and groups that overrides set, by default those of this job."""
-    parsed = OverridesParser.create().parse_overrides(task_overrides() if overrides is None else overrides)
+    if overrides is None:
+        overrides = task_overrides()
+    parsed = OverridesParser.create().parse_overrides(overrides)
     return {key for override in parsed for key, _ in leaves(override.value(), override.key_or_group)}
 
 
 def changed_keys(config: DictConfig, group: str) -> set[str]:
     """The keys under `group` that differ from the packaged option that was chosen, whichever file changed them."""
-    option = files("lightning_coral.conf") / group / f"{HydraConfig.get().runtime.choices.get(group)}.yaml"
+    choice = HydraConfig.get().runtime.choices.get(group)
+    option = files("lightning_coral.conf") / group / f"{choice}.yaml"
     if not option.is_file():
         return set()
     packaged = dict(leaves(OmegaConf.create(option.read_text("utf-8")), group))
@@ -55,9 +58,12 @@ def changed_keys(config: DictConfig, group: str) -> set[str]:
 def experiment_file() -> Path | None:
     """The file of the chosen experiment, if it lies in a config folder of the user's."""
     runtime = HydraConfig.get().runtime
-    name = f"experiment/{str(runtime.choices.get('experiment')).removesuffix('.yaml')}.yaml"
-    paths = (Path(runtime.cwd, source.path, name) for source in runtime.config_sources if source.schema == "file")
-    return next(filter(Path.is_file, paths), None)
+    name = str(runtime.choices.get("experiment")).removesuffix(".yaml")
+    for source in runtime.config_sources:
+        path = Path(runtime.cwd, source.path, f"experiment/{name}.yaml")
+        if source.schema == "file" and path.is_file():
+            return path
+    return None
 
 
 def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
@@ -67,7 +73,9 @@ def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
     """
     settings = dict(choices)
     for key, value in leaves(config):
-        settings[key] = OmegaConf.select(config, key) if "${oc.env:" in str(value) else value
+        settings[key] = value
+        if "${oc.env:" in str(value):
+            settings[key] = OmegaConf.select(config, key)
     return {key: value for key, value in settings.items() if not key.startswith(("hydra/", "extensions."))}
 
 

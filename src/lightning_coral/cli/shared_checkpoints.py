@@ -18,8 +18,10 @@ def number_shared_checkpoints(config: DictConfig) -> None:
 
 def keep_shared_checkpoint(config: DictConfig) -> None:
     """Copy the checkpoint that this run is going to replace."""
-    if (path := _shared_checkpoint(config)) and path.is_file():
-        print(f"The earlier {path} is kept as {shutil.copy2(path, earlier_folder(path.parent))}.")
+    path = _shared_checkpoint(config)
+    if path and path.is_file():
+        copy = shutil.copy2(path, earlier_folder(path.parent))
+        print(f"The earlier {path} is kept as {copy}.")
 
 
 def _shared_checkpoint(config: DictConfig) -> Path | None:
@@ -27,4 +29,6 @@ def _shared_checkpoint(config: DictConfig) -> Path | None:
     if callback.get("enable_version_counter", True) or not callback.get("dirpath"):
         return None
     folder = Path(str(callback["dirpath"])).expanduser().resolve()
-    return None if folder == (run_folder() / "checkpoints").resolve() else folder / f"{callback.get('filename')}.ckpt"
+    if folder == (run_folder() / "checkpoints").resolve():
+        return None
+    return folder / f"{callback.get('filename')}.ckpt"

@@ -22,14 +22,16 @@ def is_sweep() -> bool:
 
 def sweep_direction() -> str | None:
     """Whether the sweeper seeks "higher" or "lower" values, or None if it seeks nothing."""
-    sweeper = HydraConfig.get().sweeper
     if not is_sweep():
         return None
-    if (direction := OmegaConf.select(sweeper, "direction")) is not None:  # Optuna
-        return "higher" if "maximize" in str(direction) else "lower"
-    if (maximize := OmegaConf.select(sweeper, "optim.maximize")) is not None:  # Nevergrad
-        return "higher" if maximize else "lower"
-    return None
+    sweeper = HydraConfig.get().sweeper
+    maximizes = OmegaConf.select(sweeper, "optim.maximize")  # Nevergrad's setting
+    direction = OmegaConf.select(sweeper, "direction")  # Optuna's
+    if direction is not None:
+        maximizes = "maximize" in str(direction)
+    if maximizes is None:
+        return None
+    return "higher" if maximizes else "lower"
 
 
 def worst_objective() -> float:

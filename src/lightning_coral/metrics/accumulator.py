@@ -14,15 +14,15 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 
 class Accumulator(Metric):
-    """A metric with one state, its tally: a flat int64 tensor on the CPU that holds the bits of the actual data.
+    """A metric whose one state is a flat int64 tensor on the CPU that holds the bits of the actual data.
 
-    Wrappers such as `Running` keep copies of the state, which they cast and move as they please. Integers survive
-    that, whereas `bf16-true` would round float64 and Apple's MPS would refuse it. Wrappers and compute groups also keep
-    references to the state, so it is replaced and never changed in place.
+    A float64 state would be rounded under `bf16-true`, and refused by Apple's MPS. Keeping it out of casts would not
+    do, as wrappers such as `Running` cast their own copies of it. Integers survive that. Wrappers and compute groups
+    also keep references to the state, so it is replaced and never changed in place.
 
     Args:
-        size: The length of the tally before any update, when it is all zeros.
-        settings: The numbers that decide what an update adds to the tally.
+        size: The length of the state before any update, when it is all zeros.
+        settings: The numbers that decide what an update adds to the state.
         **kwargs: Options for `torchmetrics.Metric`.
     """
 
@@ -52,7 +52,7 @@ class Accumulator(Metric):
             A scalar without gradient on the metric's device, in float64 (float32 on MPS). If nothing valid was added it
             is NaN, except that `JEDI` raises `MetricError`.
         """
-        return self._scalar(self._value(self._tally()))
+        return self._scalar(self._value(self._local_state()))
 
     @torch.jit.unused
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -88,24 +88,24 @@ class Accumulator(Metric):
         super().sync(gather, process_group, should_sync, distributed_available)
 
     @staticmethod
-    def _reduce(tallies: Tensor) -> Tensor:
-        """Combine the rows of a matrix of tallies into one tally."""
+    def _reduce(states: Tensor) -> Tensor:
+        """Combine the rows of a matrix of states into one state."""
         raise NotImplementedError
 
     def _combine(self, batch: np.ndarray) -> Tensor:
-        """Return the state with another tally added to it."""
+        """Return the state with another state added to it."""
         raise NotImplementedError
 
-    def _value(self, tally: np.ndarray) -> float:
+    def _value(self, state: np.ndarray) -> float:
         raise NotImplementedError
 
-    def _tally(self) -> np.ndarray:
+    def _local_state(self) -> np.ndarray:
         return _read_state(getattr(self, self._state_name))
 
-    def _gathered_tally(self) -> np.ndarray:
-        """The tally of all ranks, for methods other than `compute`, which torchmetrics synchronises itself."""
+    def _gathered_state(self) -> np.ndarray:
+        """The state of all ranks, for methods other than `compute`, which torchmetrics synchronises itself."""
         with self.sync_context(should_sync=self.sync_on_compute):
-            return self._tally()
+            return self._local_state()
 
     def _add(self, batch: np.ndarray) -> None:
         self._latest = batch.view(np.int64)
@@ -120,21 +120,22 @@ class Accumulator(Metric):
         self.update(*args, **kwargs)
         batch = self._latest
         if self.dist_sync_on_step and self.distributed_available_fn():
-            batch = self._reduce(torch.stack(self._gather(torch.from_numpy(batch), self.process_group))).numpy()
+            batches = self._gather(torch.from_numpy(batch), self.process_group)
+            batch = self._reduce(torch.stack(batches)).numpy()
         value = self._scalar(self._value(batch) if len(batch) else math.nan)
         self._forward_cache = value  # type: ignore[assignment]  # Lightning logs this on a step
         return value
 
-    def _gather(self, tally: Tensor, group: Any = None, dist_sync_fn: Callable | None = None) -> list[Tensor]:
-        """Return the tally of each rank, padded with zeros to one length, because torchmetrics stacks them."""
+    def _gather(self, state: Tensor, group: Any = None, dist_sync_fn: Callable | None = None) -> list[Tensor]:
+        """Return the state of each rank, padded with zeros to one length, because torchmetrics stacks them."""
         with torch.inference_mode(False):  # gloo cannot write into inference tensors from its own threads
             if gather := dist_sync_fn or self.dist_sync_fn:
-                tallies = gather(tally.to(self.device), group=group)
+                states = gather(state.to(self.device), group=group)
             else:  # as objects, which NCCL takes even from a metric that was never moved to the GPU
-                tallies = [None] * dist.get_world_size(group)
-                dist.all_gather_object(tallies, tally.cpu(), group=group)
-        longest = max(map(len, tallies))
-        return [nn.functional.pad(part.cpu(), (0, longest - len(part))) for part in tallies]
+                states = [None] * dist.get_world_size(group)
+                dist.all_gather_object(states, state.cpu(), group=group)
+        longest = max(map(len, states))
+        return [nn.functional.pad(part.cpu(), (0, longest - len(part))) for part in states]
 
     def _scalar(self, value: float) -> Tensor:
         dtype = torch.float32 if self.device.type == "mps" else torch.float64
@@ -170,18 +171,19 @@ class Accumulator(Metric):
 
 
 class SumAccumulator(Accumulator):
-    """A metric whose tally is a fixed number of float64 sums."""
+    """A metric whose state is a fixed number of float64 sums."""
 
     @staticmethod
-    def _reduce(tallies: Tensor) -> Tensor:
-        return tallies.view(torch.float64).sum(0).view(torch.int64)
+    def _reduce(states: Tensor) -> Tensor:
+        return states.view(torch.float64).sum(0).view(torch.int64)
 
     def _combine(self, batch: np.ndarray) -> Tensor:
-        return torch.from_numpy((self._tally().view(np.float64) + batch.view(np.float64)).view(np.int64))
+        sums = self._local_state().view(np.float64) + batch.view(np.float64)
+        return torch.from_numpy(sums.view(np.int64))
 
 
 class RecordAccumulator(Accumulator):
-    """A metric whose tally is a run of records, one for each update. Zeros between the records are padding."""
+    """A metric whose state is a run of records, one for each update. Zeros between the records are padding."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(0, **kwargs)
@@ -191,16 +193,18 @@ class RecordAccumulator(Accumulator):
     def reset(self) -> None:
         """Forget all the batches that were added."""
         super().reset()
-        self._filled, self._buffer = None, np.zeros(0, np.int64)
+        self._filled = None
+        self._buffer = np.zeros(0, np.int64)
 
     @staticmethod
-    def _reduce(tallies: Tensor) -> Tensor:
-        return tallies.flatten()
+    def _reduce(states: Tensor) -> Tensor:
+        return states.flatten()
 
     def _combine(self, batch: np.ndarray) -> Tensor:
         # The state is the start of a buffer that doubles when it is full, or each update would copy all earlier ones.
         state = getattr(self, self._state_name)
-        start, end = len(state), len(state) + len(batch)
+        start = len(state)
+        end = start + len(batch)
         if state is not self._filled or end > len(self._buffer):
             self._buffer = np.zeros(end + start, np.int64)
             self._buffer[:start] = _read_state(state)

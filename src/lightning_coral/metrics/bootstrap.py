@@ -22,14 +22,24 @@ def scene_errors(scores: np.ndarray, scenes: np.ndarray, resamples: int, rng: np
     """
     n_scenes = scenes.max() + 1
     if n_scenes > _MAX_UNITS:  # random bundles of scenes are independent too, and their mean has the same variance
-        scenes, n_scenes = (rng.permutation(n_scenes) % _MAX_UNITS)[scenes], _MAX_UNITS
-    sums, sizes = np.stack([np.bincount(scenes, row - row.mean()) for row in scores]), np.bincount(scenes)
+        bundle_of_scene = rng.permutation(n_scenes) % _MAX_UNITS
+        scenes = bundle_of_scene[scenes]
+        n_scenes = _MAX_UNITS
+    sums = np.stack([np.bincount(scenes, row - row.mean()) for row in scores])
+    sizes = np.bincount(scenes)
+
+    # How often each resample holds each scene, as [scenes, resamples].
     drawn = rng.integers(n_scenes, size=(resamples, n_scenes))
     drawn += n_scenes * np.arange(resamples)[:, None]
-    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).T.astype(np.float64)
-    return (sums @ counts) / (sizes @ counts) * np.sqrt(n_scenes / rng.chisquare(n_scenes - 1, resamples))
+    counts = np.bincount(drawn.ravel(), minlength=drawn.size)
+    counts = counts.reshape(drawn.shape).T.astype(np.float64)
+
+    errors = (sums @ counts) / (sizes @ counts)
+    widening = np.sqrt(n_scenes / rng.chisquare(n_scenes - 1, resamples))
+    return errors * widening
 
 
 def seed_errors(means: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
     """Draw `[resamples]` errors of the mean of two or more seeds' scores, from Student's distribution."""
-    return means.std(ddof=1) / np.sqrt(len(means)) * rng.standard_t(len(means) - 1, resamples)
+    standard_error = means.std(ddof=1) / np.sqrt(len(means))
+    return standard_error * rng.standard_t(len(means) - 1, resamples)

@@ -68,7 +68,9 @@ class Desirability:
     def __init__(self, specs: Specs | None, epsilon: float, weights: Mapping[str, float] | None) -> None:
         if not 0 <= epsilon < 1:
             raise MetricError(f"JEDI's epsilon is {epsilon}, outside [0, 1).", hint="Use 0, or a floor such as 0.01.")
-        self.specs, self.epsilon, self.weights = parse_specs(specs), float(epsilon), dict(weights or {})
+        self.specs = parse_specs(specs)
+        self.epsilon = float(epsilon)
+        self.weights = dict(weights or {})
         if not all(0 <= weight < math.inf for weight in self.weights.values()):
             raise MetricError(f"JEDI's weights are {self.weights}.", hint="Each must be finite and not negative.")
 
@@ -96,9 +98,9 @@ class Desirability:
 
     def score(self, rescaled: Mapping[str, np.ndarray]) -> np.ndarray:
         """Each cell's weighted geometric mean."""
-        weights = {name: weight for name in rescaled if (weight := self.weights.get(name, 1))}
+        weights = {name: self.weights.get(name, 1) for name in rescaled}
         with np.errstate(divide="ignore"):  # log(0) is -inf, which rightly gives a score of 0
-            logs = sum(weight * np.log(self.clip(rescaled[name])) for name, weight in weights.items())
+            logs = sum(weight * np.log(self.clip(rescaled[name])) for name, weight in weights.items() if weight)
         return np.exp(logs / sum(weights.values()))
 
 
@@ -175,7 +177,8 @@ def aggregate_jedi(per_cell: Iterable[tuple[Hashable, JEDIResult]]) -> JEDIModel
     cells = list(per_cell)
     phases, codes = encode_labels([phase for phase, _ in cells])
     scores = np.array([result.score for _, result in cells])
-    return summarise_cells(scores, phases, codes, sum(len(result.out_of_bounds) for _, result in cells))
+    n_outside = sum(len(result.out_of_bounds) for _, result in cells)
+    return summarise_cells(scores, phases, codes, n_outside)
 
 
 def summarise_cells(scores: np.ndarray, phases: list[Any], codes: np.ndarray, n_outside: int) -> JEDIModelResult:
@@ -183,7 +186,8 @@ def summarise_cells(scores: np.ndarray, phases: list[Any], codes: np.ndarray, n_
     if not len(scores):
         raise MetricError("JEDI has no cells.", hint="Add at least one row or result first.")
     means = np.bincount(codes, scores) / np.bincount(codes)
-    return JEDIModelResult(float(scores.mean()), dict(zip(phases, means.tolist(), strict=True)), len(scores), n_outside)
+    per_phase = dict(zip(phases, means.tolist(), strict=True))
+    return JEDIModelResult(float(scores.mean()), per_phase, len(scores), n_outside)
 
 
 def as_column(name: str, values: Any) -> np.ndarray:

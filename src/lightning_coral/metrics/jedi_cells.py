@@ -68,11 +68,13 @@ class JEDICells:
         """
         try:
             fields = json.loads(parse_path(path).read_bytes())
-            if (version := fields.pop("format_version")) != FORMAT_VERSION:
+            version = fields.pop("format_version")
+            if version != FORMAT_VERSION:
                 raise ValueError(f"its format is {version}")
             for key in ("values", "desirabilities"):
                 fields[key] = {name: np.array(column, np.float64) for name, column in fields[key].items()}
-            fields |= {"score": np.array(fields["score"], np.float64), "specs": parse_specs(fields["specs"])}
+            fields["score"] = np.array(fields["score"], np.float64)
+            fields["specs"] = parse_specs(fields["specs"])
             return cls(**fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             hint = "Give a whole file from `JEDICells.save`, or upgrade lightning-coral if a newer release wrote it."

@@ -90,30 +90,24 @@ def compare_jedi(
     if not 0 < confidence < 1 or resamples < 100:
         hint = "Give a confidence between 0 and 1, and at least 100 resamples."
         raise MetricError(f"Cannot compare with confidence={confidence} and resamples={resamples}.", hint=hint)
-    runs = {name: list(cells) if isinstance(cells, Sequence) else [cells] for name, cells in models.items()}
-    if not runs or not all(seeds and all(isinstance(run, JEDICells) for run in seeds) for seeds in runs.values()):
+    runs = {name: _as_seeds(cells) for name, cells in models.items()}
+    if not runs or not all(runs.values()):
         raise MetricError("There are no cells to compare.", hint="Give each model's name and its `JEDI.cells()`.")
-    reference = next(iter(runs.values()))[0]
+    names = list(runs)
+    reference = runs[names[0]][0]
     scores = _aligned_scores(runs, reference)
-    means = np.stack([seeds.mean(0) for seeds in scores])
-    jedi, names = means.mean(1), list(runs)
+    cell_means = np.stack([seeds.mean(0) for seeds in scores])
+    jedi = cell_means.mean(1)
 
-    rng = np.random.default_rng(seed)
-    scenes = np.arange(len(reference)) if reference.scene is None else encode_labels(reference.scene)[1]
-    errors = scene_errors(means, scenes, resamples, rng) if scenes.any() else np.zeros((len(runs), resamples))
-    for row, seeds in zip(errors, scores, strict=True):
-        if len(seeds) > 1:
-            row += seed_errors(seeds.mean(1), resamples, rng)
-        elif not scenes.any():
-            row += math.nan
-    draws, tails = jedi[:, None] + errors, [(1 - confidence) / 2, (1 + confidence) / 2]
+    draws = jedi[:, None] + _draw_errors(scores, reference, resamples, np.random.default_rng(seed))
+    tails = [(1 - confidence) / 2, (1 + confidence) / 2]
+    order = np.argsort(-jedi, kind="stable")
 
-    phases, phase_codes = encode_labels(reference.phase)
-    order, standings = np.argsort(-jedi, kind="stable"), []
+    standings = []
     for index in order:
         lower, upper = np.quantile(draws[index], tails).clip(0, 1).tolist()
-        leads = np.vstack([jedi[index] - jedi, np.quantile(draws[index] - draws, tails, axis=1).clip(-1, 1)]).T
-        per_phase = np.bincount(phase_codes, means[index]) / np.bincount(phase_codes)
+        lead_bounds = np.quantile(draws[index] - draws, tails, axis=1).clip(-1, 1)
+        leads = np.vstack([jedi[index] - jedi, lead_bounds]).T
         desirabilities, bottleneck = _diagnose(runs[names[index]])
         standings.append(
             JEDIStanding(
@@ -121,7 +115,7 @@ def compare_jedi(
                 jedi=jedi[index].item(),
                 lower=lower,
                 upper=upper,
-                per_phase={phases[code]: per_phase[code].item() for code in np.argsort(per_phase, kind="stable")},
+                per_phase=_phase_means(cell_means[index], reference.phase),
                 desirabilities=desirabilities,
                 bottleneck=bottleneck,
                 leads={names[other]: Lead(*leads[other].tolist()) for other in order if other != index},
@@ -141,8 +135,12 @@ def scale_mismatch(cells: JEDICells, reference: JEDICells) -> str | None:
             "weights": {name: round(weight / total, 12) for name, weight in of.weights.items()},
         }
 
-    ours, theirs = scale(cells), scale(reference)
-    return next((f"the {key} {ours[key]} instead of {theirs[key]}" for key in ours if ours[key] != theirs[key]), None)
+    ours = scale(cells)
+    theirs = scale(reference)
+    for key in ours:
+        if ours[key] != theirs[key]:
+            return f"the {key} {ours[key]} instead of {theirs[key]}"
+    return None
 
 
 def cell_mismatch(cells: JEDICells, reference: JEDICells) -> str | None:
@@ -152,7 +150,42 @@ def cell_mismatch(cells: JEDICells, reference: JEDICells) -> str | None:
     if cells.scene is None or reference.scene is None:
         return f"other rows ({len(cells)} against {len(reference)}, which without scenes must match in order)"
     unpaired = _positions(cells).keys() ^ _positions(reference).keys()
-    return f"other scenes or phases (only one has the cell {min(unpaired, key=str)})" if unpaired else None
+    if unpaired:
+        return f"other scenes or phases (only one has the cell {min(unpaired, key=str)})"
+    return None
+
+
+def _as_seeds(cells: JEDICells | Sequence[JEDICells]) -> list[JEDICells]:
+    """The cells of each of a model's seeds, or none if something else was given."""
+    seeds = list(cells) if isinstance(cells, Sequence) else [cells]
+    return seeds if all(isinstance(seed, JEDICells) for seed in seeds) else []
+
+
+def _draw_errors(scores: list[np.ndarray], cells: JEDICells, resamples: int, rng: np.random.Generator) -> np.ndarray:
+    """`[models, resamples]` errors of the mean scores, from other scenes and seeds. NaN with only one of each."""
+    if cells.scene is None:
+        scenes = np.arange(len(cells))
+    else:
+        _, scenes = encode_labels(cells.scene)
+    has_several_scenes = scenes.any()
+
+    errors = np.zeros((len(scores), resamples))
+    if has_several_scenes:
+        cell_means = np.stack([seeds.mean(0) for seeds in scores])
+        errors = scene_errors(cell_means, scenes, resamples, rng)
+    for row, seeds in zip(errors, scores, strict=True):
+        if len(seeds) > 1:
+            row += seed_errors(seeds.mean(1), resamples, rng)
+        elif not has_several_scenes:
+            row += math.nan
+    return errors
+
+
+def _phase_means(scores: np.ndarray, phase_of_cell: list[Any]) -> dict[Any, float]:
+    """Each phase's mean score, from the worst to the best."""
+    phases, codes = encode_labels(phase_of_cell)
+    means = np.bincount(codes, scores) / np.bincount(codes)
+    return {phases[code]: means[code].item() for code in np.argsort(means, kind="stable")}
 
 
 def _aligned_scores(runs: Mapping[str, list[JEDICells]], reference: JEDICells) -> list[np.ndarray]:
@@ -166,7 +199,8 @@ def _aligned_scores(runs: Mapping[str, list[JEDICells]], reference: JEDICells) -
             )
         if cells.scene == reference.scene and cells.phase == reference.phase:
             return cells.score
-        return cells.score[list(map(_positions(cells).__getitem__, _positions(reference)))]
+        positions = _positions(cells)
+        return cells.score[[positions[cell] for cell in _positions(reference)]]
 
     return [np.stack([align(name, cells) for cells in seeds]) for name, seeds in runs.items()]
 
@@ -179,10 +213,13 @@ def _diagnose(seeds: list[JEDICells]) -> tuple[dict[str, float], str]:
     """Each metric's mean desirability, and the metric whose best value would raise the score most."""
     weights = seeds[0].weights
     columns = {name: np.concatenate([cells.desirabilities[name] for cells in seeds]) for name in weights}
-    means, total = {name: column.mean().item() for name, column in columns.items()}, sum(weights.values())
+    means = {name: column.mean().item() for name, column in columns.items()}
+    total = sum(weights.values())
     factors = {name: columns[name] ** (weight / total) for name, weight in weights.items() if weight}
 
-    def promise(name: str) -> tuple[float, float]:  # where two metrics are at 0, neither gains anything by itself
-        return np.mean(math.prod(factor for other, factor in factors.items() if other != name)).item(), -means[name]
+    def gain(name: str) -> tuple[float, float]:
+        scores_if_best = math.prod(factor for other, factor in factors.items() if other != name)
+        # Where two metrics are at 0, neither gains anything by itself, and the lower mean decides.
+        return np.mean(scores_if_best).item(), -means[name]
 
-    return means, max(factors, key=promise)
+    return means, max(factors, key=gain)

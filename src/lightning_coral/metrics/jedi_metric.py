@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Mapping
-from functools import reduce
 from itertools import accumulate, chain
 from typing import Any
 
@@ -80,12 +79,16 @@ class JEDI(RecordAccumulator):
         if not n_rows:
             self._formula.check(columns)  # a missing metric matters more than the labels that then fit no row
         scenes = None if scene is None else _row_labels("scene", scene, n_rows)
-        rows = Rows(columns, scenes, _row_labels("phase", "all" if phase is None else phase, n_rows))
+        phases = _row_labels("phase", "all" if phase is None else phase, n_rows)
+        rows = Rows(columns, scenes, phases)
         if masked := [part for part in (*columns.values(), scene, phase) if isinstance(part, np.ma.MaskedArray)]:
-            rows = _unmasked(rows, ~reduce(operator.or_, map(np.ma.getmaskarray, masked), np.zeros(n_rows, bool)))
+            is_hidden = np.zeros(n_rows, bool)
+            for part in masked:
+                is_hidden |= np.ma.getmaskarray(part)
+            rows = _unmasked(rows, ~is_hidden)
         self._formula.check(rows.columns)
         if len(rows.phases.codes):
-            if first := first_layout(self._tally()):
+            if first := first_layout(self._local_state()):
                 _check_consistent(first, rows.layout())
             self._add(pack_rows(rows))
 
@@ -95,7 +98,7 @@ class JEDI(RecordAccumulator):
         Raises:
             MetricError: If no row has been added.
         """
-        return self._summarise(self._gathered_tally())
+        return self._summarise(self._gathered_state())
 
     def cells(self) -> JEDICells:
         """Return each cell's values, desirabilities and score. Under DDP, every rank must make the call.
@@ -103,20 +106,20 @@ class JEDI(RecordAccumulator):
         Raises:
             MetricError: If no row has been added.
         """
-        cells, rescaled = self._average_cells(self._gathered_tally())
+        cells, rescaled = self._average_cells(self._gathered_state())
         return score_cells(self._formula, cells, rescaled)
 
-    def _value(self, tally: np.ndarray) -> float:
-        return self._summarise(tally).jedi
+    def _value(self, state: np.ndarray) -> float:
+        return self._summarise(state).jedi
 
-    def _summarise(self, tally: np.ndarray) -> JEDIModelResult:
-        cells, rescaled = self._average_cells(tally)
+    def _summarise(self, state: np.ndarray) -> JEDIModelResult:
+        cells, rescaled = self._average_cells(state)
         n_outside = sum(map(count_outside, rescaled.values()))
         return summarise_cells(self._formula.score(rescaled), *cells.phases, n_outside)
 
-    def _average_cells(self, tally: np.ndarray) -> tuple[Rows, dict[str, np.ndarray]]:
+    def _average_cells(self, state: np.ndarray) -> tuple[Rows, dict[str, np.ndarray]]:
         """One row for each cell, and its rescaled values."""
-        batches = list(unpack_rows(tally))
+        batches = list(unpack_rows(state))
         if not batches:
             raise MetricError("JEDI has no cells.", hint="Call `update` with at least one row first.")
         # Rows from other ranks, a checkpoint or a compute group have not been through this metric's `update`.
@@ -162,16 +165,21 @@ def _unmasked(rows: Rows, keep: np.ndarray) -> Rows:
         return Labels([labels.names[code] for code in used], codes)
 
     columns = {name: np.ma.getdata(column)[keep] for name, column in rows.columns.items()}
-    return Rows(columns, None if rows.scenes is None else kept(rows.scenes), kept(rows.phases))
+    scenes = None if rows.scenes is None else kept(rows.scenes)
+    return Rows(columns, scenes, kept(rows.phases))
 
 
 def _row_labels(role: str, labels: Any, n_rows: int) -> Labels:
     if isinstance(labels, np.ma.MaskedArray):
         labels = labels.filled(0)  # any label will do, since these rows are left out
-    labels = labels.tolist() if hasattr(labels, "tolist") else labels
+    if hasattr(labels, "tolist"):
+        labels = labels.tolist()
     try:
-        is_one = isinstance(labels, str | int)
-        names, codes = ([labels], np.zeros(n_rows, np.int64)) if is_one else encode_labels(labels)
+        if isinstance(labels, str | int):
+            names = [labels]
+            codes = np.zeros(n_rows, np.int64)
+        else:
+            names, codes = encode_labels(labels)
         if not set(map(type, names)) <= {str, int}:  # tensors hash by identity, which would split their cell
             names = [str(name) if isinstance(name, str) else operator.index(name) for name in names]
     except TypeError as error:
@@ -185,4 +193,5 @@ def _concatenate_labels(parts: list[Labels]) -> Labels:
     """The labels of all rows, under distinct names."""
     names, merged = encode_labels(chain.from_iterable(part.names for part in parts))
     starts = accumulate((len(part.names) for part in parts), initial=0)
-    return Labels(names, merged[np.concatenate([part.codes + at for part, at in zip(parts, starts, strict=False)])])
+    codes = np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=False)])
+    return Labels(names, merged[codes])

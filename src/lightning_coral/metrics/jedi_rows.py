@@ -6,6 +6,7 @@ the scenes' codes if there are any, and the bits of each metric's values. A JSON
 """
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -44,41 +45,53 @@ class Rows(NamedTuple):
 
 def pack_rows(rows: Rows) -> np.ndarray:
     """Return the rows as one record."""
-    labels = [rows.phases] if rows.scenes is None else [rows.phases, rows.scenes]
-    blocks = _pack_json(rows.layout()) + _pack_json([len(rows.phases.codes), *(part.names for part in labels)])
+    labels = [rows.phases]
+    if rows.scenes is not None:
+        labels.append(rows.scenes)
+    n_rows = len(rows.phases.codes)
+    header = _pack_json(rows.layout()) + _pack_json([n_rows, *(part.names for part in labels)])
+    codes = [part.codes for part in labels]
     values = [column.view(np.int64) for column in rows.columns.values()]
-    return np.concatenate([np.frombuffer(blocks, np.int64), *(part.codes for part in labels), *values])
+    return np.concatenate([np.frombuffer(header, np.int64), *codes, *values])
 
 
 def unpack_rows(words: np.ndarray) -> Iterator[Rows]:
     """Yield the rows of each record."""
-    at = 0
-    while (at := _skip_padding(words, at)) < len(words):
+    at = _skip_padding(words, 0)
+    while at < len(words):
         (metrics, has_scenes), at = _unpack_json(words, at)
         (n_rows, *names), at = _unpack_json(words, at)
-        table = words[at : at + (len(names) + len(metrics)) * n_rows].reshape(-1, n_rows)
-        at += table.size
+        n_columns = len(names) + len(metrics)
+        table = words[at : at + n_columns * n_rows].reshape(n_columns, n_rows)
+        at = _skip_padding(words, at + table.size)
+
+        phases = Labels(names[0], table[0])
+        scenes = Labels(names[1], table[1]) if has_scenes else None
         values = table[len(names) :].view(np.float64)
-        columns = {name: values[index] for index, name in enumerate(metrics)}
-        yield Rows(columns, Labels(names[1], table[1]) if has_scenes else None, Labels(names[0], table[0]))
+        yield Rows(dict(zip(metrics, values, strict=True)), scenes, phases)
 
 
 def first_layout(words: np.ndarray) -> Layout | None:
     """Return the layout of the first record, if there is one, without reading its labels."""
     at = _skip_padding(words, 0)
-    return Layout(*_unpack_json(words, at)[0]) if at < len(words) else None
+    if at == len(words):
+        return None
+    layout, _ = _unpack_json(words, at)
+    return Layout(*layout)
 
 
 def _skip_padding(words: np.ndarray, at: int) -> int:
     if at == len(words) or words[at]:
         return at
     is_set = words[at:] != 0
-    return at + int(is_set.argmax()) if is_set.any() else len(words)
+    if not is_set.any():
+        return len(words)
+    return at + int(is_set.argmax())
 
 
 def _pack_json(value: Any) -> bytes:
     text = json.dumps(value).encode()
-    n_words = -(-len(text) // 8)
+    n_words = math.ceil(len(text) / 8)
     return np.int64(n_words).tobytes() + text.ljust(8 * n_words)
 
 

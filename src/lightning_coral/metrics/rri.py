@@ -166,7 +166,9 @@ def _expand_to_candidates(before: Tensor, after: Tensor) -> Tensor:
             f"`before` has shape {list(before.shape)} and `after` {list(after.shape)}. "
             "`after` is [..., C] over candidates; `before` must have that shape or lack the last axis."
         )
-    return before.expand_as(after).clone() if after.ndim else before.reshape(())
+    if after.ndim == 0:
+        return before.reshape(())
+    return before.expand_as(after).clone()
 
 
 class RRI(SumAccumulator):
@@ -216,8 +218,12 @@ class RRI(SumAccumulator):
         valid = valid_candidates(result.rri, mask, scores)
         if not valid.any():
             return
-        weight = (valid.double() if scores is None else pick_probabilities(to_host(scores), valid))[valid]
-        rri, scale = result.rri[valid], result.pm_dist_before[valid] + self.config.epsilon
+        rri = result.rri[valid]
+        weight = torch.ones_like(rri)
+        if scores is not None:
+            weight = pick_probabilities(to_host(scores), valid)[valid]
+
+        scale = result.pm_dist_before[valid] + self.config.epsilon
         accuracy = (result.pm_acc_before - result.pm_acc_after)[valid] / scale
         completeness = (result.pm_comp_before - result.pm_comp_after)[valid] / scale
         has_parts = accuracy.isfinite()
@@ -232,14 +238,14 @@ class RRI(SumAccumulator):
             error. If `update` was given breakdowns, `accuracy` and `completeness` hold the parts of the mean that are
             due to each.
         """
-        count, total, negative, with_parts, accuracy, completeness = self._gathered_tally().view(np.float64)
+        count, total, negative, with_parts, accuracy, completeness = self._gathered_state().view(np.float64)
         summary = {"rri": ratio(total, count), "negative_share": ratio(negative, count)}
         if with_parts:
             summary |= {"accuracy": ratio(accuracy, with_parts), "completeness": ratio(completeness, with_parts)}
         return summary
 
-    def _value(self, tally: np.ndarray) -> float:
-        count, total, *_ = tally.view(np.float64)
+    def _value(self, state: np.ndarray) -> float:
+        count, total, *_ = state.view(np.float64)
         return ratio(total, count)
 
 

@@ -24,17 +24,21 @@ def valid_candidates(target: Tensor, mask: Tensor | None, scores: Tensor | None)
                 f"`{name}` has shape {list(np.shape(tensor))}, but the candidates have shape {list(target.shape)}. "
                 "Give one entry per candidate."
             )
-    valid = target.isfinite() if mask is None else target.isfinite() & to_host(mask, masked_as=0).bool()
+    valid = target.isfinite()
+    if mask is not None:
+        valid &= to_host(mask, masked_as=0).bool()
     if scores is None or isinstance(scores, Tensor):
         return valid
-    return valid & ~torch.from_numpy(np.ma.getmaskarray(to_numpy(scores)).copy())
+    is_hidden = np.ma.getmaskarray(to_numpy(scores))
+    return valid & ~torch.from_numpy(is_hidden.copy())
 
 
 def pick_probabilities(scores: Tensor, valid: Tensor) -> Tensor:
     """Each candidate's chance of being picked, `[..., C]`: 0 in a set with nothing valid, NaN in one scored NaN."""
     best = scores.masked_fill(~valid, -torch.inf).amax(-1, keepdim=True)
     tied = (valid & (scores == best)).to(scores.dtype)
-    return (tied / tied.sum(-1, keepdim=True).clamp(min=1)).masked_fill(best.isnan(), torch.nan)
+    chances = tied / tied.sum(-1, keepdim=True).clamp(min=1)
+    return chances.masked_fill(best.isnan(), torch.nan)
 
 
 def picked_target(scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
@@ -50,17 +54,21 @@ def selection_regret(scores: Tensor, target: Tensor, valid: Tensor) -> Tensor:
 
 def top_k_hit(scores: Tensor, target: Tensor, valid: Tensor, k: int) -> Tensor:
     """The chance that a best candidate is among each set's `k` top-scored, `[...]`."""
-    is_best = valid & (target == target.masked_fill(~valid, -torch.inf).amax(-1, keepdim=True))
+    best = target.masked_fill(~valid, -torch.inf).amax(-1, keepdim=True)
+    is_best = valid & (target == best)
     cutoff = scores.masked_fill(~is_best, -torch.inf).amax(-1, keepdim=True)
     places = k - (valid & (scores > cutoff)).sum(-1)
     tied = valid & (scores == cutoff)
-    n_tied, n_others = tied.sum(-1), (tied & ~is_best).sum(-1)
+    n_tied = tied.sum(-1)
+    n_others = (tied & ~is_best).sum(-1)
+
     # A miss hands every place that is left to one of the other candidates tied at the cutoff.
     miss = torch.ones_like(places, dtype=scores.dtype)
     for drawn in range(min(k, scores.shape[-1])):
         chance = (n_others - drawn).clamp(min=0).to(scores.dtype) / (n_tied - drawn).clamp(min=1)
         miss = torch.where(drawn < places, miss * chance, miss)
-    return (1 - miss).masked_fill((valid & scores.isnan()).any(-1), torch.nan)
+    has_nan = (valid & scores.isnan()).any(-1)
+    return (1 - miss).masked_fill(has_nan, torch.nan)
 
 
 class _MeanOverSets(SumAccumulator):
@@ -88,8 +96,8 @@ class _MeanOverSets(SumAccumulator):
             values = self._per_set(to_host(scores), target, valid)[valid.any(-1)]
             self._add(np.array([values.sum().item(), values.numel()]))
 
-    def _value(self, tally: np.ndarray) -> float:
-        return ratio(*tally.view(np.float64))
+    def _value(self, state: np.ndarray) -> float:
+        return ratio(*state.view(np.float64))
 
 
 class SelectionRegret(_MeanOverSets):

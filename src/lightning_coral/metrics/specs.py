@@ -68,7 +68,8 @@ class MetricSpec:
         if isinstance(self.worst, Sequence):  # a config gives a list
             object.__setattr__(self, "worst", tuple(self.worst))
         spans = [self.best - worst for worst in worst_values(self)]
-        if [math.copysign(1, span) if 0 < abs(span) < math.inf else 0 for span in spans] != _SIDES[self.direction]:
+        signs = [math.copysign(1, span) for span in spans]
+        if signs != _SIDES[self.direction] or not all(0 < abs(span) < math.inf for span in spans):
             order = "between the two values of" if self.direction == "target" else f"{self.direction} than"
             raise MetricError(
                 f"{self.name!r} has direction {self.direction!r}, but best={self.best} and worst={self.worst}.",
@@ -107,12 +108,16 @@ _OWN_SPECS = {
 
 def bare_name(logged_name: str) -> str:
     """A logged name without its stage, loss and loader: "kappa" for "val/age/kappa/dataloader_idx_0"."""
-    return re.sub(r"^(train|val|test)/(.*/)?", "", re.sub(r"/dataloader_idx_\d+$", "", logged_name))
+    without_loader = re.sub(r"/dataloader_idx_\d+$", "", logged_name)
+    return re.sub(r"^(train|val|test)/(.*/)?", "", without_loader)
 
 
 def _known_spec(name: str) -> MetricSpec | None:
-    own = _OWN_SPECS.get(bare_name(str(name)))
-    return _REGISTRY.get(name) or (own and replace(own, name=name))
+    if name in _REGISTRY:
+        return _REGISTRY[name]
+    if own := _OWN_SPECS.get(bare_name(str(name))):
+        return replace(own, name=name)
+    return None
 
 
 def has_spec(name: str) -> bool:
@@ -169,11 +174,11 @@ def find_spec(name: str, overrides: Mapping[str, MetricSpec]) -> MetricSpec:
     """The spec for `name`, from `overrides` or else from the registry."""
     if spec := overrides.get(name) or _known_spec(name):
         return spec
-    known = dict.fromkeys([*overrides, *get_close_matches(str(name), _REGISTRY | _OWN_SPECS)])
-    raise MetricError(
-        f"No spec for the metric {name!r}" + (f"; there are specs for {list(known)}." if known else "."),
-        hint="Give its direction, best and worst in `specs=`, or call `register_spec`.",
-    )
+    similar = get_close_matches(str(name), _REGISTRY | _OWN_SPECS)
+    message = f"No spec for the metric {name!r}"
+    if known := list(dict.fromkeys([*overrides, *similar])):
+        message += f"; there are specs for {known}"
+    raise MetricError(f"{message}.", hint="Give its direction, best and worst in `specs=`, or call `register_spec`.")
 
 
 def parse_specs(specs: Specs | None) -> dict[str, MetricSpec]:
@@ -182,7 +187,8 @@ def parse_specs(specs: Specs | None) -> dict[str, MetricSpec]:
         raise MetricError(f"`specs` is a {type(specs).__name__}.", hint="Give a mapping of metric name to spec.")
     parsed = {}
     for name, spec in (specs or {}).items():
-        spec = get_spec(name) if spec is None else spec
+        if spec is None:
+            spec = get_spec(name)
         try:
             parsed[name] = spec if isinstance(spec, MetricSpec) else MetricSpec(**{"name": name, **spec})
         except TypeError as error:

@@ -16,12 +16,14 @@ def pool_runs(runs: list[Run], root: Path) -> dict[str, list[Run]]:
     keys = _naming_keys([run for run in runs if run.settings])
     pools: dict[str, list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.recency, reverse=True):
-        name = (
-            " ".join(f"{key}={_as_text(run.settings[key])}" for key in keys if key in run.settings) or "same settings"
-        )
+        overrides = [f"{key}={_as_text(run.settings[key])}" for key in keys if key in run.settings]
+        name = " ".join(overrides) or "same settings"
         # A seed that was run again is no new evidence, and the code may have changed in between.
-        if run.problem or not run.settings or _values(run, _SEEDS) in [_values(other, _SEEDS) for other in pools[name]]:
-            name = with_folder(name if run.settings else "unknown settings", run, root)
+        is_repeat = any(_values(run, _SEEDS) == _values(other, _SEEDS) for other in pools[name])
+        if not run.settings:
+            name = with_folder("unknown settings", run, root)
+        elif run.problem or is_repeat:
+            name = with_folder(name, run, root)
         pools[name].append(run)
     return {name: pool[::-1] for name, pool in sorted(pools.items()) if pool}
 
@@ -39,14 +41,17 @@ def varying_keys(runs: list[Run]) -> list[str]:
 
 def _naming_keys(runs: list[Run]) -> list[str]:
     """The varying settings, less those that merely follow from a choice such as `ordinal=corn` or an experiment."""
-    varying, typed = varying_keys(runs), {key for run in runs for key in run.typed_keys}
+    varying = varying_keys(runs)
+    typed = {key for run in runs for key in run.typed_keys}
 
     def follows(key: str, group: str) -> bool:
         pairs = {(_values(run, [group]), _values(run, [key])) for run in runs}
         return key != group and group in varying and len(pairs) == len(dict(pairs))
 
-    groups = {key: (key.partition(".")[0], "experiment") for key in varying}
-    return [key for key in varying if key in typed or not any(follows(key, group) for group in groups[key])]
+    def follows_a_choice(key: str) -> bool:
+        return follows(key, key.partition(".")[0]) or follows(key, "experiment")
+
+    return [key for key in varying if key in typed or not follows_a_choice(key)]
 
 
 def _values(run: Run, keys: Iterable[str]) -> tuple[str | None, ...]:
@@ -57,4 +62,6 @@ def _as_text(value: object) -> str:
     """A value as it is typed, on one line."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e6:
         value = int(value)  # `lr=1` and `lr=1.0` are one setting
-    return value if isinstance(value, str) and value.isprintable() else json.dumps(value, default=str)
+    if isinstance(value, str) and value.isprintable():
+        return value
+    return json.dumps(value, default=str)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -44,38 +45,50 @@ class Table:
         return max(self.pools[name], key=lambda run: run.score)
 
 
+class _Model(NamedTuple):
+    """A row of a table: its runs, and the cells of each."""
+
+    name: str
+    runs: list[Run]
+    seeds: list[JEDICells]
+
+
 def rank_pools(pools: dict[str, list[Run]], confidence: float, root: Path) -> list[Table]:
     """One table for each set of pools with the same cells and the same JEDI, the largest first."""
-    members: list[dict[str, tuple[list[Run], list[JEDICells]]]] = []
-    references: list[JEDICells] = []
-    for name, runs, cells in _models(pools, root):
-        index = next((at for at, other in enumerate(references) if not _mismatch(cells[0], other)), len(references))
-        if index == len(references):
-            references.append(cells[0])
-            members.append({})
-        members[index][name] = runs, cells
+    groups: list[list[_Model]] = []
+    for model in _models(pools, root):
+        for group in groups:
+            if not _mismatch(model.seeds[0], group[0].seeds[0]):
+                group.append(model)
+                break
+        else:
+            groups.append([model])
+
     tables: list[Table] = []
-    for models, reference in sorted(zip(members, references, strict=True), key=lambda pair: -len(pair[0])):
-        standings = compare_jedi({name: cells for name, (_, cells) in models.items()}, confidence=confidence)
-        table = Table(standings, {name: runs for name, (runs, _) in models.items()}, reference, [])
+    for group in sorted(groups, key=len, reverse=True):
+        cells = group[0].seeds[0]
+        standings = compare_jedi({model.name: model.seeds for model in group}, confidence=confidence)
+        table = Table(standings, {model.name: model.runs for model in group}, cells, notes=[])
         if tables:
-            table.notes.append(f"Not comparable with table 1: scored with {_mismatch(reference, tables[0].cells)}.")
+            table.notes.append(f"Not comparable with table 1: scored with {_mismatch(cells, tables[0].cells)}.")
         table.notes += _caveats(table)
         tables.append(table)
     return tables
 
 
-def _models(pools: dict[str, list[Run]], root: Path) -> Iterator[tuple[str, list[Run], list[JEDICells]]]:
-    """Each pool that was scored, with its seeds' cells."""
+def _models(pools: dict[str, list[Run]], root: Path) -> Iterator[_Model]:
+    """Each pool that was scored."""
     for name, runs in pools.items():
-        if not (seeds := [run.cells for run in runs if run.cells is not None]):
+        seeds = [run.cells for run in runs if run.cells is not None]
+        if not seeds:
             continue
         if any(scale_mismatch(cells, seeds[0]) for cells in seeds):  # the code has changed in between
-            yield from ((with_folder(name, run, root), [run], [cells]) for run, cells in zip(runs, seeds, strict=True))
+            for run, cells in zip(runs, seeds, strict=True):
+                yield _Model(with_folder(name, run, root), [run], [cells])
         elif any(cell_mismatch(cells, seeds[0]) for cells in seeds):  # the seed also splits the data
-            yield name, runs, _as_single_cells(seeds)
+            yield _Model(name, runs, _as_single_cells(seeds))
         else:
-            yield name, runs, seeds
+            yield _Model(name, runs, seeds)
 
 
 def _as_single_cells(seeds: list[JEDICells]) -> list[JEDICells]:

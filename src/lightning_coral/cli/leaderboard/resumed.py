@@ -22,7 +22,8 @@ def _as_first_started(run: Run, runs: list[Run]) -> Run:
     """A checkpoint continues one seed. If other seeds start from it too, it is a setting like any other."""
     if run.unbroken_settings is None:
         return run
-    start, seed = run.settings["ckpt_path"], run.settings.get("seed")
+    start = run.settings["ckpt_path"]
+    seed = run.settings.get("seed")
     others = [other for other in runs if other.settings.get("ckpt_path") == start and not other.is_known_to_continue]
     if start is not None and any(other.settings.get("seed") != seed for other in others):
         return replace(run, unbroken_settings=None)

@@ -64,8 +64,17 @@ def read_runs(root: Path, score: str) -> list[Run]:
 
 def scalar_cells(score: float, scale: str) -> JEDICells:
     """One cell for a run that has only its final score. Those with the same `scale` can be ranked together."""
-    column, spec = np.array([score]), MetricSpec(scale, "higher", best=1, worst=0)
-    return JEDICells(None, ["all"], {}, {scale: column}, column, {scale: spec}, 0.0, {scale: 1.0})
+    column = np.array([score])
+    return JEDICells(
+        scene=None,
+        phase=["all"],
+        values={},
+        desirabilities={scale: column},
+        score=column,
+        specs={scale: MetricSpec(scale, "higher", best=1, worst=0)},
+        epsilon=0.0,
+        weights={scale: 1.0},
+    )
 
 
 def _read_run(folder: Path, score: str) -> Run:

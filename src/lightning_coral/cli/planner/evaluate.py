@@ -31,7 +31,11 @@ def main(config: DictConfig) -> None:
         raise ValueError(f"{run_folder()} holds a training run's results. Give hydra.run.dir={run_folder() / 'eval'}.")
     planners = {str(name): _build_planner(config, name) for name, node in config.planners.items() if node is not None}
     check_names(planners, config.rollout.clearance)
-    scorer, data = (None, build(config, "data")) if config.ckpt_path is None else _restore(config)
+    if config.ckpt_path is None:
+        scorer = None
+        data = build(config, "data")
+    else:
+        scorer, data = _restore(config)
     if scorer and "scorer" in planners:
         raise ValueError("The name 'scorer' belongs to the network in ckpt_path. Give your planner another.")
     save_config(config, Scenes())
@@ -41,13 +45,16 @@ def main(config: DictConfig) -> None:
     trainer = build_trainer(config, devices=1, num_nodes=1, strategy="auto", enable_checkpointing=False)
     data.prepare_test_data()
     record_skipped(run_folder() / SKIPPED, data.skipped)
-    scenes, rig = data.unseen_scenes, data.cache.rig
+    scenes = data.unseen_scenes
+    rig = data.cache.rig
     states = stage_states("test", scenes, data.settings)
     trainer.callbacks += [pick_monitor(name, planner, states) for name, planner in planners.items()]
     trainer.test(scorer.scorer if scorer else NoScorer(), datamodule=data, verbose=False)
+
     if scorer:
         scorer.scorer.float().cpu().eval()
-    rollouts = roll_out(({"scorer": scorer} if scorer else {}) | planners, data, scenes=scenes, **config.rollout)
+        planners = {"scorer": scorer, **planners}
+    rollouts = roll_out(planners, data, scenes=scenes, **config.rollout)
 
     write_rollouts(rollouts, run_folder())
     if scorer:
@@ -63,9 +70,11 @@ def main(config: DictConfig) -> None:
 def _build_planner(config: DictConfig, name: object) -> Planner:
     """A class or a factory is called to make the planner. A function that still lacks an argument is the planner."""
     key = f"planners.{name}"
-    if not isinstance(node := config.planners[name], DictConfig):
+    node = config.planners[name]
+    if not isinstance(node, DictConfig):
         raise ValueError(f"Write +{key}._target_={node}, with the import path of your planner.")
-    if inspect.isfunction(target := target_of(config, key)):
+    target = target_of(config, key)
+    if inspect.isfunction(target):
         first = next(iter(inspect.signature(target).parameters.values()), None)
         if first and first.default is first.empty and first.name not in node:
             return build(config, key, _partial_=True)
@@ -81,10 +90,13 @@ def _restore(config: DictConfig) -> tuple[ViewPlanner, SceneData]:
     if ignored := [f"model.{key}" for key in config.model if key != "_target_"]:
         raise ValueError(f"The network's settings come from the checkpoint. Leave out {ignored}.")
     adopt_data_settings(config, checkpoint)
-    scorer, data = ViewPlanner(restore_scorer(checkpoint, network), trained_layout(checkpoint)), build(config, "data")
+
+    scorer = ViewPlanner(restore_scorer(checkpoint, network), trained_layout(checkpoint))
+    data = build(config, "data")
     if provenance := checkpoint.get(type(data).__qualname__):
         data.load_state_dict(provenance)
-    if (layout := data.cache.rig.layout) != scorer.layout:
+    layout = data.cache.rig.layout
+    if layout != scorer.layout:
         warnings.warn(f"The scorer was trained on the {scorer.layout} layout, not on {layout}.", stacklevel=1)
     if scorer.scorer.loss is None:
         config.callbacks.monitor = None

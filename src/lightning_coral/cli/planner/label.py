@@ -28,7 +28,9 @@ def main(config: DictConfig) -> None:
     if skipped:
         print(f"{who}Skipped: {list(skipped)}")
     if has_own_folder():
-        (path := run_folder() / (SKIPPED if world_size == 1 else f"skipped-{rank}.json")).unlink(missing_ok=True)
+        name = SKIPPED if world_size == 1 else f"skipped-{rank}.json"
+        path = run_folder() / name
+        path.unlink(missing_ok=True)
         record_skipped(path, skipped)
     if world_size == 1 and len(skipped) == len(share):
         raise ValueError("No mesh is usable; the reasons are above.")

@@ -11,20 +11,37 @@ def picks_table(numbers: dict[str, float]) -> list[str]:
     if not {"test/rri_best", "test/rri_random"} <= numbers.keys():
         return []
     rolled_out = [name.split("/", 2)[2] for name in numbers if name.startswith("rollout/coverage_auc/")]
-    planners = ["oracle", "scorer", *(name for name in rolled_out if name not in _BUILT_IN), *_BUILT_IN]
-    picks = {name: numbers.get(f"test/rri_{name}") for name in planners}
-    picks |= {"oracle": numbers["test/rri_best"], "scorer": numbers.get("test/rri", picks["scorer"])}
     views = max((n for n in range(2, 6) if f"rollout/error_at_{n}/oracle" in numbers), default=0)
-    scanned, scan_columns = views > 0, f"   error after {views} views    lead"
-    lines = ["picks on held-out scenes   mean RRI   of the oracle's" + scan_columns * scanned]
-    for planner, rri in picks.items():
-        if rri is not None:
-            error, lead = (numbers.get(f"rollout/{name}_at_{views}/{planner}", math.nan) for name in ("error", "lead"))
-            share = rri / (numbers["test/rri_best"] or math.nan)
-            lines.append(f"{planner:24}{rri:11.3f}{share:18.3f}" + f"{error:22.2%}{lead:8.0%}" * scanned)
-    if "rollout/least_gap/random" in numbers:
-        return [*lines, "", *_closed_loop_table(numbers, rolled_out), "", _LEAD]
-    return lines + ["", _LEAD] * scanned
+
+    header = "picks on held-out scenes   mean RRI   of the oracle's"
+    if views:
+        header += f"   error after {views} views    lead"
+    lines = [header]
+    for planner, rri in _mean_rris(numbers, rolled_out).items():
+        share = rri / (numbers["test/rri_best"] or math.nan)
+        line = f"{planner:24}{rri:11.3f}{share:18.3f}"
+        if views:
+            error = numbers.get(f"rollout/error_at_{views}/{planner}", math.nan)
+            lead = numbers.get(f"rollout/lead_at_{views}/{planner}", math.nan)
+            line += f"{error:22.2%}{lead:8.0%}"
+        lines.append(line)
+
+    is_closed_loop = "rollout/least_gap/random" in numbers
+    if is_closed_loop:
+        lines += ["", *_closed_loop_table(numbers, rolled_out)]
+    if views or is_closed_loop:
+        lines += ["", _LEAD]
+    return lines
+
+
+def _mean_rris(numbers: dict[str, float], rolled_out: list[str]) -> dict[str, float]:
+    """The mean RRI of each tested planner's picks, in the order of the table."""
+    users_planners = [name for name in rolled_out if name not in _BUILT_IN]
+    logged_names = {name: f"test/rri_{name}" for name in ["oracle", "scorer", *users_planners, *_BUILT_IN]}
+    logged_names["oracle"] = "test/rri_best"
+    if "test/rri" in numbers:
+        logged_names["scorer"] = "test/rri"
+    return {planner: numbers[name] for planner, name in logged_names.items() if name in numbers}
 
 
 def _closed_loop_table(numbers: dict[str, float], planners: list[str]) -> list[str]:

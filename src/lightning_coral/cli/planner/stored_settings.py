@@ -17,9 +17,8 @@ def adopt_data_settings(config: DictConfig, checkpoint: dict[str, Any]) -> None:
     if given & {"data.meshes", "data.test_meshes"}:
         given |= {"data.meshes", "data.test_meshes"}
     given |= {"data.cache_dir", "data.num_workers"}  # these belong to the machine
-    stored = {
-        name: value for name, value in checkpoint.get("datamodule_hyper_parameters", {}).items() if name in config.data
-    }
+    hyperparameters = checkpoint.get("datamodule_hyper_parameters", {})
+    stored = {name: value for name, value in hyperparameters.items() if name in config.data}
     for key, value in leaves(stored, "data"):
         if key not in given:
             OmegaConf.update(config, key, as_literal(value))

@@ -18,50 +18,69 @@ State = dict[str, Any]
 
 def carry_over(trainer: Trainer, checkpoint: State, *, keep_best: bool) -> dict[str, State]:
     """The stored state of each local `ModelCheckpoint` as it holds in this run's folder, by its `state_key`."""
-    states, resumed = {}, Path(str(trainer.ckpt_path))
+    states = {}
+    resumed = Path(str(trainer.ckpt_path))
     callback: Any
     for callback in trainer.checkpoint_callbacks:
         stored = checkpoint["callbacks"].get(callback.state_key, {})
         if not stored.get("dirpath") or "://" in stored["dirpath"] + callback.dirpath:
             continue
-        is_in_place = stored["dirpath"] == callback.dirpath
         state = {"dirpath": callback.dirpath, "best_model_path": str(resumed), "best_model_score": None}
-        if keep_best and stored["best_model_score"] is not None:
+        states[callback.state_key] = state
+        if not keep_best:
+            continue
+
+        is_in_place = stored["dirpath"] == callback.dirpath
+        if stored["best_model_score"] is not None:
             state |= _keep_best(callback, checkpoint, resumed, is_scored=callback is trainer.checkpoint_callback)
-        elif keep_best and is_in_place and Path(stored["best_model_path"]).is_file():
+        elif is_in_place and Path(stored["best_model_path"]).is_file():
             state |= stored
+
         # `save_last` may write nothing until an epoch is better, and the run may be interrupted again before that.
-        if keep_best and callback.save_last and resumed.name == Path(stored["last_model_path"]).name:
+        if callback.save_last and resumed.name == Path(stored["last_model_path"]).name:
             last = Path(callback.dirpath, resumed.name)
             if _copy_unless_taken(resumed, last) == last or is_in_place:
                 state["last_model_path"] = str(last)
-        states[callback.state_key] = state
     return states
 
 
 def _keep_best(callback: Any, checkpoint: State, resumed: Path, *, is_scored: bool) -> State:
     """The callback's state with its best file in its own folder. If a later epoch took over, so do its scores."""
     stored = checkpoint["callbacks"][callback.state_key]
-    best, folder = Path(stored["best_model_path"]), Path(stored["dirpath"])
+    best = Path(stored["best_model_path"])
     step = _best_step(checkpoint) if is_scored else None
     if stored["dirpath"] == callback.dirpath and _is_from(best, step):
         return stored
+
+    # The file may have moved with its folder, or have been set aside. The resumed one may be a copy of it.
+    folder = Path(stored["dirpath"])
     name = best.relative_to(folder) if best.is_relative_to(folder) else Path(best.name)
-    folders = [resumed.parent, folder, *(earlier / folder.name for earlier in folder.parent.glob("earlier-*"))]
-    places = [*(other / name for other in folders), best]
-    if step is not None:  # the resumed checkpoint may be the best one under another name
+    folders = [resumed.parent, folder]
+    folders += [earlier / folder.name for earlier in folder.parent.glob("earlier-*")]
+    places = [other / name for other in folders] + [best]
+    if step is not None:
         places.append(resumed)
     found = next((place for place in places if _is_from(place, step)), None)
+
     if found is None and step is not None and (found := _successor(checkpoint, folders)):
-        later, name = _read(found), Path(found.name)
-        stored, checkpoint[SCORES_KEY] = later["callbacks"][callback.state_key], later[SCORES_KEY]
+        later = _read(found)
+        name = Path(found.name)
+        stored = later["callbacks"][callback.state_key]
+        checkpoint[SCORES_KEY] = later[SCORES_KEY]
     if found is None:
         advice = f"Only the epochs from here on will count. If you have a copy, put it beside {resumed}."
         warnings.warn(f"The best checkpoint so far, {best}, is gone, replaced or damaged. {advice}", stacklevel=1)
         return {}
-    path, score = str(_copy_unless_taken(found, callback.dirpath / name)), stored["best_model_score"].clone()
-    ranking = {"best_k_models": {path: score}, "kth_best_model_path": path, "kth_value": score}
-    return ranking | {"best_model_path": path, "best_model_score": score}
+
+    path = str(_copy_unless_taken(found, callback.dirpath / name))
+    score = stored["best_model_score"].clone()
+    return {
+        "best_model_path": path,
+        "best_model_score": score,
+        "best_k_models": {path: score},
+        "kth_best_model_path": path,
+        "kth_value": score,
+    }
 
 
 def _successor(checkpoint: State, folders: list[Path]) -> Path | None:
@@ -83,10 +102,11 @@ def _copy_unless_taken(source: Path, target: Path) -> Path:
 
 
 def _is_from(path: Path, step: int | None) -> bool:
-    """Whether the file is whole, and no later epoch has replaced it. Older checkpoints do not name the step."""
+    """Whether the file is whole, and no later epoch has replaced it. With no `step`, any epoch will do."""
     if path.is_dir():  # the shards of a distributed checkpoint
         return True
-    return bool(content := _read(path)) and step in (None, content.get("global_step"))
+    content = _read(path)
+    return bool(content) and step in (None, content.get("global_step"))
 
 
 def _best_step(checkpoint: State) -> int | None:

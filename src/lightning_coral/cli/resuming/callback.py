@@ -28,7 +28,7 @@ class Resume(Callback):
         self._typed_keys = overridden_keys()
         self._other_ranks: list[dict[str, Any]] = []  # their random states
         self._stored: dict[str, Any] = {}
-        self._loop: dict[str, Any] | None = None  # as it was stored, until the first new epoch
+        self._stored_loop: dict[str, Any] | None = None  # until the first new epoch
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Not when saving: after an error or a signal, the other ranks may not answer.
@@ -58,21 +58,25 @@ class Resume(Callback):
         continues, states = gather(trainer, decision)[0]  # type: ignore[misc]
         checkpoint["callbacks"] |= states
         if continues:
-            self._stored, self._loop = checkpoint.get(_KEY, {}), checkpoint.get("loops", {}).get("fit_loop")
+            self._stored = checkpoint.get(_KEY, {})
+            self._stored_loop = checkpoint.get("loops", {}).get("fit_loop")
         else:
             checkpoint.pop(SCORES_KEY, None)
         _restore_early_stopping(trainer, checkpoint["callbacks"], continues)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.callback_metrics.update(self._stored.get("values", {}))
-        if len(states := self._stored.get("random", [])) == trainer.world_size:
+        states = self._stored.get("random", [])
+        if len(states) == trainer.world_size:
             set_random_state(trainer, states[trainer.global_rank])
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        loop, self._loop = self._loop, None
+        loop = self._stored_loop
         if loop is None:
             return
-        if (epochs := loop["epoch_progress"]["total"])["started"] > epochs["completed"]:
+        self._stored_loop = None
+        epochs = loop["epoch_progress"]["total"]
+        if epochs["started"] > epochs["completed"]:
             _step_plateau_schedulers(trainer, pl_module)
         # Lightning has started the loaders before it set their epoch. Unless they have a state, let it start them anew.
         if "combined_loader" not in loop["state_dict"]:
@@ -108,7 +112,9 @@ def _restore_early_stopping(trainer: Trainer, states: dict[str, Any], continues:
 
 def _step_plateau_schedulers(trainer: Trainer, pl_module: LightningModule) -> None:
     """Lightning steps these just after it saves an epoch's checkpoint, and not again when it resumes from there."""
-    for config in trainer.lr_scheduler_configs if pl_module.automatic_optimization else ():
+    if not pl_module.automatic_optimization:
+        return
+    for config in trainer.lr_scheduler_configs:
         is_due = config.interval == "epoch" and trainer.current_epoch % config.frequency == 0
         if config.reduce_on_plateau and is_due and config.monitor in trainer.callback_metrics:
             pl_module.lr_scheduler_step(config.scheduler, trainer.callback_metrics[config.monitor])

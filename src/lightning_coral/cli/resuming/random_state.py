@@ -12,13 +12,16 @@ from torch.utils.data import DataLoader
 
 def random_state(trainer: Trainer) -> dict[str, Any]:
     """The states of Python's, NumPy's and torch's generators, and of those that the training loaders were given."""
-    device = trainer.strategy.root_device
-    return {
+    state: dict[str, Any] = {
         "python": random.getstate(),
         "numpy": apply_to_collection(np.random.get_state(legacy=False), np.ndarray, np.ndarray.tolist),
         "torch": torch.get_rng_state(),
         "loaders": [generator.get_state() for generator in _loader_generators(trainer)],
-    } | ({device.type: torch.get_device_module(device).get_rng_state(device)} if _is_gpu(device) else {})
+    }
+    device = trainer.strategy.root_device
+    if device.type in ("cuda", "mps"):
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return state
 
 
 def set_random_state(trainer: Trainer, state: dict[str, Any]) -> None:
@@ -28,12 +31,9 @@ def set_random_state(trainer: Trainer, state: dict[str, Any]) -> None:
     torch.set_rng_state(state["torch"])
     for generator, stored in zip(_loader_generators(trainer), state["loaders"], strict=False):
         generator.set_state(stored)
-    if (device := trainer.strategy.root_device).type in state:
+    device = trainer.strategy.root_device
+    if device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type], device)
-
-
-def _is_gpu(device: torch.device) -> bool:
-    return device.type in ("cuda", "mps")
 
 
 def _loader_generators(trainer: Trainer) -> list[torch.Generator]:
