@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_coral.callbacks import JediMonitor, MetricMonitor
@@ -11,6 +12,8 @@ from lightning_coral.cli.results import BEST_VALUES, finite_numbers, read_json, 
 from lightning_coral.metrics import JEDICells
 
 SCORES_KEY = "coral_train_scores"
+BEST_EPOCH_SCORE = "val/crps"
+_ONE_OF_SEVERAL_CRPS = re.compile(r"val/(.+/crps|(.+/)?crps/dataloader_idx_\d+)")
 
 
 def cells_path(folder: Path, logged_name: str) -> Path:
@@ -27,7 +30,37 @@ def best_checkpoint(trainer: Trainer) -> tuple[str, float] | None:
     """The path and the score of the best checkpoint so far, if `ModelCheckpoint` monitors a value."""
     callback: Any = trainer.checkpoint_callback
     score = getattr(callback, "best_model_score", None)
-    return None if score is None or not score.isfinite() else (callback.best_model_path, float(score))
+    if score is None or not score.isfinite():
+        return None
+    return callback.best_model_path, float(score)
+
+
+def chosen_checkpoint(trainer: Trainer) -> str | None:
+    """The path of the checkpoint that stands for the run: the best or, where no epoch was scored, the last."""
+    callback: Any
+    for callback in trainer.checkpoint_callbacks:
+        if path := getattr(callback, "best_model_path", None):
+            return path
+    return None
+
+
+class BestEpochScore(Callback):
+    """See to it that each validation has a `val/crps`, by which the best epoch is chosen.
+
+    Of several losses or loaders it is the geometric mean, in which no target's units weigh more than another's.
+    """
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        logged = trainer.callback_metrics
+        if parts := [value for name, value in logged.items() if _ONE_OF_SEVERAL_CRPS.fullmatch(name)]:
+            logged[BEST_EPOCH_SCORE] = torch.stack(parts).log().mean().exp()
+        if BEST_EPOCH_SCORE not in logged:
+            raise ValueError(
+                f"The validation logged no {BEST_EPOCH_SCORE}, by which the best epoch is chosen. Call the loss in "
+                "`validation_step`, or set keep_best=false to test the last epoch."
+            )
 
 
 class ScoreWriter(Callback):
@@ -60,13 +93,17 @@ class ScoreWriter(Callback):
         if state.get("best_model_score") is not None and state["dirpath"] == callback.dirpath:  # it is restored
             self._best = state["best_model_path"], float(state["best_model_score"])
         scores = checkpoint.get(SCORES_KEY)
-        if scores and trainer.is_global_zero and (self._best or not scores["values"]):
-            self._best_step = scores["best_step"]
-            if scores["values"]:
-                write_json(self._folder / BEST_VALUES, scores["values"])
-            for name, text in scores["cells"].items():
-                (path := cells_path(self._folder, name)).parent.mkdir(exist_ok=True)
-                path.write_text(text, "utf-8")
+        if not scores or not trainer.is_global_zero:
+            return
+        if scores["values"] and not self._best:  # they are those of an epoch that is lost
+            return
+        self._best_step = scores["best_step"]
+        if scores["values"]:
+            write_json(self._folder / BEST_VALUES, scores["values"])
+        for name, text in scores["cells"].items():
+            path = cells_path(self._folder, name)
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text, "utf-8")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
@@ -77,16 +114,20 @@ class ScoreWriter(Callback):
     def _update(self, trainer: Trainer) -> None:
         if not trainer.is_global_zero:
             return
-        if (best := best_checkpoint(trainer)) is None:
+        best = best_checkpoint(trainer)
+        if best is None:
             self._write_cells(trainer)
         elif best != self._best:
-            self._best, self._best_step = best, trainer.global_step
+            self._best = best
+            self._best_step = trainer.global_step
             write_json(self._folder / BEST_VALUES, finite_numbers(trainer.callback_metrics))
             self._write_cells(trainer)
 
     def _write_cells(self, trainer: Trainer) -> None:
         for monitor in trainer.callbacks:  # type: ignore[attr-defined]
-            for name, cells in monitor.cells.items() if isinstance(monitor, JediMonitor | MetricMonitor) else ():
+            if not isinstance(monitor, JediMonitor | MetricMonitor):
+                continue
+            for name, cells in monitor.cells.items():
                 if cells is not self._written.get(name):
                     cells.save(cells_path(self._folder, name))
                     self._written[name] = cells

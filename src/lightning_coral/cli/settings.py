@@ -1,5 +1,6 @@
 """What the user set, on the command line or in an experiment file."""
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from importlib.resources import files
@@ -10,13 +11,14 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
-# Where and how a run reports or stores its results. These may differ from job to job.
+# Where and how a run reports or stores its results, and the two settings that are shorthand for some of `callbacks`.
 _WITHOUT_EFFECT = """
-    objective callbacks.*.dirpath callbacks.*.enable_version_counter
+    target keep_best objective callbacks.*.dirpath callbacks.*.enable_version_counter
     data.cache_dir data.memory_gb data.num_workers data.persistent_workers data.pin_memory data.prefetch_factor
     trainer.default_root_dir trainer.enable_model_summary trainer.enable_progress_bar trainer.log_every_n_steps
     trainer.logger trainer.logger.*
 """.split()  # noqa: SIM905
+_ORDINAL_REFERENCE = re.compile(r"\bordinal(?:\.\w+)*(?=[,}])")  # as in ${ordinal.loss} or ${oc.select:ordinal.x,1}
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -37,13 +39,16 @@ def task_overrides() -> list[str]:
 
 def overridden_keys(overrides: list[str] | None = None) -> set[str]:
     """The keys and groups that overrides set, by default those of this job."""
-    parsed = OverridesParser.create().parse_overrides(task_overrides() if overrides is None else overrides)
+    if overrides is None:
+        overrides = task_overrides()
+    parsed = OverridesParser.create().parse_overrides(overrides)
     return {key for override in parsed for key, _ in leaves(override.value(), override.key_or_group)}
 
 
 def changed_keys(config: DictConfig, group: str) -> set[str]:
     """The keys under `group` that differ from the packaged option that was chosen, whichever file changed them."""
-    option = files("lightning_coral.conf") / group / f"{HydraConfig.get().runtime.choices.get(group)}.yaml"
+    choice = HydraConfig.get().runtime.choices.get(group)
+    option = files("lightning_coral.conf") / group / f"{choice}.yaml"
     if not option.is_file():
         return set()
     packaged = dict(leaves(OmegaConf.create(option.read_text("utf-8")), group))
@@ -53,9 +58,12 @@ def changed_keys(config: DictConfig, group: str) -> set[str]:
 def experiment_file() -> Path | None:
     """The file of the chosen experiment, if it lies in a config folder of the user's."""
     runtime = HydraConfig.get().runtime
-    name = f"experiment/{str(runtime.choices.get('experiment')).removesuffix('.yaml')}.yaml"
-    paths = (Path(runtime.cwd, source.path, name) for source in runtime.config_sources if source.schema == "file")
-    return next(filter(Path.is_file, paths), None)
+    name = str(runtime.choices.get("experiment")).removesuffix(".yaml")
+    for source in runtime.config_sources:
+        path = Path(runtime.cwd, source.path, f"experiment/{name}.yaml")
+        if source.schema == "file" and path.is_file():
+            return path
+    return None
 
 
 def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
@@ -65,8 +73,28 @@ def run_settings(config: DictConfig, choices: Any) -> dict[str, Any]:
     """
     settings = dict(choices)
     for key, value in leaves(config):
-        settings[key] = OmegaConf.select(config, key) if "${oc.env:" in str(value) else value
+        settings[key] = value
+        if "${oc.env:" in str(value):
+            settings[key] = OmegaConf.select(config, key)
     return {key: value for key, value in settings.items() if not key.startswith(("hydra/", "extensions."))}
+
+
+def uses_ordinal(settings: dict[str, Any]) -> bool:
+    """Whether any other setting refers to the group `ordinal`."""
+    return bool(ordinal_references(settings))
+
+
+def ordinal_references(settings: dict[str, Any]) -> set[str]:
+    """The keys in the group `ordinal` to which other settings refer."""
+    others = [value for key, value in settings.items() if not key.startswith("ordinal.")]
+    return set(_ORDINAL_REFERENCE.findall(str(others)))
+
+
+def without_unused_ordinal(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, less the group `ordinal` if the module builds its own head and loss."""
+    if "ordinal.name" not in settings or uses_ordinal(settings):
+        return settings
+    return {key: value for key, value in settings.items() if key.partition(".")[0] != "ordinal"}
 
 
 def has_effect(key: str) -> bool:

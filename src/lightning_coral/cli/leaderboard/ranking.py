@@ -1,8 +1,10 @@
 """Ranking pools of runs, in as many tables as it takes to keep apart those that cannot be compared."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -14,6 +16,7 @@ from lightning_coral.metrics.jedi_comparison import cell_mismatch, scale_mismatc
 from lightning_coral.metrics.specs import bare_name
 
 _DEPEND_ON_CLASSES = {"ordinal_loss", "loss", "skill", "label_mae", "macro_mae", "accuracy", "kappa"}
+_SETS_CLASSES = re.compile(r"ordinal|ordinal\.loss\..*|.*num_classes")
 
 
 @dataclass
@@ -25,43 +28,67 @@ class Table:
     cells: JEDICells
     notes: list[str]
 
+    @property
+    def varying_keys(self) -> list[str]:
+        """The settings that differ among the table's runs."""
+        return varying_keys([run for runs in self.pools.values() for run in runs])
+
+    @property
+    def incomparable_values(self) -> list[str]:
+        """The values in the score that mean something else in each run, because the loss or the classes differ."""
+        if not any(_SETS_CLASSES.fullmatch(key) for key in self.varying_keys):
+            return []
+        return [name for name in self.cells.values if bare_name(name) in _DEPEND_ON_CLASSES]
+
     def best_run(self, name: str) -> Run:
         """The model's seed with the highest score."""
         return max(self.pools[name], key=lambda run: run.score)
 
 
+class _Model(NamedTuple):
+    """A row of a table: its runs, and the cells of each."""
+
+    name: str
+    runs: list[Run]
+    seeds: list[JEDICells]
+
+
 def rank_pools(pools: dict[str, list[Run]], confidence: float, root: Path) -> list[Table]:
     """One table for each set of pools with the same cells and the same JEDI, the largest first."""
-    members: list[dict[str, tuple[list[Run], list[JEDICells]]]] = []
-    references: list[JEDICells] = []
-    for name, runs, cells in _models(pools, root):
-        index = next((at for at, other in enumerate(references) if not _mismatch(cells[0], other)), len(references))
-        if index == len(references):
-            references.append(cells[0])
-            members.append({})
-        members[index][name] = runs, cells
+    groups: list[list[_Model]] = []
+    for model in _models(pools, root):
+        for group in groups:
+            if not _mismatch(model.seeds[0], group[0].seeds[0]):
+                group.append(model)
+                break
+        else:
+            groups.append([model])
+
     tables: list[Table] = []
-    for models, reference in sorted(zip(members, references, strict=True), key=lambda pair: -len(pair[0])):
-        standings = compare_jedi({name: cells for name, (_, cells) in models.items()}, confidence=confidence)
-        table = Table(standings, {name: runs for name, (runs, _) in models.items()}, reference, [])
+    for group in sorted(groups, key=len, reverse=True):
+        cells = group[0].seeds[0]
+        standings = compare_jedi({model.name: model.seeds for model in group}, confidence=confidence)
+        table = Table(standings, {model.name: model.runs for model in group}, cells, notes=[])
         if tables:
-            table.notes.append(f"Not comparable with table 1: scored with {_mismatch(reference, tables[0].cells)}.")
+            table.notes.append(f"Not comparable with table 1: scored with {_mismatch(cells, tables[0].cells)}.")
         table.notes += _caveats(table)
         tables.append(table)
     return tables
 
 
-def _models(pools: dict[str, list[Run]], root: Path) -> Iterator[tuple[str, list[Run], list[JEDICells]]]:
-    """Each pool that was scored, with its seeds' cells."""
+def _models(pools: dict[str, list[Run]], root: Path) -> Iterator[_Model]:
+    """Each pool that was scored."""
     for name, runs in pools.items():
-        if not (seeds := [run.cells for run in runs if run.cells is not None]):
+        seeds = [run.cells for run in runs if run.cells is not None]
+        if not seeds:
             continue
         if any(scale_mismatch(cells, seeds[0]) for cells in seeds):  # the code has changed in between
-            yield from ((with_folder(name, run, root), [run], [cells]) for run, cells in zip(runs, seeds, strict=True))
+            for run, cells in zip(runs, seeds, strict=True):
+                yield _Model(with_folder(name, run, root), [run], [cells])
         elif any(cell_mismatch(cells, seeds[0]) for cells in seeds):  # the seed also splits the data
-            yield name, runs, _as_single_cells(seeds)
+            yield _Model(name, runs, _as_single_cells(seeds))
         else:
-            yield name, runs, seeds
+            yield _Model(name, runs, seeds)
 
 
 def _as_single_cells(seeds: list[JEDICells]) -> list[JEDICells]:
@@ -90,13 +117,11 @@ def _mismatch(cells: JEDICells, reference: JEDICells) -> str | None:
 
 
 def _caveats(table: Table) -> Iterator[str]:
-    varying = varying_keys([run for runs in table.pools.values() for run in runs])
     if len(set(table.cells.scene or range(len(table.cells)))) == 1:
         yield "There are no scenes to resample, so the intervals come from the seeds alone."
     if any(len(runs) == 1 for runs in table.pools.values()):
         yield "With one seed, the luck of training is not measured. Add seed=0,1,2 to the sweep."
-    if data := [key for key in varying if key.partition(".")[0] == "data" and key != "data.batch_size"]:
+    if data := [key for key in table.varying_keys if key.partition(".")[0] == "data" and key != "data.batch_size"]:
         yield f"The runs differ in {', '.join(data)}. The ranking holds only if that leaves the scored data the same."
-    unfair = [name for name in table.cells.values if bare_name(name) in _DEPEND_ON_CLASSES]
-    if unfair and any(key.startswith("ordinal") or key.endswith("num_classes") for key in varying):
+    if unfair := table.incomparable_values:
         yield f"The loss or the classes differ, so {', '.join(unfair)} cannot be compared. Take that out of the specs."
