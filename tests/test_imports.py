@@ -14,12 +14,12 @@ ROOT = Path(lightning_coral.__file__).parent
 PLUGIN = {"callbacks", "metrics", "ordinal"}
 # What each package may import, apart from itself and the single modules at the top, such as `files`.
 ALLOWED = {
-    "ordinal": set(),
+    "ordinal": {"migrations"},
     "metrics": set(),
     "callbacks": {"metrics", "ordinal"},
     "geometry": {"metrics"},
     "nbv": {"geometry", "metrics"},  # and the names that `lightning_coral` exports, as any user's module
-    "migrations": set(),
+    "migrations": {"ordinal"},  # the layout of today's state, which they write
     "cli": {"migrations", *PLUGIN},
     "cli.planner": {"cli", "nbv", "geometry", *PLUGIN},
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import lightning as L
 import pytest
+import pytorch_lightning.cli
 import torch
 import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -84,3 +85,10 @@ def test_the_example_learns_and_is_tested_from_its_saved_config(tmp_path, monkey
     test = run("test", f"--config={fit.log_dir}/config.yaml", f"--ckpt_path={fit.checkpoint_callback.best_model_path}")
     assert test.trainer.callback_metrics["test/spearman"] > 0.4
     assert test.model.loss.binner.to_dict() == fit.lightning_module.loss.binner.to_dict()
+
+
+def test_the_cli_of_pytorch_lightning_takes_our_callbacks():
+    parser = pytorch_lightning.cli.LightningArgumentParser(exit_on_error=False)
+    parser.add_lightning_class_args(pytorch_lightning.Trainer, "trainer")
+    config = parser.parse_args(["--trainer.logger=false", "--trainer.callbacks+=lightning_coral.BinnerWarmup"])
+    assert isinstance(parser.instantiate(config).trainer.callbacks[0], lightning_coral.BinnerWarmup)
