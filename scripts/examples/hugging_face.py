@@ -19,7 +19,7 @@ class BertForScores(BertPreTrainedModel):
     def __init__(self, config):
         super().__init__(config)
         self.bert = BertModel(config, add_pooling_layer=False)
-        self.head = MixtureHead(config.hidden_size)  # make_head's damping would slow the fine-tuning
+        self.head = MixtureHead(config.hidden_size)
         self.ordinal_loss = CrpsLoss()
         self.post_init()
 

@@ -68,7 +68,7 @@ def test_pictures_show_the_right_numbers(tmp_path, monkeypatch):
     observed, predicted = calibration_curve(fitted().rri_to_levels(Y).flatten(), above.flatten(), n_bins=10)
     np.testing.assert_allclose(drawn["val/calibration"].lines[1].get_data(), [predicted, observed], atol=1e-5)
     confidences, shares = drawn["val/coverage"].lines[1].get_data()
-    intervals = map(module.loss.decode(module(X)).interval, confidences)
+    intervals = map(module.loss.decode(module(X)).uncalibrated().interval, confidences)
     np.testing.assert_allclose(shares, [((low <= Y) & (high >= Y)).double().mean() for low, high in intervals])
 
 

@@ -29,6 +29,7 @@ class Served(nn.Module):
 
     def forward(self, x):
         prediction = self.loss.decode(self.head(x))
+        prediction = prediction.uncalibrated() if self.loss.calibration is None else prediction
         quantiles, cdf = prediction.quantile([0.01, 0.5, 0.99]), prediction.cdf([-3.0, 0.0, 1.0, 30.0])
         return prediction.value, quantiles, prediction.quantile(0.3), cdf, *prediction.interval(0.8), prediction.label
 

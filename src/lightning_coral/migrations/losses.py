@@ -63,6 +63,7 @@ def upgrade_pickled_loss(loss: Any) -> None:
         calibration = Calibration(calibration.levels, calibration.horizons, calibration.inexact)
 
     loss._settings = loss._describe(old.pop("num_classes"), old.pop("num_groups", None), old.pop("bounds", UNBOUNDED))
+    old.pop("_moved")
     loss._use_binner(loss._binner)
     loss._calibration = calibration
     loss.register_buffer("_extra_state", torch.empty_like(encode_state(loss._settings, loss._binner, None)))

@@ -86,18 +86,21 @@ class MixtureHead(HeadBase):
         self.linear.weight.copy_(_sharded_like(self.linear.weight, weight))
         self.linear.bias.copy_(_sharded_like(self.linear.bias, bias))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, thresholds: Tensor | None = None) -> Tensor:
         """Compute the logits of the K-1 thresholds.
 
         Args:
             features: The input, of shape `[..., D]`.
+            thresholds: Other places than `thresholds()` to read the distributions at, as `[..., S]`.
 
         Returns:
             The log-odds of y > k, of shape `[..., K-1]`, which never increase with k. They are in float32 or wider.
         """
+        if thresholds is None:
+            thresholds = self.thresholds()
         damping = 1 + self._extra_state.round().div(2, rounding_mode="floor")
         outputs = self.linear(features / damping.to(features.dtype))
-        logits = _mixture_logits(outputs, self._thresholds())
+        logits = _mixture_logits(outputs, thresholds)
         if not torch.jit.is_scripting():
             self._note_use(logits)
         return logits
@@ -106,26 +109,33 @@ class MixtureHead(HeadBase):
         """Return the sizes that `print(head)` shows."""
         return f"in_features={self.in_features}, num_classes={self.num_classes}, components={self.components}"
 
-    def _thresholds(self) -> Tensor:
-        """Each threshold's gap is to its neighbour on the side of 0, so a tail can stretch without moving the bulk."""
+    def thresholds(self) -> Tensor:
+        """Return the K-1 thresholds as they have been learned, in standard deviations of the target."""
         dtype = torch.promote_types(self.log_gaps.dtype, torch.float32)
-        start, stretch = self.start_thresholds.to(dtype), self.log_gaps.to(dtype).asinh().exp()  # exp could overflow
+        start = self.start_thresholds.to(dtype)
+        stretch = self.log_gaps.to(dtype).asinh().exp()  # exp alone could overflow
+
+        # Each gap is to the neighbour on the side of 0, so that a tail can stretch without moving the bulk.
         upwards = start.clamp(min=0).diff(prepend=start.new_zeros(1)) * stretch
         downwards = start.clamp(max=0).diff(append=start.new_zeros(1)) * stretch
         return upwards.cumsum(0) - downwards.flip(0).cumsum(0).flip(0)
 
 
 def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC_STD, floor: float = 1e-6) -> Tensor:
-    """The log-odds at `thresholds` `[K-1]` of the mixtures in `outputs` `[..., 3 * M]`, kept `floor` from certain."""
+    """The log-odds at `thresholds` of the mixtures in `outputs` `[..., 3 * M]`, kept `floor` from certain."""
     outputs = outputs.to(thresholds.dtype)  # half precision would blur the bins
     weight, location, log_sharpness = outputs.unsqueeze(0).transpose(0, -1).contiguous().chunk(3)  # each [M, ..., 1]
-    sharpness = unit * log_sharpness.clamp(max=8).exp()
+
     weight = weight.softmax(0)
     # Not `(1 - 2 * floor) * weight`: the ONNX exporter drops a factor so close to 1, and `above` would then pass 1.
-    shares, slopes = weight.sub(weight, alpha=2 * floor).unbind(), (-sharpness).unbind()
+    shares = weight.sub(weight, alpha=2 * floor).unbind()
+    sharpness = unit * log_sharpness.clamp(max=8).exp()
     # Components that began in the same place would learn the same.
     apart = torch.linspace(-0.5, 0.5, len(shares), device=outputs.device).view([-1] + [1] * outputs.ndim)
-    intercepts, above = (sharpness * (location + apart)).unbind(), outputs.new_full((), floor)
+    intercepts = (sharpness * (location + apart)).unbind()
+    slopes = (-sharpness).unbind()
+
+    above = outputs.new_full((), floor)
     for m in range(len(shares)):  # one at a time, so that the intermediate results stay in the cache
         above = torch.addcmul(above, shares[m], torch.addcmul(intercepts[m], slopes[m], thresholds).sigmoid_())
     return above.logit()

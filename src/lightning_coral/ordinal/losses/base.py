@@ -1,26 +1,21 @@
-"""The base of the ordinal losses. It bins raw targets and carries the bins, so a checkpoint needs no side file."""
+"""The base of the ordinal losses. It turns raw targets into levels, and weighs and reduces the losses."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_coral.arrays import to_tensor
 from lightning_coral.migrations.losses import upgrade_pickled_loss
 from lightning_coral.ordinal.backward import on_backward
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
-from lightning_coral.ordinal.bins.columns import check_columns
 from lightning_coral.ordinal.bins.schemes import Bins, Numbers, choose_bins, increasing_numbers
-from lightning_coral.ordinal.distribution.conformal import fit_calibration
-from lightning_coral.ordinal.distribution.decoded import Decoded
-from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction, score_targets
 from lightning_coral.ordinal.heads.coral import CoralHead
 from lightning_coral.ordinal.heads.mixture import MixtureHead
-from lightning_coral.ordinal.losses.fitting import Standardised, fit_bins, standardise
+from lightning_coral.ordinal.losses.decoder import Decoder
+from lightning_coral.ordinal.losses.device_copies import DeviceCopies
 from lightning_coral.ordinal.losses.functional import (
     Weights,
     as_weights,
@@ -29,30 +24,27 @@ from lightning_coral.ordinal.losses.functional import (
     reduce,
     sample_weights,
 )
+from lightning_coral.ordinal.losses.fused import Targets, draw_thresholds, is_worth_drawing, sum_in_pieces
 from lightning_coral.ordinal.losses.levels import censored_levels, class_spreads, level_ramps, ramp_levels, step_levels
 from lightning_coral.ordinal.losses.state import Settings
-from lightning_coral.ordinal.losses.stateful import StatefulLoss
-from lightning_coral.ordinal.losses.target_checks import blurring_types, check_near_bins, check_precision, check_units
+from lightning_coral.ordinal.losses.target_checks import blurring_types, check_near_bins, check_precision
 from lightning_coral.ordinal.losses.weights import balanced_class_weights, width_threshold_weights
-from lightning_coral.ordinal.pieces import map_rows
 from lightning_coral.ordinal.rows import (
     MAX_GROUPS,
     Bounds,
     Row,
-    Rows,
     as_bounds,
     broadcast_rows,
     check_rows,
     check_within,
     match_target,
-    widen,
 )
 
 _WEIGHT_RULES = {"class_weights": "balanced", "threshold_weights": "width"}
 _FITTED_WEIGHTS = {"class_weights": balanced_class_weights, "threshold_weights": width_threshold_weights}
 
 
-class OrdinalLoss(StatefulLoss):
+class OrdinalLoss(Decoder):
     """The base of all ordinal losses, which take logits `[..., K-1]` and raw targets `[...]`.
 
     It cuts the target into K classes, so that each of the K-1 thresholds asks whether the target lies above it. It also
@@ -90,14 +82,7 @@ class OrdinalLoss(StatefulLoss):
         tensor(1.)
     """
 
-    __jit_unused_properties__ = (
-        "binner",
-        "calibration",
-        "num_classes",
-        "num_groups",
-        "bounds",
-        "takes_exceedance_logits",
-    )
+    __jit_unused_properties__ = (*Decoder.__jit_unused_properties__, "takes_exceedance_logits")
     _kind = "a loss of your own"
     _default_num_classes = 15
     _ramps_from = math.inf  # the number of classes from which levels rise linearly instead of jumping
@@ -136,21 +121,6 @@ class OrdinalLoss(StatefulLoss):
         self._set_weights("threshold_weights", threshold_weights, num_classes - 1)
         self.binner = RriOrdinalBinner() if binner is None else binner
 
-    @property
-    def num_classes(self) -> int:
-        """The number of classes K."""
-        return self._settings.num_classes
-
-    @property
-    def num_groups(self) -> int | None:
-        """The number of groups that rows may belong to, or None."""
-        return self._settings.num_groups
-
-    @property
-    def bounds(self) -> Bounds:
-        """The hard limits of the target, which are infinite where there is none."""
-        return self._settings.bounds
-
     def make_head(self, in_features: int) -> nn.Module:
         """Make a new output layer that suits this loss and its number of classes.
 
@@ -187,17 +157,6 @@ class OrdinalLoss(StatefulLoss):
         """
         raise NotImplementedError(f"{type(self).__name__} must override `threshold_losses(logits, levels)`.")
 
-    def exceedance_logits(self, logits: Tensor) -> Tensor:
-        """Turn the head's logits into the log-odds of y > k, for `decode`. By default they only need sorting.
-
-        Args:
-            logits: The head's output, of shape `[..., K-1]`.
-
-        Returns:
-            Log-odds of shape `[..., K-1]` that never increase with k.
-        """
-        return logits.sort(-1, descending=True).values  # other heads than ours may cross their thresholds
-
     def prior_logits(self, threshold_priors: Tensor) -> Tensor:
         """Return the logits that a head must give to predict the priors, against which `skill` is measured.
 
@@ -205,40 +164,6 @@ class OrdinalLoss(StatefulLoss):
             threshold_priors: The K-1 values of P(y > k).
         """
         return threshold_priors.logit(eps=1e-7)
-
-    def fit_binner(
-        self, targets: Tensor | Iterable[Tensor], *, offset: Row = None, scale: Row = None
-    ) -> RriOrdinalBinner:
-        """Fit the bins that `bins` or `classes` describe, and use them from now on. `BinnerWarmup` does this for you.
-
-        Up to four targets that lie far beyond all others count as the nearest of those, with a warning.
-
-        Args:
-            targets: The valid training targets, as one tensor or as several. Non-finite values are left out.
-            offset: The offsets that the loss will be called with, which broadcast against the targets.
-            scale: The scales that it will be called with. With either, several tensors count as one joined tensor.
-
-        Returns:
-            The new `binner`, from which a head can start with `init_from_binner`.
-
-        Raises:
-            ValueError: If a target is outside `bounds` or not among `classes`, or is negative under `bins="log"`.
-                Also if the targets hold a placeholder, have columns too unlike to share bins, or need more digits
-                than float32 has.
-        """
-        items: Any = [targets] if isinstance(targets, Tensor | np.ndarray) else targets
-        if offset is not None or scale is not None:
-            joined = torch.cat([torch.atleast_1d(to_tensor(item)) for item in items])
-            items = standardise(joined, self.bounds, offset=offset, scale=scale)
-        check_columns(items.chunks if isinstance(items, Standardised) else items)
-        if isinstance(items, Standardised) and items.n_unusable:
-            warnings.warn(
-                f"{items.n_unusable:,} rows have a negative, infinite or NaN scale, or an infinite or NaN offset. They "
-                "are left out of the bins and the loss, and predict NaN. Mend them, or mask them.",
-                stacklevel=2,
-            )
-        self.binner = fit_bins(items, self.num_classes, self.bins, self.classes, self.bounds)
-        return self.binner
 
     @torch.jit.unused  # a module that holds a loss can then be scripted
     def forward(
@@ -252,6 +177,7 @@ class OrdinalLoss(StatefulLoss):
         scale: Tensor | float | None = None,
         censored: Tensor | None = None,
         group: Tensor | int | None = None,
+        head: nn.Module | None = None,
     ) -> Tensor:
         """Bin the targets and compute the loss.
 
@@ -260,7 +186,7 @@ class OrdinalLoss(StatefulLoss):
         backward pass through the loss drops the calibration, which no longer suits the weights.
 
         Args:
-            logits: The head's output, of shape `[..., K-1]`.
+            logits: The head's output, of shape `[..., K-1]`, or its input `[..., D]` if the `head` is given.
             target: The true values, of shape `[...]` or `[..., 1]`. They are raw values and never class labels,
                 whatever their dtype.
             mask: False for the rows to leave out.
@@ -269,6 +195,10 @@ class OrdinalLoss(StatefulLoss):
             scale: See `offset`. A row whose scale is not a positive, finite number is masked.
             censored: True or 1 where the real value is at least `target`, and -1 where it is at most `target`.
             group: An integer below `num_groups`. Each group is calibrated and monitored by itself.
+            head: The output layer, if the loss should apply it. It then never holds the logits of all rows, which
+                saves most of the time and memory where every pixel has a target. To train a `MixtureHead` on more than
+                about 1,000 rows, `CrpsLoss` and `CoralLoss` draw 8 thresholds at random for each row, so the loss and
+                its gradient are right on average. In every other case they are exact.
 
         Returns:
             A scalar, or the target's shape with `reduction="none"`, in float32 or wider. A batch with no valid sample
@@ -281,7 +211,19 @@ class OrdinalLoss(StatefulLoss):
                 mostly far beyond the bins.
         """
         row = {"mask": mask, "weight": weight, "offset": offset, "scale": scale, "censored": censored, "group": group}
-        result = reduce(*self._weighted_terms(logits, target, row), self.reduction)
+        if head is None:
+            self._check_width(logits)
+        targets = self._read_targets(logits, target, row)
+        if head is None:
+            terms = self._terms(logits, targets)
+        elif self._may_draw(head, targets):
+            terms = self._drawn_terms(logits, targets, head)
+        else:
+            terms = sum_in_pieces(lambda part, own: self._terms(head(part), own), logits, targets, self.num_classes)
+
+        if self._calibration is not None:
+            on_backward(terms, self._drop_calibration)
+        result = reduce(terms, targets.weights, self.reduction)
         return result.reshape(target.shape) if self.reduction == "none" else result
 
     def row_losses(self, logits: Tensor, target: Tensor, **row: Row) -> Tensor:
@@ -292,7 +234,9 @@ class OrdinalLoss(StatefulLoss):
             target: The true values, of shape `[...]`.
             **row: The keywords of `forward`.
         """
-        terms, _ = self._weighted_terms(logits, target, row)
+        terms = self._terms(logits, self._read_targets(logits, target, row))
+        if self._calibration is not None:
+            on_backward(terms, self._drop_calibration)
         return terms.sum(-1).reshape(target.shape)
 
     def row_weights(self, target: Tensor, **row: Row) -> Tensor:
@@ -306,55 +250,6 @@ class OrdinalLoss(StatefulLoss):
         rows = broadcast_rows(target.shape, target.device, **row)
         values = rows.standardise(target)
         return self._weights(values.float(), rows.valid(values), rows.weight, torch.float32)
-
-    def decode(self, logits: Tensor, *, offset: Row = None, scale: Row = None, group: Row = None) -> OrdinalPrediction:
-        """Turn logits into the distribution of the target that they predict.
-
-        Args:
-            logits: The head's output, of shape `[..., K-1]`.
-            offset: The rows' offsets, as in training. If they are in float64, so are the predicted values.
-            scale: The rows' scales, as in training. A scale of 0 predicts the offset, and a negative one NaN.
-            group: The rows' groups, if the calibration is by group.
-
-        Returns:
-            A prediction with the expected `value`, any `quantile`, `interval` or `cdf`, and the classes' `probs`.
-
-        Raises:
-            RuntimeError: If the binner is not fitted.
-            ValueError: If the last axis does not have K-1 logits, a keyword does not suit the other axes, or `offset`
-                and `scale` are not those that the bins were fitted with.
-        """
-        # Copies, because the caller or a compiled graph may overwrite its own.
-        rows = self._rows(logits, {"offset": offset, "scale": scale, "group": group}).map(torch.clone)
-        logits = map_rows(lambda piece: self.exceedance_logits(widen(piece)), logits)
-        if rows.keywords():
-            usable = rows.predictable(torch.ones_like(logits[..., 0], dtype=torch.bool))
-            check_rows(rows, self.num_groups, usable)
-            logits = torch.where(usable.unsqueeze(-1), logits, torch.nan)
-        return OrdinalPrediction(Decoded(logits, self._binner, rows, self.bounds, self._calibration))
-
-    @torch.no_grad()
-    def calibrate(self, logits: Tensor, target: Tensor, **row: Row) -> None:
-        """Calibrate later predictions, as `IntervalCalibration` does in a Trainer.
-
-        The calibration replaces an earlier one, and is part of the `state_dict`. More training drops it.
-
-        Args:
-            logits: The head's output for rows that it was not trained on, of shape `[..., K-1]`.
-            target: Their true values, of shape `[...]`.
-            **row: The keywords of `forward`.
-
-        Raises:
-            ValueError: If no row is valid, all are censored, a target lies outside `bounds`, or `forward` would refuse
-                the arguments.
-        """
-        target = match_target(logits.shape[:-1], to_tensor(target).to(logits.device))
-        rows = self._rows(logits, row)
-        valid = rows.counts(widen(target))
-        check_rows(rows.map(Tensor.cpu), self.num_groups, valid.cpu())
-        rows = rows.map(lambda column: column[valid])
-        prediction = self.decode(logits[valid], **rows.keywords("offset", "scale", "group"))
-        self.calibration = fit_calibration(score_targets(prediction, widen(target)[valid], rows), self.num_groups)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -376,7 +271,7 @@ class OrdinalLoss(StatefulLoss):
             for name in self._fitted_weights:
                 setattr(self, name, _FITTED_WEIGHTS[name](binner).to(getattr(self, name).device))
         super()._use_binner(binner)
-        self._moved: dict[str, tuple[Tensor, Tensor]] = {}
+        self._copies = DeviceCopies()
         self._spreads = class_spreads(binner) if binner.is_fitted else None
         # A user's own edges stay sharp.
         has_ramps = binner.is_fitted and isinstance(self.bins, str) and self.num_classes >= self._ramps_from
@@ -394,10 +289,10 @@ class OrdinalLoss(StatefulLoss):
             raise ValueError(f"`{name}` must be finite and not negative, got {weights.tolist()}.")
         setattr(self, name, weights)
 
-    def _weighted_terms(self, logits: Tensor, target: Tensor, row: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        """The weighted losses `[..., K-1]`, and the rows' weights."""
-        target = match_target(logits.shape[:-1], target)
-        rows = self._rows(logits, row)
+    def _read_targets(self, inputs: Tensor, target: Tensor, row: dict[str, Any]) -> Targets:
+        """Check the targets of the rows of `inputs`, and standardise them."""
+        target = match_target(inputs.shape[:-1], target)
+        rows = self._rows(target.shape, inputs.device, row)
         check_precision(target, self._blurring_types)
         values = rows.standardise(target).detach()
         valid = rows.valid(values)
@@ -405,39 +300,70 @@ class OrdinalLoss(StatefulLoss):
         if self.training:
             check_within(self.bounds, target, valid)
             check_near_bins(self._binner, values, valid)
-        logits, values = mask_logits(logits, valid), torch.where(valid, values, 0).float()
-        if self._calibration is not None:
-            on_backward(logits, self._drop_calibration)
-        terms = self.threshold_losses(logits, self._levels(logits, values, rows.censored))
+
+        values = torch.where(valid, values, 0).float()
+        weights = self._weights(values, valid, rows.weight, torch.promote_types(inputs.dtype, torch.float32))
+        return Targets(values, valid, weights, rows.censored)
+
+    def _terms(self, logits: Tensor, targets: Targets) -> Tensor:
+        """The weighted loss at each threshold, `[..., K-1]`."""
+        self._check_width(logits)
+        logits = mask_logits(logits, targets.valid)
+        terms = self.threshold_losses(logits, self._levels(logits, targets))
         if terms.shape != logits.shape:
             raise ValueError(
                 f"`threshold_losses` must return one loss for each logit, {list(logits.shape)}, but returned "
                 f'{list(terms.shape)}. Do not sum or average there: use reduction="none".'
             )
-        weights = self._weights(values, valid, rows.weight, logits.dtype)
-        factors = weights.unsqueeze(-1)  # joined first, so that the gradient passes through one product
+        factors = targets.weights.unsqueeze(-1)  # joined first, so that the gradient passes through one product
         if self.threshold_weights is not None:
-            factors = factors * self._on(logits.device, "threshold_weights", self.threshold_weights).to(logits.dtype)
-        return terms * factors, weights
+            factors = factors * self._copies.on(logits.device, "threshold_weights", self.threshold_weights)
+        return terms * factors
 
-    def _levels(self, logits: Tensor, values: Tensor, censored: Tensor | None) -> Tensor:
+    def _levels(self, logits: Tensor, targets: Targets) -> Tensor:
+        """How far each target lies above each threshold, from 0 to 1."""
+        values = targets.values
         if self._ramps is None:
             levels = step_levels(self._labels(values), logits)
         else:
-            levels = ramp_levels(values, self._on(logits.device, "ramps", self._ramps)).to(logits.dtype)
-        if censored is None:
+            levels = ramp_levels(values, self._copies.on(logits.device, "ramps", self._ramps)).to(logits.dtype)
+        if targets.censored is None:
             return levels
-        exceedance, spreads = self.exceedance_logits(logits).detach(), self._on(logits.device, "spreads", self._spreads)
-        expected = censored_levels(exceedance, values, self._labels(values), censored, spreads)
-        return torch.where((censored != 0).unsqueeze(-1), expected, levels)
+
+        exceedance = self.exceedance_logits(logits).detach()
+        spreads = self._copies.on(logits.device, "spreads", self._spreads)
+        expected = censored_levels(exceedance, values, self._labels(values), targets.censored, spreads)
+        return torch.where((targets.censored != 0).unsqueeze(-1), expected, levels)
+
+    def _may_draw(self, head: nn.Module, targets: Targets) -> bool:
+        """Whether some thresholds can stand for all. A subclass's terms, and censored levels, may need the others."""
+        is_training = self.training and torch.is_grad_enabled() and self.reduction != "none"
+        are_independent = getattr(self.threshold_losses, "looks_at_one_threshold", False) and targets.censored is None
+        is_mixture = type(head) is MixtureHead and head.num_classes == self.num_classes
+        return is_training and are_independent and is_mixture and is_worth_drawing(targets, self.num_classes)
+
+    def _drawn_terms(self, features: Tensor, targets: Targets, head: nn.Module) -> Tensor:
+        """Terms at a few thresholds for each row, whose sum is on average that of `_terms`."""
+        device = features.device
+        threshold_weights = self._copies.on(device, "threshold_weights", self.threshold_weights)
+        draw = draw_thresholds(targets.values.shape, self.num_classes - 1, device)
+        logits = mask_logits(head(features, draw.pick(head.thresholds())), targets.valid)  # type: ignore[operator]
+
+        if self._ramps is None:
+            edges = draw.pick(self._copies.on(device, "edges", self._binner.edges))
+            levels = targets.values.unsqueeze(-1) > edges
+        else:
+            levels = ramp_levels(targets.values, [*map(draw.pick, self._copies.on(device, "ramps", self._ramps))])
+        factors = draw.weights(threshold_weights) * targets.weights.unsqueeze(-1)
+        return self.threshold_losses(logits, levels.to(logits.dtype)) * factors
 
     def _weights(self, values: Tensor, valid: Tensor, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
-        if (table := self._on(values.device, "class_weights", self.class_weights)) is None:
+        if (table := self._copies.on(values.device, "class_weights", self.class_weights)) is None:
             return sample_weights(valid, weight, None, dtype)
         return sample_weights(valid, weight, table[self._labels(values).unsqueeze(-1)].squeeze(-1), dtype)
 
     def _labels(self, values: Tensor) -> Tensor:
-        return torch.bucketize(values.contiguous(), self._on(values.device, "edges", self._binner.edges))
+        return torch.bucketize(values.contiguous(), self._copies.on(values.device, "edges", self._binner.edges))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """The weights follow the module to a device, as buffers would, but keep their dtype and their values."""
@@ -445,32 +371,3 @@ class OrdinalLoss(StatefulLoss):
             if (weights := getattr(self, name)) is not None and not (probe := fn(weights[:0])).is_meta:
                 setattr(self, name, weights.to(probe.device))
         return super()._apply(fn, recurse)
-
-    def _on(self, device: torch.device, name: str, tensor: Any) -> Any:
-        """`tensor` on `device`, copied once. As a buffer it would be cast, averaged, or emptied by `to_empty`."""
-        if tensor is None or tensor.device == device:
-            return tensor
-        source, moved = self._moved.get(name, (None, tensor))
-        if source is not tensor or moved.device != device:
-            if torch.compiler.is_compiling():  # there, a copy cannot be kept out of inference mode
-                return tensor.to(device, non_blocking=device.type == "cuda")
-            with torch.inference_mode(False):  # or a copy made in validation could not be trained with
-                self._moved[name] = (tensor, tensor.to(device, non_blocking=device.type == "cuda"))
-        return self._moved[name][1]
-
-    def _rows(self, logits: Tensor, row: dict[str, Any]) -> Rows:
-        """The keywords of a call, once it is clear that they and the logits suit the bins."""
-        name = type(self).__name__
-        if logits.shape[-1:] != (self.num_classes - 1,):
-            raise ValueError(
-                f"{name}(num_classes={self.num_classes}) takes {self.num_classes - 1} logits a sample, got shape "
-                f"{list(logits.shape)}. Give the head and the loss the same num_classes, and pass the logits first."
-            )
-        if not self.binner.is_fitted:
-            raise RuntimeError(
-                f"{name}'s binner is not fitted. Add BinnerWarmup(target=...) to the Trainer's callbacks, "
-                "load a trained checkpoint, or pass a fitted `binner=`."
-            )
-        rows = broadcast_rows(logits.shape[:-1], logits.device, **row)
-        check_units(self._binner, rows, name)
-        return rows

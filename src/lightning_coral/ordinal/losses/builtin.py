@@ -12,6 +12,7 @@ from lightning_coral.ordinal.distribution.interpolation import log_sigmoid
 from lightning_coral.ordinal.heads.coral import CoralHead
 from lightning_coral.ordinal.losses.base import OrdinalLoss
 from lightning_coral.ordinal.losses.functional import Weights, coral_terms, corn_terms
+from lightning_coral.ordinal.losses.fused import looks_at_one_threshold
 
 
 class CrpsLoss(OrdinalLoss):
@@ -73,6 +74,7 @@ class CrpsLoss(OrdinalLoss):
             bounds=bounds,
         )
 
+    @looks_at_one_threshold
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
         return mse_loss(logits.sigmoid(), levels, reduction="none")
 
@@ -108,6 +110,7 @@ class CoralLoss(OrdinalLoss):
     def _new_head(self, in_features: int) -> CoralHead:
         return CoralHead(in_features, self.num_classes)
 
+    @looks_at_one_threshold
     def threshold_losses(self, logits: Tensor, levels: Tensor) -> Tensor:
         return coral_terms(logits, levels)
 

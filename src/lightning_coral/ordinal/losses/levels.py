@@ -23,7 +23,7 @@ def level_ramps(binner: RriOrdinalBinner) -> Tensor:
     return torch.stack([torch.where(rises, means[:-1], binner.edges), slopes])
 
 
-def ramp_levels(values: Tensor, ramps: Tensor) -> Tensor:
+def ramp_levels(values: Tensor, ramps: Tensor | list[Tensor]) -> Tensor:
     """The levels `[..., K-1]` of standardised targets."""
     return (values.unsqueeze(-1) - ramps[0]).mul_(ramps[1]).clamp(0, 1)
 
