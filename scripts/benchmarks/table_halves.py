@@ -14,19 +14,15 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from table_accuracy import scores, train
-from table_choice import HALVES, read_frame
+from table_choice import HALVES, read_splits
 from table_methods import QUANTILES, RECIPE
-from tables import split_at_random
 
 MEASURES = {"crps_rounded": "CRPS", "mae_rounded": "MAE", "rmse": "RMSE"}
 
 
 def run(seed: int, table: str, method: str) -> dict:
-    """Text is coded one-hot, and a missing number becomes its column's median."""
-    frame = read_frame(table)
-    target = torch.tensor(frame.pop("target").to_numpy("float32"))
-    features = pd.get_dummies(frame).astype("float32")
-    splits = split_at_random(torch.tensor(features.fillna(features.median()).to_numpy()), target, seed)
+    splits = read_splits(table, seed)
+    target = torch.cat([split.target for split in splits.values()])
     backbone, trained = train(method, splits, seed, patience=4)
     predicted = trained.predict(backbone(splits["test"].features))
     found = scores(*predicted, splits["test"].target, whole=not target.frac().any())

@@ -2,7 +2,14 @@
 
 from importlib.metadata import version as _version
 
-from lightning_coral.callbacks import BinnerWarmup, IntervalCalibration, JediMonitor, MetricMonitor, OrdinalMonitor
+from lightning_coral.callbacks import (
+    BinnerWarmup,
+    DistributionProbe,
+    IntervalCalibration,
+    JediMonitor,
+    MetricMonitor,
+    OrdinalMonitor,
+)
 from lightning_coral.metrics import (
     DEFAULT_RRI_EPSILON,
     JEDI,
@@ -37,6 +44,7 @@ from lightning_coral.ordinal import (
     RriOrdinalBinner,
     coral_loss,
     corn_loss,
+    fit_probe,
     ordinal_labels_to_levels,
 )
 
@@ -52,6 +60,7 @@ __all__ = [
     "CornLoss",
     "CrpsLoss",
     "DistanceBreakdown",
+    "DistributionProbe",
     "IntervalCalibration",
     "JEDICells",
     "JEDIModelResult",
@@ -76,6 +85,7 @@ __all__ = [
     "compute_rri",
     "coral_loss",
     "corn_loss",
+    "fit_probe",
     "get_spec",
     "has_spec",
     "ordinal_labels_to_levels",

@@ -94,7 +94,8 @@ class IntervalCalibration(Callback):
             first, *others = gather(trainer, own.reservoir)
             *columns, weight, counts = first.merge(others).columns()
             scores = Scores._make([*columns, weight * counts])  # in a very long epoch, a row stands for several
-            _set_calibration(trainer, name, fit_calibration(scores, own.loss.num_groups) if len(scores.at) else None)
+            is_usable = np.isfinite(scores.at).any() or np.isfinite(scores.below).any()  # or the model has diverged
+            _set_calibration(trainer, name, fit_calibration(scores, own.loss.num_groups) if is_usable else None)
             if not len(scores.at):
                 warnings.warn(
                     f"IntervalCalibration saw no valid target for {name!r}. Call the loss in `validation_step`.",

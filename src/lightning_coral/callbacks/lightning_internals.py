@@ -14,6 +14,26 @@ from torch.utils._pytree import tree_unflatten
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
+def is_a(instance: object, class_name: str) -> bool:
+    """Whether `instance` is of the class with that name, which needs no import and suits both packages."""
+    return any(base.__name__ == class_name for base in type(instance).__mro__)
+
+
+def attached_trainer(module: Any) -> Trainer | None:
+    """The Trainer that last ran the module, if any."""
+    return module._trainer
+
+
+def attach_datamodule(trainer: Trainer, datamodule: Any) -> None:
+    """Let a Trainer that does not run use the transfer hooks of its module, or of this datamodule."""
+    trainer._data_connector.attach_datamodule(trainer.lightning_module, datamodule)
+
+
+def logged_names(trainer: Trainer) -> set[str]:
+    """The names that have been logged in the running stage."""
+    return {result.meta.name for result in (trainer._results or {}).values()}
+
+
 def state_key(callback: Callback, **identity: Any) -> str:
     """The callback's name in checkpoints and profiles, in the form that Lightning's own have."""
     return callback._generate_state_key(**identity)
@@ -81,6 +101,12 @@ def averaged_copies(trainer: Trainer) -> list[torch.nn.Module]:
     copies = [getattr(callback, "_average_model", None) for callback in trainer.callbacks]  # type: ignore[attr-defined]
     averaged = torch.optim.swa_utils.AveragedModel
     return [copy.module if isinstance(copy, averaged) else copy for copy in copies if copy is not None]
+
+
+def saved_average(trainer: Trainer) -> torch.nn.Module | None:
+    """The copy whose weights `WeightAveraging` writes to checkpoints in place of the module's own."""
+    copies = [getattr(callback, "_average_model", None) for callback in trainer.callbacks]  # type: ignore[attr-defined]
+    return next((copy.module for copy in copies if isinstance(copy, torch.optim.swa_utils.AveragedModel)), None)
 
 
 def finish_average(trainer: Trainer) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from lightning_coral.arrays import to_tensor
+
 Selector = str | int | Callable[[Any], Any]
 
 
@@ -33,6 +35,22 @@ def select(source: Any, selector: Selector, role: str) -> Any:
         if not dot:
             return node
     return node[path]
+
+
+def select_tensor(batch: Any, selector: Selector, owner: str, role: str) -> Tensor:
+    """The part of `batch` that the argument `role` of the callback `owner` selects, as a tensor."""
+    found = select(batch, selector, f"{owner}'s {role}")
+    try:
+        return to_tensor(found, masked_as=False if role == "mask" else np.nan)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(
+            f"{owner}'s {role}={format_selector(selector)} selects {describe_contents(found)}. Select a tensor."
+        ) from None
+
+
+def is_constant(selector: Any) -> bool:
+    """Whether an `offset` or a `scale` is the value itself, and so the same for every batch."""
+    return not (isinstance(selector, str | int) or callable(selector))
 
 
 def format_selector(selector: Selector | None) -> str:

@@ -8,6 +8,7 @@ from lightning_coral.ordinal.heads.mixture import MixtureHead
 from lightning_coral.ordinal.losses import CoralLoss, CornLoss, CrpsLoss
 from lightning_coral.ordinal.losses.base import OrdinalLoss
 from lightning_coral.ordinal.losses.functional import coral_loss, corn_loss
+from lightning_coral.ordinal.probe.arrays import fit_probe
 
 register_old_names()
 
@@ -22,5 +23,6 @@ __all__ = [
     "RriOrdinalBinner",
     "coral_loss",
     "corn_loss",
+    "fit_probe",
     "ordinal_labels_to_levels",
 ]

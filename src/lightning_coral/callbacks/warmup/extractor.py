@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from lightning_coral.arrays import to_tensor
 from lightning_coral.callbacks.lightning_internals import has_transfer_hooks, transfer_batch
-from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, select
+from lightning_coral.callbacks.selectors import Selector, describe_contents, format_selector, is_constant, select_tensor
 from lightning_coral.ordinal.bins.columns import ColumnSample
 from lightning_coral.ordinal.bins.fit_data import finite_chunk
 from lightning_coral.ordinal.losses.fitting import standardise
@@ -49,7 +49,7 @@ class TargetExtractor:
             batch = transfer_batch(self.trainer, batch) if self.has_hooks else batch
             targets = self._valid_targets(batch)
         if self.units:
-            row = {name: x if _is_constant(x) else _select_tensor(batch, x, name) for name, x in self.units.items()}
+            row = {name: x if is_constant(x) else _select_tensor(batch, x, name) for name, x in self.units.items()}
             [targets], _, is_whole, n_unusable = standardise(targets, self.bounds, **row)
             self.is_whole, self.n_unusable = self.is_whole and is_whole, self.n_unusable + n_unusable
         self.columns.add(targets)
@@ -96,10 +96,6 @@ class TargetExtractor:
         return torch.where(valid.bool(), target if target.is_floating_point() else target.double(), torch.nan)
 
 
-def _is_constant(unit: Any) -> bool:
-    return not (isinstance(unit, str | int) or callable(unit))
-
-
 def _as_plain_targets(batch: Any) -> Tensor | None:
     """`batch` as a tensor, if it is an array or numbers, perhaps in the 1-tuple of a `TensorDataset`."""
     if isinstance(batch, list | tuple) and len(batch) == 1:
@@ -109,10 +105,4 @@ def _as_plain_targets(batch: Any) -> Tensor | None:
 
 
 def _select_tensor(batch: Any, selector: Selector, role: str) -> Tensor:
-    found = select(batch, selector, f"BinnerWarmup's {role}")
-    try:
-        return to_tensor(found, masked_as=False if role == "mask" else np.nan).cpu()
-    except (TypeError, ValueError, RuntimeError):
-        raise ValueError(
-            f"BinnerWarmup's {role}={format_selector(selector)} selects {describe_contents(found)}. Select a tensor."
-        ) from None
+    return select_tensor(batch, selector, "BinnerWarmup", role).cpu()

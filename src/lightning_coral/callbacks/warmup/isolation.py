@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 READ_ONCE_ERROR = (
     "The training data can be read only once ({}), so a warm-up uses it up. Make it restart whenever it is "
@@ -61,6 +62,24 @@ def isolated_copy(source: Any, *uncopied: Any) -> Any:
             if isinstance(part, Iterator) and not hasattr(part, "__len__"):
                 raise ValueError(READ_ONCE_ERROR.format(f"it is or holds a {type(part).__name__}")) from None
         return source
+
+
+def copy_module(module: Any, *, shares_parameters: bool = True) -> Any:
+    """A deep copy of a module, without its data, and without the graphs of results that it has kept."""
+    parts = list(_reachable(*(vars(part) for part in module.modules())))
+    memo: dict[int, Any] = {id(part): part for part in parts if isinstance(part, Dataset | DataLoader)}
+    memo |= {id(part): part.detach().clone() for part in parts if isinstance(part, Tensor) and not part.is_leaf}
+    if shares_parameters:
+        memo |= {id(parameter): parameter for parameter in module.parameters()}
+    twin = copy.deepcopy(module, memo)
+    for name, value in list(vars(twin).items()):  # steps that were compiled would go on calling the original
+        if (
+            callable(value)
+            and callable(getattr(type(twin), name, None))
+            and hasattr(value, "_torchdynamo_orig_callable")
+        ):
+            delattr(twin, name)
+    return twin
 
 
 def _reachable(*owners: Any) -> Iterator[Any]:

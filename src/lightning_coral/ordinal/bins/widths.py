@@ -35,16 +35,27 @@ def class_distances(binner: RriOrdinalBinner) -> Tensor:
 
 def standardised_edges(binner: RriOrdinalBinner) -> Tensor:
     """The edges on the scale of `class_distances`, in standard deviations from the mean. Spare ones are infinite."""
-    distances, shares = class_distances(binner), binner.class_priors().double()
-    places = torch.cat([distances.new_zeros(1), distances.cumsum(0)])
-    fractions = distances.new_tensor(0.5)
+    gaps = _standardised_places(binner).diff()
+    fractions = gaps.new_tensor(0.5)
     if binner.num_classes > 2:
         centres = class_centres(binner).double()
         fractions = ((binner.edges - centres[:-1]) / centres.diff()).nan_to_num(0.5).clamp(0, 1)
+    return torch.where(gaps > 0, _standardised_places(binner)[:-1] + fractions * gaps, torch.inf)
+
+
+def standardised_centres(binner: RriOrdinalBinner) -> tuple[Tensor, Tensor]:
+    """The centres of the classes that are not spare, and their places on the scale of `standardised_edges`."""
+    n_used = binner.num_classes - _count_spare(binner)
+    return class_centres(binner)[:n_used].double(), _standardised_places(binner)[:n_used]
+
+
+def _standardised_places(binner: RriOrdinalBinner) -> Tensor:
+    distances = class_distances(binner)
+    shares = binner.class_priors().double()
+    places = torch.cat([distances.new_zeros(1), distances.cumsum(0)])
     mean = shares @ places
     std = (shares @ (places - mean) ** 2).sqrt()
-    edges = (places[:-1] + fractions * distances - mean) / (std or distances.max())
-    return torch.where(distances > 0, edges, torch.inf)
+    return (places - mean) / (std or distances.max() or 1)
 
 
 def _count_spare(binner: RriOrdinalBinner) -> int:

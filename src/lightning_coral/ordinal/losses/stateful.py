@@ -98,6 +98,13 @@ class StatefulLoss(nn.Module):
         """A subclass also derives its own tables here."""
         self._binner = binner
 
+    def _make_room_for(self, num_groups: int) -> None:
+        """For a probe's own copy of a loss, whose groups are known only once it has seen the rows."""
+        self._settings = self._settings._replace(num_groups=num_groups)
+        self._calibration = None
+        self._extra_state = encode_state(self._settings, self._binner, None)
+        self._write()
+
     def _drop_calibration(self) -> None:
         """Spoiling the checksum is enough, and a compiled graph can do that."""
         self._calibration = None

@@ -1,0 +1,1 @@
+"""The callback that gives any module calibrated distributions."""

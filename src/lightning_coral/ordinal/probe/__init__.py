@@ -1,0 +1,1 @@
+"""A small head that learns a distribution from another model's features."""
