@@ -57,7 +57,8 @@ def test_the_example_trains_from_its_own_config_folder_with_a_users_loss(project
     (project / "mine.py").write_text("import lightning_coral\nclass Loss(lightning_coral.CrpsLoss): pass\n")
     run("coral-train", *DIABETES, "ordinal.loss._target_=mine.Loss", "hydra.run.dir=run", cwd=project)
     found = metrics(project / "run")
-    assert found["test/spearman"] > 0.6 and found["test/rri"] > 0.3 and 0.65 < found["test/coverage_80"] < 0.92
+    assert found["test/spearman"] > 0.6 and found["test/rri"] > 0.3
+    assert 0.65 < found["test/calibrated_coverage_80"] < 0.92
     assert 0.4 < found["test/jedi"] < 1 and found["test/jedi_n_cells"] == 2
     config = OmegaConf.load(project / "run/config.yaml")
     assert set(config.model) == {"_target_", "head", "loss"} and set(config.data) == {"_target_"}

@@ -7,7 +7,12 @@ from typing import Any
 from lightning_coral.migrations.heads import Stage
 
 _PACKAGE = "lightning_coral.ordinal"
-_MOVED = {"binner": "bins.binner", "coral_head": "heads.coral", "mixture_head": "heads.mixture"}
+_MOVED = {
+    "binner": "bins.binner",
+    "head_base": "heads.base",
+    "coral_head": "heads.coral",
+    "mixture_head": "heads.mixture",
+}
 
 
 def register_old_names() -> None:
