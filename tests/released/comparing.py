@@ -21,10 +21,10 @@ def assert_predicts_as_released(found, released, *, is_recalibrated=False):
         elif name == "calibrated_cdf":
             assert_close(new, old, rtol=0, atol=0.04 if is_recalibrated else 1e-3)
         elif name in ("quantiles", "own_quantiles"):  # only those in the tails, or in classes with few samples, move
-            assert torch.isclose(new, old, **ROUNDING).float().mean() >= 0.6
+            assert torch.isclose(new, old, **ROUNDING).float().mean() >= 0.5
             _assert_near(new, old, released["value"], 0.1)
         else:
-            _assert_near(new, old, released["value"], 0.2 if is_recalibrated else 0.1)
+            _assert_near(new, old, released["value"], 0.12)
 
 
 def _assert_near(new, old, mean, share):

@@ -5,11 +5,12 @@ import json
 import pytest
 import torch
 from lightning.fabric.utilities.load import _lazy_load
-from released.comparing import assert_predicts_as_released
-from released.recipes import K, Regressor, Y, batches, predictions, train
+from released.recipes import K, Regressor, batches, predictions, train
 from torch.testing import assert_close
 
 from lightning_coral import RriOrdinalBinner
+
+ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
 
 
 def assert_is_stored_binner(binner, samples):
@@ -32,17 +33,12 @@ def test_fit_data_opens_and_resumes(name, n_stored, samples, expected):
     assert_is_stored_binner(binner, samples)
 
 
-def test_a_killed_warm_up_resumes(samples):
-    module = Regressor("coral")
-    train(module, batches(), 0, fit_data_path=samples / "warmup_killed.pt", target=lambda batch: batch[1])
-    assert_is_stored_binner(module.loss.binner, samples)
-    assert torch.equal(RriOrdinalBinner.load_fit_data(samples / "warmup_killed.pt"), Y)
-
-
-def test_a_finished_warm_up_opens_and_gives_the_same_bins(samples):
-    assert torch.equal(RriOrdinalBinner.load_fit_data(samples / "warmup.pt"), Y)
-    module = Regressor("coral")
-    train(module, batches(), 0, fit_data_path=samples / "warmup.pt")
+@pytest.mark.parametrize(("name", "settings"), [("warmup.pt", {}), ("warmup_killed.pt", {"target": lambda b: b[1]})])
+def test_a_warm_up_resumes_without_reading_again(name, settings, samples):
+    module, data = Regressor("coral"), batches()
+    x, y = data.dataset.tensors
+    data.dataset.tensors = x, torch.cat([y[:16], -y[16:48], y[48:]])
+    train(module, data, 0, fit_data_path=samples / name, **settings)
     assert_is_stored_binner(module.loss.binner, samples)
 
 
@@ -50,13 +46,13 @@ def test_a_finished_warm_up_opens_and_gives_the_same_bins(samples):
 def test_a_checkpoint_predicts_and_resumes_with_its_optimizer(kind, samples, expected):
     path, resumed = samples / f"{kind}.ckpt", Regressor(kind)
     loaded = Regressor.load_from_checkpoint(path, weights_only=True)
-    assert_predicts_as_released(predictions(loaded), expected[kind]["stored"])
+    assert_close(predictions(loaded), expected[kind]["stored"], **ROUNDING)
     train(resumed, batches(), 3, path)
-    assert_predicts_as_released(predictions(resumed), expected[kind]["resumed"])
+    assert_close(predictions(resumed), expected[kind]["resumed"], **ROUNDING)
 
 
 def test_a_checkpoint_loads_lazily_as_under_fsdp(samples, expected):
     module = Regressor("coral")
     module.load_state_dict(_lazy_load(samples / "coral.ckpt")["state_dict"])
-    assert_predicts_as_released(predictions(module), expected["coral"]["stored"])
+    assert_close(predictions(module), expected["coral"]["stored"], **ROUNDING)
     assert module.head.is_started
