@@ -26,6 +26,9 @@ def pass_target(config: DictConfig) -> None:
 
 def pass_head_and_loss(config: DictConfig) -> None:
     """Give `ordinal.head` and `ordinal.loss` to a module that needs arguments of those names, and has got none."""
+    kinds = _callback_kinds(config)
+    if "DistributionProbe" in kinds and "BinnerWarmup" not in kinds:  # the module keeps its own head and loss
+        return
     parameters = inspect.signature(target_of(config, "model")).parameters
     for name in ("head", "loss"):
         is_needed = name in parameters and parameters[name].default is inspect.Parameter.empty
@@ -40,7 +43,7 @@ def keep_best_epoch(config: DictConfig) -> None:
     if not config.keep_best or trainer.get("enable_checkpointing") is False or trainer.get("limit_val_batches") == 0:
         return
     kinds = _callback_kinds(config)
-    if "OrdinalMonitor" not in kinds or "Checkpoint" in kinds:
+    if kinds.isdisjoint({"OrdinalMonitor", "DistributionProbe"}) or "Checkpoint" in kinds:
         return
     checkpoint = f"{config.lightning_package}.callbacks.ModelCheckpoint"
     with open_dict(config):

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch.distributed
-from lightning.pytorch import seed_everything
 from omegaconf import DictConfig
 
 from lightning_coral.archives import check_archive
@@ -14,13 +13,13 @@ from lightning_coral.cli.checks import (
     check_launcher,
     check_num_classes,
     check_ordinal,
-    check_package,
 )
 from lightning_coral.cli.command import command
 from lightning_coral.cli.defaults import keep_best_epoch, leave_stored_folder, pass_head_and_loss, pass_target
 from lightning_coral.cli.extension import Extension
 from lightning_coral.cli.hparams import log_hparams
-from lightning_coral.cli.instantiate import build, build_each, build_trainer
+from lightning_coral.cli.instantiate import build_each, build_trainer
+from lightning_coral.cli.modules import build_model_and_data, overrides
 from lightning_coral.cli.results import (
     BEST_VALUES,
     final_values,
@@ -42,7 +41,10 @@ from lightning_coral.migrations.run_configs import upgrade_config
 @command("train")
 def main(config: DictConfig) -> float | None:
     extensions = _prepare(config)
-    model, data = _build_model_and_data(config)
+    model, data = build_model_and_data(config)
+    check_ordinal(config, model)
+    if data is None and not overrides(model, "train_dataloader"):
+        raise ValueError(f"Give a value for data._target_: {type(model).__name__} has no train_dataloader of its own.")
     if _can_run(model, data, "validation_step", "val_dataloader"):
         keep_best_epoch(config)
     number_shared_checkpoints(config)
@@ -92,23 +94,6 @@ def _prepare(config: DictConfig) -> list[Extension]:
     return extensions
 
 
-def _build_model_and_data(config: DictConfig) -> tuple[Any, Any]:
-    """The module, and the datamodule or None."""
-    has_datamodule = "_target_" in config.data or len(config.data) > 1
-    check_package(config, "model")
-    if has_datamodule:
-        check_package(config, "data")
-
-    seed_everything(config.seed, workers=True, verbose=False)
-    model = build(config, "model")
-    check_ordinal(config, model)
-    if has_datamodule:
-        return model, build(config, "data")
-    if not _overrides(model, "train_dataloader"):
-        raise ValueError(f"Give a value for data._target_: {type(model).__name__} has no train_dataloader of its own.")
-    return model, None
-
-
 def _test_and_report(config: DictConfig, extensions: list[Extension], trainer: Any, model: Any, data: Any) -> None:
     """Test the checkpoint that the fit has chosen, and write the run's results."""
     metrics = dict(trainer.callback_metrics)
@@ -140,13 +125,8 @@ def _test_and_report(config: DictConfig, extensions: list[Extension], trainer: A
 
 
 def _can_run(model: object, data: object | None, step: str, loader: str) -> bool:
-    has_loader = _overrides(model, loader) or (data is not None and _overrides(data, loader))
-    return has_loader and _overrides(model, step)
-
-
-def _overrides(instance: object, hook: str) -> bool:
-    package = getattr(instance, hook).__module__.partition(".")[0]
-    return package not in ("lightning", "pytorch_lightning")
+    has_loader = overrides(model, loader) or (data is not None and overrides(data, loader))
+    return has_loader and overrides(model, step)
 
 
 def _save_binners(model: torch.nn.Module) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import pickle
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -141,17 +142,25 @@ class DistributionProbe(Callback):
         return served.eval().requires_grad_(False)
 
     @classmethod
-    def load_from_checkpoint(cls, path: StrPath, **arguments: Any) -> Self:
+    def load_from_checkpoint(cls, path: StrPath, *, weights_only: bool = True, **arguments: Any) -> Self:
         """Open the probe that a Trainer has saved with its module.
 
         Args:
             path: The checkpoint.
+            weights_only: As in `torch.load`. A module that stores objects of its own in its checkpoints needs False,
+                which lets the file run code.
             **arguments: The constructor's. The checkpoint remembers all but the `loss` and functions, which must be
                 given again. Where it holds several probes, `target` picks one.
         """
         path = existing_checkpoint(path)
         check_archive(path)
-        callbacks = torch.load(path, map_location="cpu", weights_only=True).get("callbacks", {})
+        try:
+            callbacks = torch.load(path, map_location="cpu", weights_only=weights_only).get("callbacks", {})
+        except pickle.UnpicklingError as error:
+            raise ValueError(
+                f"Beside weights, {path} holds objects, and loading those can run code. If you trust the file, give "
+                "`weights_only=False`."
+            ) from error
         states = [state for key, state in callbacks.items() if key.startswith(cls.__name__) and state]
         if len(states) > 1 and "target" in arguments:
             states = [state for state in states if state["selectors"].get("target") == arguments["target"]]

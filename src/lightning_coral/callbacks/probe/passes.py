@@ -14,6 +14,7 @@ from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_coral.callbacks.lightning_internals import attach_datamodule, attached_trainer, transfer_batch
+from lightning_coral.callbacks.selectors import describe_contents
 from lightning_coral.callbacks.warmup.isolation import copy_module, isolate_generators
 
 _PRECISIONS = {torch.float64: "64-true", torch.bfloat16: "bf16-true", torch.float16: "16-true"}
@@ -58,12 +59,24 @@ class Twin:
         for hook in ("model_eval", "start", "epoch_start"):
             getattr(self.module, f"on_{stage}_{hook}")()
 
-    def step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        """Run the step of the stage that was entered."""
+    def step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        """Run the step of the stage that was entered, and return its result."""
+        if not self.has_step(str(self._stage)):
+            return self._forward(batch)
         step = getattr(self.module, f"{self._stage}_step")
-        if not self.has_step(str(self._stage)) and isinstance(batch, list | tuple):  # Lightning's would pass the list
-            batch = batch[0]
-        step(*(batch, batch_idx, dataloader_idx)[: _count_arguments(step)])
+        return step(*(batch, batch_idx, dataloader_idx)[: _count_arguments(step)])
+
+    def _forward(self, batch: Any) -> Any:
+        """As Lightning's own `predict_step` does, though that would pass on a whole list."""
+        inputs = batch[0] if isinstance(batch, list | tuple) else batch
+        try:
+            return self.module(inputs)
+        except (TypeError, AttributeError, NotImplementedError) as error:
+            raise ValueError(
+                f"{type(self.module).__name__} has no `predict_step`, and its `forward` fails on "
+                f"{describe_contents(inputs)}: {error}. Give it a `predict_step` that predicts for a batch "
+                "without a target, or let the loader give what `forward` takes."
+            ) from error
 
 
 @contextmanager

@@ -63,7 +63,7 @@ def read_rows(twin: Twin, reader: StepReader, loaders: Any, limits: list[Any] | 
     twin.enter(stage)
     sample = None
     order = OrderCheck()
-    for dataloader_idx, loader in enumerate(_as_list(loaders)):
+    for dataloader_idx, loader in enumerate(as_loaders(loaders)):
         limit = limits[dataloader_idx] if limits and isinstance(limits[dataloader_idx], int) else None
         for batch_idx, batch in enumerate(twin.batches(islice(loader, limit))):
             reader.start(batch)
@@ -118,8 +118,8 @@ def _stage_for(twin: Twin, batch: Any, target: Any) -> str:
     return next((stage for stage in ("test", "validation") if twin.has_step(stage)), "predict")
 
 
-def _as_list(loaders: Any) -> list[Any]:
-    """A list may hold several loaders, or one loader's batches."""
+def as_loaders(loaders: Any) -> list[Any]:
+    """One loader or several, as a list of loaders. A given list may also hold one loader's batches."""
     members = list(loaders.values()) if isinstance(loaders, dict) else loaders
     are_several = isinstance(members, list | tuple) and any(isinstance(member, DataLoader) for member in members)
     return list(members) if are_several else [loaders]
