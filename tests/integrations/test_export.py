@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
+import lightning as L
 import onnxruntime
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
-from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, MixtureHead
+from lightning_coral import CoralHead, CoralLoss, CornLoss, CrpsLoss, DistributionProbe, MixtureHead
 
 GENERATOR = torch.Generator().manual_seed(0)
 X = torch.randn(500, 4, generator=GENERATOR)
@@ -86,6 +87,42 @@ def test_offsets_scales_groups_and_bounds_are_exported():
     served = session.run(None, {name: x.numpy() for name, x in inputs.items()})
     expected = [part.detach() for part in model(**inputs)]
     assert_close(list(map(torch.from_numpy, served)), expected, rtol=1e-3, atol=1e-3, equal_nan=True)
+
+
+class Plain(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(4, 16), nn.SiLU(), nn.Linear(16, 1))
+
+    def forward(self, x):
+        return self.net(x)
+
+    def validation_step(self, batch):
+        self(batch[0])
+
+
+class ServedProbe(nn.Module):
+    def __init__(self, wrapped):
+        super().__init__()
+        self.wrapped = wrapped
+
+    def forward(self, x):
+        prediction = self.wrapped(x)
+        return prediction.value, *prediction.interval(0.9)
+
+
+def test_a_model_with_its_probe_is_exported_with_an_interval():
+    torch.manual_seed(0)
+    model, y = Plain(), SKEWED + X[:, 2]
+    probe = DistributionProbe().fit(model, [(X[:300], y[:300])], [(X[300:], y[300:])])
+    program = torch.export.export(
+        ServedProbe(probe.wrap(model)).eval(), (X[:7],), dynamic_shapes=[{0: torch.export.Dim("batch")}]
+    )
+    session = onnxruntime.InferenceSession(torch.onnx.export(program, verbose=False).model_proto.SerializeToString())
+    for x in (X[:1], X):
+        prediction = probe.predict(model, [x])
+        served = list(map(torch.from_numpy, session.run(None, {"x": x.numpy()})))
+        assert_close(served, [prediction.value, *prediction.interval(0.9)], rtol=1e-3, atol=1e-3)
 
 
 def test_the_manuals_example_serves_the_readmes_model(tmp_path, monkeypatch):

@@ -22,6 +22,12 @@ CASES = [
     ("BinnerWarmup", "{target: a.1, save_path: 'memory://b/binner.json', fit_data_path: ~/fit.pt}", "{}"),
     ("OrdinalMonitor", "{candidates: true, loss: price_loss}", "{}"),
     ("IntervalCalibration", "{loss: price_loss}", "{}"),
+    ("DistributionProbe", "{target: y, layer: net.4, mask: valid, offset: 2, scale: 3.5, group: a.city}", "{}"),
+    (
+        "DistributionProbe",
+        "{target: 1, censored: is_censored}",
+        "{loss: {class_path: lightning_coral.CrpsLoss, init_args: {bounds: [0, null]}}, confidences: [0.5, 0.9]}",
+    ),
     ("JediMonitor", "{name: val/score}", f"{{specs: {SPECS}, epsilon: 0.01, weights: {{val/x: 2}}}}"),
     (
         "MetricMonitor",
