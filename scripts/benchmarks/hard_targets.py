@@ -90,7 +90,7 @@ def run(case):
     prediction = loss.decode(network(inputs[2]), **pick(test, "offset", "scale", "group"))
     y, weight = test.get("real", test["y"]), test.get("weight", torch.ones(SIZES[2]))
     inside = [(lower <= y) & (y <= upper) for lower, upper in map(prediction.interval, CONFIDENCES)]
-    below = [y <= bound for bound in prediction.calibrated().quantile(CONFIDENCES)]
+    below = [y <= bound for bound in prediction.quantile(CONFIDENCES)]
     cells = [", ".join(f"{100 * (x * weight).sum() / weight.sum():.1f}" for x in held) for held in (inside, below)]
     if "mean" in test:
         errors = (prediction.value - test["mean"]).abs()

@@ -1,4 +1,4 @@
-"""The probe beside conformal prediction and quantile regression, on one half of the tables of `table_choice.py`.
+"""The probe beside conformal prediction and quantile regression, on one of three sets of tables.
 
 One network is trained with the squared error. Every method but quantile regression is added to it, both at its best
 validation and at its last step, by when it has overfitted. Finished runs are kept in a file, so the benchmark resumes.
@@ -21,11 +21,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import RidgeCV
 from table_choice import HALVES, read_splits
 from table_methods import LEARNING_RATE, LEVELS, pinball
+from tables import TABLES, random_splits
 from torch import nn
 
 from lightning_coral import DistributionProbe
 
 WIDTH, STEPS, BATCH_SIZE, CHECK_EVERY = 128, 1000, 256, 50
+SETS = HALVES | {"eleven": list(TABLES)}
 CONFORMAL, QUANTILES = "split conformal (MAPIE)", "quantile regression"
 
 
@@ -94,7 +96,7 @@ class Fitted(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, features):
-        return self.network(torch.as_tensor(features))[:, 0].numpy()
+        return self.network(torch.as_tensor(features).float())[:, 0].double().numpy()
 
 
 def train(splits, seed: int, n_outputs: int, probe=None) -> tuple[Network, KeepBest]:
@@ -114,7 +116,7 @@ def split_conformal(network, splits) -> torch.Tensor:
     """The quantiles `[N, 19]` that MAPIE's nested intervals end at. It takes the absolute residuals."""
     confidences = [round(1 - 2 * level, 2) for level in LEVELS[:9].tolist()]
     conformal = SplitConformalRegressor(Fitted(network), confidence_level=confidences, prefit=True)
-    conformal.conformalize(*(column.numpy() for column in splits["valid"]))
+    conformal.conformalize(*(column.double().numpy() for column in splits["valid"]))
     point, ends = map(torch.from_numpy, conformal.predict_interval(splits["test"].features.numpy()))
     return torch.cat([ends[:, 0], point[:, None], ends[:, 1].flip(1)], dim=1).float()
 
@@ -152,8 +154,9 @@ def judge(quantiles, point, target) -> dict:
     return scores | {f"held {number}": share for number, share in enumerate(quartiles, start=1)}
 
 
-def run(seed: int, table: str) -> list[dict]:
-    splits, last_probe = read_splits(table, seed), DistributionProbe()
+def run(seed: int, table: str, folder: Path | None) -> list[dict]:
+    splits = random_splits(folder, table, seed) if table in TABLES else read_splits(table, seed)
+    last_probe = DistributionProbe()
     test = splits["test"]
     quantile_network, best_quantiles = train(splits, seed, len(LEVELS))
     quantile_network.load_state_dict(best_quantiles.weights)
@@ -192,7 +195,8 @@ def report(results: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("half", choices=HALVES, help="choose designs on design alone")
+    parser.add_argument("tables", choices=SETS, help="choose designs on design alone")
+    parser.add_argument("--folder", type=Path, help="with the files of the eleven tables")
     parser.add_argument("--results", type=Path, default=Path("probe_accuracy.jsonl"))
     parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()
@@ -202,11 +206,11 @@ def main() -> None:
 
     args.results.touch()
     results = list(map(json.loads, args.results.read_text().splitlines()))
-    jobs = list(product(range(args.seeds), HALVES[args.half]))
+    jobs = list(product(range(args.seeds), SETS[args.tables]))
     done = {(result["seed"], result["table"]) for result in results}
     with args.results.open("a") as file:
         for job in (job for job in jobs if job not in done):
-            results += (new := run(*job))
+            results += (new := run(*job, args.folder))
             print(*map(json.dumps, new), sep="\n", file=file, flush=True)
     report(pd.DataFrame([result for result in results if (result["seed"], result["table"]) in jobs]))
 

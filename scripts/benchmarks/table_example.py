@@ -29,7 +29,7 @@ CONFIDENCE = 0.9
 def example(known: pd.DataFrame, test: pd.DataFrame) -> tuple:
     """The means `[N]`, the quantiles `[N, 19]`, and the ends of the interval."""
     prediction = EXAMPLE["fit_predict"](known, "target", test, progress=False)
-    return prediction.value, prediction.quantile(LEVELS).T, prediction.interval(CONFIDENCE)
+    return prediction.value, prediction.quantile(LEVELS.tolist()).T, prediction.interval(CONFIDENCE)
 
 
 def for_trees(known: pd.DataFrame, test: pd.DataFrame) -> list[tuple[pd.DataFrame, pd.Series]]:

@@ -42,7 +42,7 @@ def fireman(folder: Path) -> dict[str, Split]:
     """The CORN paper's split; the target is a label from 0 to 15."""
     splits = {name: _read(folder / f"fireman_{name}.csv", "response") for name in ("train", "valid", "test")}
     lowest = splits["train"].target.min()
-    return _standardised({name: Split(features, target - lowest) for name, (features, target) in splits.items()})
+    return standardised({name: Split(features, target - lowest) for name, (features, target) in splits.items()})
 
 
 def random_splits(folder: Path, table: str, seed: int) -> dict[str, Split]:
@@ -57,7 +57,7 @@ def split_at_random(features: Tensor, target: Tensor, seed: int) -> dict[str, Sp
     order = torch.randperm(len(target), generator=torch.Generator().manual_seed(seed))
     parts = order.tensor_split([len(order) * 7 // 10, len(order) * 8 // 10])
     names = ("train", "valid", "test")
-    return _standardised({name: Split(features[rows], target[rows]) for name, rows in zip(names, parts, strict=True)})
+    return standardised({name: Split(features[rows], target[rows]) for name, rows in zip(names, parts, strict=True)})
 
 
 @cache
@@ -72,7 +72,7 @@ def _number(column: str, cell: str) -> float:
     return GRADES[column].index(cell) if column in GRADES else float(cell)
 
 
-def _standardised(splits: dict[str, Split]) -> dict[str, Split]:
+def standardised(splits: dict[str, Split]) -> dict[str, Split]:
     std, mean = torch.std_mean(splits["train"].features, dim=0)
     std = torch.where(std > 0, std, 1)
     return {name: Split((features - mean) / std, target) for name, (features, target) in splits.items()}

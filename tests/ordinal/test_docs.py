@@ -18,7 +18,7 @@ def blocks(page, language):
 def test_the_references_examples_run_and_learn():
     torch.manual_seed(0)
     names = {}
-    exec("\n".join(blocks("api.md", "python")), names)
+    exec("\n".join(blocks("losses.md", "python") + blocks("metrics.md", "python")), names)
     target = names["target"]
     assert (names["median"] - target).abs().mean() < (target.median() - target).abs().mean() / 2
     assert ((names["low"] <= target) & (target <= names["high"])).float().mean() > 0.7

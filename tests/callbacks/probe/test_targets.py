@@ -93,7 +93,7 @@ def test_groups_and_censoring_from_a_dict():
 @pytest.mark.parametrize("shape", [(-1, 8, 8), (-1, 1, 8, 8), (-1, 2, 8, 8)])
 def test_a_target_for_each_pixel_in_bounded_memory(shape, monkeypatch):
     def convert(x, y):
-        images = x[:640].view(10, 8, 8, 3).movedim(-1, 1).repeat(4, 1, 1, 1)
+        images = torch.randn(40, 3, 8, 8)
         depth = images[:, :n_channels] + 0.3 * torch.randn(40, n_channels, 8, 8)
         return images, depth.view(shape)
 
