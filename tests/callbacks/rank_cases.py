@@ -15,10 +15,12 @@ import torch
 import torch.distributed as dist
 from callbacks import harness
 from callbacks.harness import Counted, Rows, Scorer, X, Y, assert_fitted_on, assert_same_weights, fitted, loader, table
+from callbacks.probe import plain
 from callbacks.references import logged, ordinal_scalars
 from callbacks.sharded_cases import sharded_training_is_that_of_one_process
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
 from processes import PATIENCE
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils import data
@@ -295,6 +297,25 @@ def ranks_agree_on_jedi_and_stop_together():
     module = fit(loader(), JediMonitor(SKILL), stop, module=Unsynced(fitted()), val=loader(), max_epochs=5)
     assert stop.stopped_epoch == 1
     assert logged(module.trainer, "val/")["jedi"] == pytest.approx(0.45)
+
+
+@case(45, 50)
+def a_probe_leaves_the_training_alone_and_is_the_same_on_both_ranks(max_steps):
+    """With 50 steps, training ends between two validations."""
+
+    def train(*callbacks):
+        loaders = plain.batches(*plain.TRAIN, size=50, shuffle=True), plain.batches(*plain.VAL)
+        trainer(*callbacks, max_epochs=9, max_steps=max_steps).fit(model := plain.Regressor(dropout=0.1), *loaders)
+        return model
+
+    model = train(probe := coral.DistributionProbe())
+    assert_same_weights(model, train())
+    assert rank_zero_only.rank == RANK
+    prediction = probe.predict(model, plain.batches(*plain.TEST))
+    plain.assert_holds(prediction, plain.TEST[1])
+    medians = [None, None]
+    dist.all_gather_object(medians, prediction.quantile(0.5))
+    assert torch.equal(*medians)
 
 
 case("mixture", "coral", "mixture_file", "fsdp_mixture", "fsdp_coral")(sharded_training_is_that_of_one_process)

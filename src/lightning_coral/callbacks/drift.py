@@ -11,7 +11,9 @@ from torch import Tensor
 from lightning_coral.ordinal import RriOrdinalBinner
 from lightning_coral.ordinal.losses.target_checks import fitted_span
 
-_MAX_OUT_OF_RANGE, _MAX_SHIFT = 0.05, 0.25  # shares of the targets, before allowing for chance
+# Shares of the targets, before allowing for chance.
+_MAX_OUT_OF_RANGE = 0.05
+_MAX_SHIFT = 0.25
 _SHARES_ABOVE = (1, 0.75, 0.5, 0.25, 0)  # the edges nearest to these are watched
 _STAGES = {"train": "training", "val": "validation", "test": "test"}
 _warned: WeakKeyDictionary[Trainer, set[str]] = WeakKeyDictionary()
@@ -21,7 +23,8 @@ class Drift:
     """Counts the targets, those out of range, and those above each of a few edges."""
 
     def __init__(self, binner: RriOrdinalBinner) -> None:
-        binner = binner if binner.is_fitted else RriOrdinalBinner(2, torch.zeros(1))  # of a loss that is never called
+        if not binner.is_fitted:  # of a loss that is never called
+            binner = RriOrdinalBinner(2, torch.zeros(1))
         self._span = fitted_span(binner) or (-math.inf, math.inf)
         priors = binner.threshold_priors()
         watched = (priors - priors.new_tensor(_SHARES_ABOVE).unsqueeze(1)).abs().argmin(1)
@@ -37,22 +40,19 @@ class Drift:
 
     def add(self, values: Tensor, counts: Tensor) -> None:
         """Count standardised targets that each stand for `counts`."""
-        values, (low, high) = values.float(), self._span
-        kinds = [values.abs() < math.inf, (values < low) | (values > high), *(values > edge for edge in self._edges)]
+        values = values.float()
+        low, high = self._span
+        is_finite = values.abs() < math.inf
+        is_outside = (values < low) | (values > high)
+        kinds = [is_finite, is_outside, *(values > edge for edge in self._edges)]
         self.counts += torch.stack([(kind * counts).sum() for kind in kinds]).to(self.counts)
 
     def warn(self, trainer: Trainer, loss_name: str, stage: str, *, may_be_resampled: bool) -> None:
         """Warn if the targets do not suit the bins, once for each Trainer and loss. A rating's classes stay right."""
-        n_targets, _, *above = self.counts.tolist()
-        if not n_targets or self._is_rating or loss_name in _warned.setdefault(trainer, set()):
+        if self._is_rating or loss_name in _warned.setdefault(trainer, set()):
             return
-        chance, shares = 1 / n_targets + 1 / (self._n_fitted or math.inf), [count / n_targets for count in above]
-        edge, prior, share = max(zip(self._edges, self._priors, shares, strict=True), key=lambda x: abs(x[1] - x[2]))
-        if self.out_of_range > _MAX_OUT_OF_RANGE + 6 * chance:
-            finding = f"{self.out_of_range:.0%} lie outside their range of {self._span[0]:.4g} to {self._span[1]:.4g}"
-        elif abs(share - prior) > _MAX_SHIFT + chance**0.5 and self._n_fitted and not may_be_resampled:
-            finding = f"{share:.0%} lie above {edge:.4g}, where {prior:.0%} did"
-        else:
+        finding = self._finding(may_be_resampled=may_be_resampled)
+        if finding is None:
             return
         _warned[trainer].add(loss_name)
         warnings.warn(
@@ -61,3 +61,20 @@ class Drift:
             "by series, give `offset=` and `scale=`.",
             stacklevel=2,
         )
+
+    def _finding(self, *, may_be_resampled: bool) -> str | None:
+        n_targets, _, *n_above = self.counts.tolist()
+        if not n_targets:
+            return None
+        chance = 1 / n_targets + 1 / (self._n_fitted or math.inf)
+        if self.out_of_range > _MAX_OUT_OF_RANGE + 6 * chance:
+            low, high = self._span
+            return f"{self.out_of_range:.0%} lie outside their range of {low:.4g} to {high:.4g}"
+        if may_be_resampled or not self._n_fitted:
+            return None
+
+        for edge, prior, count in zip(self._edges, self._priors, n_above, strict=True):
+            share = count / n_targets
+            if abs(share - prior) > _MAX_SHIFT + chance**0.5:
+                return f"{share:.0%} lie above {edge:.4g}, where {prior:.0%} did"
+        return None

@@ -26,10 +26,12 @@ def log_figure(trainer: Trainer, name: str, draw: Callable[[], Figure]) -> None:
     """Send a figure to the loggers that take images. If there are none, it is not drawn."""
     if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
         return
-    if senders := [send for logger in trainer.loggers if (send := _image_sender(logger, name, trainer.global_step))]:
-        pixels = _render(draw())
-        for send in senders:
-            send(pixels)
+    senders = [_image_sender(logger, name, trainer.global_step) for logger in trainer.loggers]
+    if not any(senders):
+        return
+    pixels = _render(draw())
+    for send in filter(None, senders):
+        send(pixels)
 
 
 def log_histogram(trainer: Trainer, name: str, counts: np.ndarray) -> None:

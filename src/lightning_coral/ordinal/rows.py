@@ -141,7 +141,8 @@ def as_bounds(bounds: Sequence[float | None] | None) -> Bounds:
     problem = f"`bounds` must be (low, high) with low < high, and None for no limit, as in (0, None); got {bounds!r}."
     try:
         low, high = (None, None) if bounds is None else bounds
-        low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+        low = -math.inf if low is None else float(low)
+        high = math.inf if high is None else float(high)
     except (TypeError, ValueError):
         raise ValueError(problem) from None
     if not low < high:

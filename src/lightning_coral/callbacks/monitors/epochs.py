@@ -19,12 +19,15 @@ class Epoch:
     """Adds calls up in blocks, which are large enough to be cheap per target and small enough for the CPU's cache."""
 
     def __init__(self, loss: OrdinalLoss, statistics: OrdinalStatistics) -> None:
-        self.loss, self.statistics = loss, statistics
+        self.loss = loss
+        self.statistics = statistics
         self._block_size = min(_BLOCK_TARGETS, _BLOCK_LOGITS // loss.num_classes)
         self._pending: list[LossCall] = []
-        self._n_sets = self._width = 0  # of the pending calls
+        self._n_sets = 0  # of the pending calls
+        self._width = 0  # of their largest set
         self._budget = EpochBudget()
-        self._totals, self._blocks = HostQueue(), HostQueue()
+        self._totals = HostQueue()
+        self._blocks = HostQueue()
 
     def add(self, call: LossCall) -> None:
         """Count a call."""
@@ -35,7 +38,8 @@ class Epoch:
         if len(self._pending) == _MAX_PENDING_CALLS or joint_size > self._block_size or is_unlike:
             self._flush(wait=False)
         self._pending.append(call)
-        self._n_sets, self._width = self._n_sets + n_sets, max(self._width, width)
+        self._n_sets += n_sets
+        self._width = max(self._width, width)
 
     def finish(self) -> OrdinalStatistics:
         """The statistics of all calls."""
@@ -46,21 +50,33 @@ class Epoch:
     def _flush(self, *, wait: bool) -> None:
         """Send the pending calls to the CPU, and add up whatever has arrived there."""
         if self._pending:
-            sets, _, losses, weights = zip(*self._pending, strict=True)
-            self._totals.put([torch.stack(losses), torch.stack(weights)], losses[0].device)
-            columns, step = map(_join, zip(*map(_columns, sets), strict=True)), max(self._block_size // self._width, 1)
-            self._pending, self._n_sets, self._width = [], 0, 0
-            for logits, target, valid, counts, *given in zip(*(c.split(step) for c in columns), strict=True):
-                rows = Rows(valid, **dict(zip(sets[0].rows.keywords(), given, strict=True)))
-                self._blocks.put(self._block(logits, target, rows, counts), logits.device)
-                self._receive(wait=False)
+            self._send(self._pending)
+        self._pending = []
+        self._n_sets = 0
+        self._width = 0
         self._receive(wait=wait)
+
+    def _send(self, calls: list[LossCall]) -> None:
+        losses = torch.stack([call.loss for call in calls])
+        weights = torch.stack([call.weight for call in calls])
+        self._totals.put([losses, weights], losses.device)
+
+        names = calls[0].sets.rows.keywords()
+        columns = [_join(parts) for parts in zip(*(_columns(call.sets) for call in calls), strict=True)]
+        sets_per_block = max(self._block_size // self._width, 1)
+        blocks = zip(*(column.split(sets_per_block) for column in columns), strict=True)
+        for logits, target, valid, counts, *keywords in blocks:
+            rows = Rows(valid, **dict(zip(names, keywords, strict=True)))
+            self._blocks.put(self._block(logits, target, rows, counts), logits.device)
+            self._receive(wait=False)
 
     def _block(self, logits: Tensor, target: Tensor, rows: Rows, counts: Tensor) -> Block:
         """The loss's own code runs on the device, where its buffers are."""
-        loss, known = self.loss, rows.map(lambda column: torch.where(rows.valid(target), column, 0))
+        loss = self.loss
+        known = rows.map(lambda column: torch.where(rows.valid(target), column, 0))
         prediction = loss.decode(logits, **known.keywords("offset", "scale", "group"))
-        losses, prior_losses = loss.row_losses(logits, target, **rows.keywords()), None
+        losses = loss.row_losses(logits, target, **rows.keywords())
+        prior_losses = None
         if loss.binner.bin_counts is not None:
             priors = loss.binner.threshold_priors().to(logits.device, non_blocking=logits.is_cuda)
             prior_losses = loss.row_losses(loss.prior_logits(priors).expand_as(logits), target, **rows.keywords())
@@ -85,6 +101,11 @@ def _join(parts: tuple[Tensor, ...]) -> Tensor:
     if len(parts) == 1:
         return parts[0]
     width = max(part.shape[1] for part in parts)
-    return torch.cat(
-        [p if p.shape[1] == width else pad(p, (0, 0) * (p.ndim - 2) + (0, width - p.shape[1])) for p in parts]
-    )
+    return torch.cat([_widen(part, width) for part in parts])
+
+
+def _widen(sets: Tensor, width: int) -> Tensor:
+    if sets.shape[1] == width:
+        return sets
+    later_axes = (0, 0) * (sets.ndim - 2)
+    return pad(sets, (*later_axes, 0, width - sets.shape[1]))

@@ -46,7 +46,8 @@ class JediMonitor(Callback):
         if isinstance(specs, list | tuple) and all(isinstance(entry, str) for entry in specs):
             scales = dict.fromkeys(specs)
         self.cells: dict[str, JEDICells] = {}
-        self.name, self._settings = name, Desirability(scales, epsilon, weights)
+        self.name = name
+        self._settings = Desirability(scales, epsilon, weights)
         if not self._settings.specs:
             raise MetricError("JediMonitor got no metrics.", hint="Give a spec for at least one logged name.")
         self._hook = f"on_{_stage_of(name) or 'validation'}_epoch_end"
@@ -85,7 +86,8 @@ class JediMonitor(Callback):
             wrapper.actions.append(lambda: self._log(trainer, module))
 
     def _log(self, trainer: Trainer, module: LightningModule) -> None:
-        logged, settings = trainer.callback_metrics, self._settings
+        logged = trainer.callback_metrics
+        settings = self._settings
         # What training logs does not exist yet in the sanity check.
         due = [name for name in settings.specs if not trainer.sanity_checking or _stage_of(name) == "validation"]
         with fail_on_all_ranks(trainer):
@@ -106,7 +108,8 @@ class JediMonitor(Callback):
             score = self.cells[self.name].score.item()
         else:
             warnings.warn(f"{self.name} is NaN in this epoch, because not all of {values} are finite.", stacklevel=2)
-            self.cells, score = {}, math.nan
+            self.cells = {}
+            score = math.nan
         log_scalars(module, {self.name: score})
 
     def _skipped_validation(self, trainer: Trainer) -> bool:
@@ -125,7 +128,9 @@ class _HookWrapper:
 
     def __init__(self, module: LightningModule, hook: str) -> None:
         self.actions: list[Callable[[], None]] = []
-        self._module, self._hook, self._shadowed = module, hook, vars(module).get(hook)
+        self._module = module
+        self._hook = hook
+        self._shadowed = vars(module).get(hook)
         setattr(module, hook, self)
 
     def __call__(self) -> None:

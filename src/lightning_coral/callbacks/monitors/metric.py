@@ -36,7 +36,10 @@ class MetricMonitor(Callback):
     def __init__(
         self, name: str, metric: Metric, inputs: Mapping[str, Any], *, stages: Sequence[str] = ("val", "test")
     ) -> None:
-        self.name, self.metric, self.inputs, self.stages = name, metric, inputs, tuple(stages)
+        self.name = name
+        self.metric = metric
+        self.inputs = inputs
+        self.stages = tuple(stages)
         if not isinstance(metric, Metric):
             raise TypeError(f"{self} needs an instance of a torchmetrics Metric, got {metric!r}.")
         if not set(self.stages) <= {"val", "test"}:
@@ -97,7 +100,8 @@ class MetricMonitor(Callback):
             self._failure = error  # the other ranks next listen at the end of the epoch
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        copies, self._copies = self._copies, []
+        copies = self._copies
+        self._copies = []
         with fail_on_all_ranks(trainer):
             if self._failure is not None:
                 raise self._failure
@@ -106,7 +110,8 @@ class MetricMonitor(Callback):
             if any(updated):
                 if not all(updated):
                     _leave_out_idle_ranks(trainer, metric, updated)
-                name, suffix = f"{_stage(trainer)}/{self.name}", loader_suffix(index, len(copies))
+                name = f"{_stage(trainer)}/{self.name}"
+                suffix = loader_suffix(index, len(copies))
                 log_scalars(pl_module, {name + key + suffix: value for key, value in _scalars(metric).items()})
                 if isinstance(metric, JEDI) and not trainer.sanity_checking:
                     self.cells[name + suffix] = metric.cells()

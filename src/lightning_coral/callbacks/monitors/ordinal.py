@@ -47,6 +47,7 @@ class OrdinalMonitor(Callback):
         self.candidates = candidates
         self.loss = loss
         self.confidences = as_confidences(confidences)
+        self._recorders: dict[str, CallRecorder]
         self._reset()
 
     @property
@@ -113,7 +114,7 @@ class OrdinalMonitor(Callback):
         self.teardown(trainer, pl_module, "")
 
     def _reset(self) -> None:
-        self._recorders: dict[str, CallRecorder] = {}
+        self._recorders = {}
         self._epochs: dict[tuple[str, str, int], Epoch] = {}  # by loss, stage and loader
         self._pictures = Pictures()
         self._has_seen_a_call = False

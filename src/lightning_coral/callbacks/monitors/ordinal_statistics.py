@@ -68,8 +68,10 @@ class OrdinalStatistics:
         check_rows(block.rows, loss.num_groups, valid)
         if not len(index := valid.flatten().nonzero().squeeze(1)):
             return
-        prediction, rows = block.prediction[valid], block.rows.map(lambda column: column.take(index))
-        target, counts = block.target.take(index), block.counts.take(index).double()
+        prediction = block.prediction[valid]
+        rows = block.rows.map(lambda column: column.take(index))
+        target = block.target.take(index)
+        counts = block.counts.take(index).double()
         self.drift.add(rows.standardise(target), counts)
         if rows.censored is not None:
             self._add_sums(counts, censored=rows.censored != 0)
@@ -79,11 +81,13 @@ class OrdinalStatistics:
         if self.stage == "test" and loss.calibration is not None:  # validation calibrates, so it cannot judge that
             self._calibrated.add(prediction, target, rows.group, counts)
 
-        value, target = prediction.value.double(), target.double()
+        value = prediction.value.double()
+        target = target.double()
         self._pairs.add(value.numpy(), target.numpy(), counts=counts.numpy())
         if self.stage == "train":
             self._pairs.keep_latest(_TRAIN_SPEARMAN_ROWS)
-        errors, losses = value - target, block.losses.take(index)
+        errors = value - target
+        losses = block.losses.take(index)
         self._add_sums(counts, rows=1, losses=losses, absolute_error=errors.abs(), squared_error=errors**2)
         if block.prior_losses is not None:
             self._add_sums(counts, prior_losses=block.prior_losses.take(index))
@@ -105,7 +109,8 @@ class OrdinalStatistics:
 
     def scalars(self, loss: OrdinalLoss, device: torch.device) -> dict[str, float]:
         """The metrics by their logged names, without the stage."""
-        sums, rows = self.sums, self.sums["rows"]
+        sums = self.sums
+        rows = self.sums["rows"]
         of_labels = _label_metrics(self.confusion)
         if np.isnan(sums["absolute_error"]):  # NaN logits decode to class 0, which would pass for a prediction
             of_labels = dict.fromkeys(of_labels, np.nan)
@@ -142,8 +147,10 @@ class OrdinalStatistics:
 
     def _fill_in_censored(self, prediction: OrdinalPrediction, target: Tensor, censored: Tensor) -> Tensor:
         """Replace each censored target by a draw from its prediction beyond it, evenly spread instead of random."""
-        distribution, turn = prediction.distribution(), self.sums["rows"] + torch.arange(len(target)).double()
-        cut, share = distribution.cdf(target), (0.5 + turn * (5**0.5 - 1) / 2) % 1
+        distribution = prediction.distribution()
+        turn = self.sums["rows"] + torch.arange(len(target)).double()
+        cut = distribution.cdf(target)
+        share = (0.5 + turn * (5**0.5 - 1) / 2) % 1
         drawn = distribution.icdf(torch.where(censored > 0, cut + (1 - cut) * share, cut * share))
         return torch.where(censored * (drawn - target) > 0, drawn, target)
 
@@ -168,7 +175,8 @@ class OrdinalStatistics:
 
     def _add_selections(self, value: Tensor, target: Tensor, valid: Tensor, counts: Tensor) -> None:
         """Add how each set's pick fares, from the predicted values and the targets of the valid candidates."""
-        counts, valid = counts[valid.any(-1)], valid[valid.any(-1)]
+        counts = counts[valid.any(-1)]
+        valid = valid[valid.any(-1)]
         value, target = (column.new_zeros(valid.shape).masked_scatter_(valid, column) for column in (value, target))
         self._add_sums(
             counts,
@@ -180,10 +188,13 @@ class OrdinalStatistics:
 
 
 def _label_metrics(confusion: np.ndarray) -> dict[str, float]:
-    rows, sizes, classes = confusion.sum(), confusion.sum(1), np.arange(len(confusion))
+    rows = confusion.sum()
+    sizes = confusion.sum(1)
+    classes = np.arange(len(confusion))
     if not rows:
         return dict.fromkeys(("label_mae", "macro_mae", "accuracy", "kappa"), np.nan)
-    distance, by_chance = np.abs(classes[:, None] - classes), np.outer(sizes, confusion.sum(0)) / rows
+    distance = np.abs(classes[:, None] - classes)
+    by_chance = np.outer(sizes, confusion.sum(0)) / rows
     disagreement, expected = ((counts * distance**2).sum() for counts in (confusion, by_chance))
     label_errors = (confusion * distance).sum(1)
     return {

@@ -85,7 +85,7 @@ def _idle_trainer(module: Any) -> Any:
             accelerator=tensor.device.type,
             devices=1,
             strategy=package.strategies.SingleDeviceStrategy(tensor.device),
-            precision=_PRECISIONS.get(tensor.dtype, "32-true"),  # type: ignore[arg-type]
+            precision=_PRECISIONS.get(tensor.dtype, "32-true"),
             barebones=True,
         )
     trainer.strategy.connect(module)

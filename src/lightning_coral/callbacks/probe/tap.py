@@ -37,12 +37,12 @@ class LayerTap:
         """Forget the last step, and record the next."""
         self.calls.clear()
         for name, layer in self.layers.items():
-            layer._forward_hooks[(_KEY, id(self))] = self._hooks[name]  # type: ignore[index]
+            layer._forward_hooks[(_KEY, id(self))] = self._hooks[name]
 
     def stop(self) -> None:
         """Take the hooks off."""
         for layer in self.layers.values():
-            layer._forward_hooks.pop((_KEY, id(self)), None)  # type: ignore[call-overload]
+            layer._forward_hooks.pop((_KEY, id(self)), None)
 
     def settle(self, name: str) -> None:
         """Watch only this layer from now on."""

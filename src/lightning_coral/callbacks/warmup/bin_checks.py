@@ -20,8 +20,10 @@ def warn_of_coarse_classes(binner: RriOrdinalBinner, bins: Bins) -> None:
         return
     shares = counts / counts.sum()
     mean = shares @ means
-    within, between = shares @ stds.square(), shares @ (means - mean).square()
-    crowded, is_finest = (shares * (stds > 0)).max(), bins == "tails" and binner.num_classes >= 64
+    within = shares @ stds.square()
+    between = shares @ (means - mean).square()
+    crowded = (shares * (stds > 0)).max()
+    is_finest = bins == "tails" and binner.num_classes >= 64
     remedy = "Give the loss bins='tails', and it and the head 64 or more classes, as CrpsLoss and MixtureHead have."
     if within > _MAX_HIDDEN_VARIANCE * (within + between) and not is_finest:
         problem = f"{within / (within + between):.0%} of its variance lies within the classes"

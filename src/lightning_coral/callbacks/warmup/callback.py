@@ -78,13 +78,21 @@ class BinnerWarmup(Callback):
     ) -> None:
         if max_batches is not None and (not isinstance(max_batches, int) or max_batches < 1):
             raise ValueError(f"`max_batches` must be an integer of at least 1, or None for all, got {max_batches!r}.")
-        self.target, self.mask, self.loss, self.head = target, mask, loss, head
-        self.dataloader, self.max_batches = dataloader, max_batches
-        self.fit_data_path, self.save_path = fit_data_path, save_path
-        self.offset, self.scale, self.refit = offset, scale, refit
+        self.target = target
+        self.mask = mask
+        self.loss = loss
+        self.head = head
+        self.dataloader = dataloader
+        self.max_batches = max_batches
+        self.fit_data_path = fit_data_path
+        self.save_path = save_path
+        self.offset = offset
+        self.scale = scale
+        self.refit = refit
         self._checks: list[TargetCheck] = []
         self._has_read_data = False
-        self._awaits_checkpoint = self._has_refitted = False
+        self._awaits_checkpoint = False
+        self._has_refitted = False
 
     @property
     def state_key(self) -> str:
@@ -154,10 +162,12 @@ class BinnerWarmup(Callback):
         ]
         refuse_deepspeed(trainer, heads)
         with isolate_rng():
-            units = {name: x for name, x in (("offset", self.offset), ("scale", self.scale)) if x is not None}
+            units = {"offset": self.offset, "scale": self.scale}
+            units = {keyword: selector for keyword, selector in units.items() if selector is not None}
             chunks, notes = self._collect(trainer, pl_module, loss, units)
             targets = Standardised(chunks, tuple(units), notes["whole"], notes["n_unusable"]) if units else chunks
-            binner, self._has_refitted = loss.fit_binner(targets), self.refit
+            binner = loss.fit_binner(targets)
+            self._has_refitted = self.refit
             if trainer.fast_dev_run:  # type: ignore[attr-defined]
                 setattr(binner, _DRY_RUN, heads)
             start_module(trainer, binner, name, heads)
@@ -167,8 +177,10 @@ class BinnerWarmup(Callback):
     def _loss_to_fit(self, trainer: Trainer, module: LightningModule) -> str | None:
         with fail_on_all_ranks(trainer):
             losses = find_losses(module, self.loss, "BinnerWarmup")
-        binners, must_refit = [loss.binner for loss in losses.values()], self.refit and not self._has_refitted
-        fitted = gather(trainer, not must_refit and all(x.is_fitted and not hasattr(x, _DRY_RUN) for x in binners))
+        binners = [loss.binner for loss in losses.values()]
+        must_refit = self.refit and not self._has_refitted
+        has_bins = all(binner.is_fitted and not hasattr(binner, _DRY_RUN) for binner in binners)
+        fitted = gather(trainer, has_bins and not must_refit)
         if all(fitted):
             return None
         if any(fitted):

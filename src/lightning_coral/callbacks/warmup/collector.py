@@ -31,7 +31,9 @@ class TargetCollector:
     """
 
     def __init__(self, trainer: Trainer, epoch: WarmupEpoch, extract: TargetExtractor) -> None:
-        self.trainer, self.epoch, self.extract = trainer, epoch, extract
+        self.trainer = trainer
+        self.epoch = epoch
+        self.extract = extract
         fingerprints = gather(trainer, epoch.fingerprint)
         self.shares_batches = trainer.world_size == 1 or (len(set(fingerprints)) == 1 and self._first_batches_agree())
         self.n_readers = 1 if self.shares_batches else trainer.world_size
@@ -95,10 +97,15 @@ class TargetCollector:
 
     def _read(self, data: FitData) -> Tensor | None:
         """Add the missing chunks to `data`, and return the first that this rank has read."""
-        trainer, epoch = self.trainer, self.epoch
+        trainer = self.trainer
+        epoch = self.epoch
         done = len(data.chunks) // self.n_readers
-        turn = (done + trainer.global_rank, trainer.world_size) if self.shares_batches else (done, 1)
-        own, first = map(self.extract, epoch.batches(*turn)), None
+        if self.shares_batches:
+            batches = epoch.batches(start=done + trainer.global_rank, stride=trainer.world_size)
+        else:
+            batches = epoch.batches(start=done)
+        own = map(self.extract, batches)
+        first = None
         check_memory = MemoryCheck(epoch, self.n_readers)
         silent = not trainer.is_global_zero or trainer.progress_bar_callback is None
         with tqdm(
@@ -109,18 +116,27 @@ class TargetCollector:
                     data.flush()
                     check_memory(data.chunks)
                     chunk = next(own, None)
-                first = chunk if step == 0 else first
-                chunks = gather(trainer, chunk)
-                if not (fresh := [chunk for chunk in chunks if chunk is not None]):
+                if step == 0:
+                    first = chunk
+                new_chunks = self._gather_chunks(chunk)
+                if not new_chunks:
                     break
-                data.chunks += fresh if self.shares_batches else [_empty_chunk() if c is None else c for c in chunks]
-                bar.update(len(fresh) if self.shares_batches else 1)
+                data.chunks += new_chunks
+                bar.update(len(new_chunks) // self.n_readers)
                 if step == _WARN_AFTER_BATCHES and epoch.may_be_endless:
                     warnings.warn(
                         f"BinnerWarmup has read {step} batches. If the data is endless, give it `max_batches=`.",
                         stacklevel=2,
                     )
         return first
+
+    def _gather_chunks(self, own: Tensor | None) -> list[Tensor]:
+        """Every rank's next chunk, or none once all have run out."""
+        chunks = gather(self.trainer, own)
+        read = [chunk for chunk in chunks if chunk is not None]
+        if self.shares_batches or not read:
+            return read
+        return [_empty_chunk() if chunk is None else chunk for chunk in chunks]  # each rank keeps its position
 
     def _first_chunk(self) -> Tensor | None:
         return next(map(self.extract, self.epoch.batches()), None)

@@ -34,10 +34,17 @@ class TargetExtractor:
         *,
         is_training_data: bool,
     ) -> None:
-        self.trainer, self.target, self.mask, self.is_training_data = trainer, target, mask, is_training_data
-        self.units, self.bounds = units, bounds  # the given ones of offset and scale, by name
-        self.has_hooks, self.columns = has_transfer_hooks(trainer), ColumnSample()
-        self.is_whole, self.n_unusable = True, 0  # what standardised chunks no longer tell
+        self.trainer = trainer
+        self.target = target
+        self.mask = mask
+        self.is_training_data = is_training_data
+        self.units = units  # the given ones of offset and scale, by name
+        self.bounds = bounds
+        self.has_hooks = has_transfer_hooks(trainer)
+        self.columns = ColumnSample()
+        # What standardised chunks no longer tell.
+        self.is_whole = True
+        self.n_unusable = 0
 
     def __str__(self) -> str:
         selectors = {"target": self.target, "mask": self.mask, **self.units}
@@ -51,7 +58,8 @@ class TargetExtractor:
         if self.units:
             row = {name: x if is_constant(x) else _select_tensor(batch, x, name) for name, x in self.units.items()}
             [targets], _, is_whole, n_unusable = standardise(targets, self.bounds, **row)
-            self.is_whole, self.n_unusable = self.is_whole and is_whole, self.n_unusable + n_unusable
+            self.is_whole = self.is_whole and is_whole
+            self.n_unusable = self.n_unusable + n_unusable
         self.columns.add(targets)
         return finite_chunk(targets)
 

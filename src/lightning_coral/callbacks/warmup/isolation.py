@@ -21,7 +21,8 @@ READ_ONCE_ERROR = (
 )
 
 # A dataset may hold millions of records. What we look for sits near its top.
-_MAX_OBJECTS, _MAX_ITEMS = 20_000, 256
+_MAX_OBJECTS = 20_000
+_MAX_ITEMS = 256
 
 
 @contextmanager
@@ -84,7 +85,8 @@ def copy_module(module: Any, *, shares_parameters: bool = True) -> Any:
 
 def _reachable(*owners: Any) -> Iterator[Any]:
     """The owners and what they hold in attributes and containers, nearest first."""
-    queue, seen = deque(owners), set[int]()
+    queue = deque(owners)
+    seen = set[int]()
     while queue and len(seen) < _MAX_OBJECTS:
         part = queue.popleft()
         if id(part) in seen or isinstance(part, str | int | float | type | ModuleType | FunctionType):

@@ -8,7 +8,9 @@ from torch import Tensor
 from lightning_coral.callbacks.warmup.epoch import WarmupEpoch
 
 _FIRST_CHECK = 4  # batches
-_LEAST_BYTES, _MOST_BYTES = 8, 20  # a target, while the bins are fitted. bins="tails" takes the most.
+# For each target, while the bins are fitted. bins="tails" takes the most.
+_LEAST_BYTES = 8
+_MOST_BYTES = 20
 _ENOUGH_TARGETS = 10_000_000
 
 
@@ -16,7 +18,8 @@ class MemoryCheck:
     """Extrapolates from the batches so far, whenever their number has doubled."""
 
     def __init__(self, epoch: WarmupEpoch, chunks_per_batch: int) -> None:
-        self._epoch, self._chunks_per_batch = epoch, chunks_per_batch
+        self._epoch = epoch
+        self._chunks_per_batch = chunks_per_batch
         self._next_check: float = _FIRST_CHECK
 
     def __call__(self, chunks: list[Tensor]) -> None:

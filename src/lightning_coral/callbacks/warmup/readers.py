@@ -46,7 +46,9 @@ class StreamReader:
     """Reads an iterable dataset, or any other iterable, from its start."""
 
     def __init__(self, loader: Iterable[Any], limit: int | None, *, protect: bool) -> None:
-        self.loader, self.limit, self.protect = loader, limit, protect
+        self.loader = loader
+        self.limit = limit
+        self.protect = protect
 
     def read(self, start: int, stride: int) -> Iterator[Any]:
         loader = self.loader

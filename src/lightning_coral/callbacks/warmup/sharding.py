@@ -31,7 +31,8 @@ def whole_parameters(trainer: Trainer, head: nn.Module) -> Iterator[None]:
 @contextmanager
 def training_stage(trainer: Trainer) -> Iterator[None]:
     """A warm-up just before the sanity check must still show the transfer hooks that `trainer.training` is true."""
-    stage, trainer.training = trainer.state.stage, True
+    stage = trainer.state.stage
+    trainer.training = True
     try:
         yield
     finally:

@@ -11,7 +11,8 @@ from lightning_coral.arrays import to_tensor
 from lightning_coral.ordinal.bins.fit_data import FitData, finite_chunk
 
 OnProgress = Callable[[int, int, Tensor | None, Any], None]
-_CHUNKS_PER_PACK, _MAX_PACKED_SIZE = 1024, 1 << 25
+_CHUNKS_PER_PACK = 1024
+_MAX_PACKED_SIZE = 1 << 25
 
 
 def collect(
@@ -24,7 +25,8 @@ def collect(
     on_progress: OnProgress | None,
 ) -> None:
     """Add each item's finite values to `data`; see `RriOrdinalBinner.fit_from_iterable`."""
-    successes, skips = sum(len(chunk) > 0 for chunk in data.chunks), 0
+    successes = sum(len(chunk) > 0 for chunk in data.chunks)
+    skips = 0
     if target_items is not None and successes >= target_items:
         return
     kept = "" if data.path is None else f" What was collected is in {data.path}; continue with resume=True."
@@ -57,7 +59,8 @@ def sorted_samples(chunks: list[Tensor]) -> np.ndarray:
     samples = chunks.pop().numpy() if len(chunks) == 1 else np.empty(stop, dtype=np.float32)
     while chunks:
         start = stop - len(chunks[-1])
-        samples[start:stop], stop = chunks.pop().numpy(), start
+        samples[start:stop] = chunks.pop().numpy()
+        stop = start
     samples.sort()
     return samples
 

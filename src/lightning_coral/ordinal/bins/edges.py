@@ -32,9 +32,11 @@ def split_classes(values: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
 
 def count_distinct(values: np.ndarray, limit: int) -> int:
     """The number of distinct values, counted up to `limit`."""
-    at = count = 0
+    at = 0
+    count = 0
     while at < len(values) and count < limit:
-        at, count = int(values.searchsorted(values[at], side="right")), count + 1
+        at = int(values.searchsorted(values[at], side="right"))
+        count += 1
     return count
 
 
@@ -77,7 +79,8 @@ def _isolate_heavy_values(values: np.ndarray, span: Span, n_classes: int) -> tup
             pieces = [((start, min(stop, first)), (max(start, last), stop)) for start, stop in light]
             rest = [(start, stop) for pair in pieces for start, stop in pair if start < stop]
             if len(heavy) + 1 + len(rest) <= n_classes:
-                heavy, light = [*heavy, (first, last)], rest
+                heavy = [*heavy, (first, last)]
+                light = rest
                 break
         else:
             break
@@ -95,13 +98,15 @@ def _even_cuts(values: np.ndarray, span: Span, n_classes: int) -> list[int]:
         options.append(np.unique(_runs_at(values, ranks)))
     options.append(np.array([stop]))
 
-    cost, choices = np.zeros(1), []
+    cost = np.zeros(1)
+    choices = []
     for previous, current in pairwise(options):
         sizes = current[:, None] - previous
         costs = np.where(sizes > 0, cost + (sizes - size / n_classes) ** 2, np.inf)
         cost = costs.min(1)
         choices.append(costs.argmin(1))
-    cuts, chosen = [], 0
+    cuts = []
+    chosen = 0
     for k in range(n_classes - 1, 0, -1):
         chosen = choices[k][chosen]
         cuts.append(int(options[k][chosen]))

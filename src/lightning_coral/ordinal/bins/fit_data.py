@@ -22,7 +22,8 @@ from lightning_coral.arrays import to_numpy
 from lightning_coral.files import RemotePath, StrPath, atomic_write, parse_path
 
 # A record is the chunk's index and byte length, the float32 bytes, and a CRC-32 of all that.
-_HEADER, _CHECKSUM = struct.Struct("<QQ"), struct.Struct("<I")
+_HEADER = struct.Struct("<QQ")
+_CHECKSUM = struct.Struct("<I")
 
 
 def finite_chunk(values: Tensor) -> Tensor:
@@ -66,7 +67,8 @@ class FitData:
         with atomic_write(self.path) as file:
             torch.save({"rri_chunks": self.chunks, **self.extras}, file)
         _journal_path(self.path).unlink(missing_ok=True)
-        self._in_file, self._n_durable = self._summary(), len(self.chunks)
+        self._in_file = self._summary()
+        self._n_durable = len(self.chunks)
 
     def flush(self) -> None:
         """Make the chunks added since the last call durable, in time linear in their size.
@@ -122,7 +124,8 @@ def _journal_path(path: Path | RemotePath) -> Path | RemotePath:
 
 def _read_journal(path: Path | RemotePath) -> Iterator[tuple[int, Tensor]]:
     """The records up to the first one that a crash has torn."""
-    data, at = memoryview(path.read_bytes() if path.exists() else b""), 0
+    data = memoryview(path.read_bytes() if path.exists() else b"")
+    at = 0
     while at + _HEADER.size <= len(data):
         index, length = _HEADER.unpack_from(data, at)
         end = at + _HEADER.size + length

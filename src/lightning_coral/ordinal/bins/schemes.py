@@ -13,7 +13,8 @@ from lightning_coral.ordinal.bins.edges import count_distinct, even_edges, quant
 Numbers = Sequence[float] | Tensor | np.ndarray
 Bins = str | Numbers
 
-_TAIL_SHARE, _GRID_POINTS = 0.0005, 4096
+_TAIL_SHARE = 0.0005
+_GRID_POINTS = 4096
 
 
 def describe_classes(values: np.ndarray, num_classes: int, bins: Bins) -> dict[str, Any]:
@@ -99,10 +100,13 @@ def _tail_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
     So a class holds at most about 2/K of the samples, and spans at most about 2/K of that range. The grid is moved
     onto the samples, so that no class is spent on a gap.
     """
-    margin, n_points = int(_TAIL_SHARE * len(values)), min(len(values), _GRID_POINTS)
-    low, high = float(values[margin]), float(values[-1 - margin])
+    margin = int(_TAIL_SHARE * len(values))
+    n_points = min(len(values), _GRID_POINTS)
+    low = float(values[margin])
+    high = float(values[-1 - margin])
     grid = values[values.searchsorted(np.linspace(low, high, n_points).astype(np.float32))]
-    far_below, far_above = values[values < np.float64(2 * low - high)], values[values > np.float64(2 * high - low)]
+    far_below = values[values < np.float64(2 * low - high)]
+    far_above = values[values > np.float64(2 * high - low)]
     outliers = np.concatenate([far_below[-1:], far_above[:1]])  # made heavy, lest they share a class and skew its mean
     blend = np.concatenate([values, grid.repeat(len(values) // n_points), outliers.repeat(len(values) // 16)])
     blend.sort()
@@ -120,7 +124,8 @@ def _log_edges(values: np.ndarray, num_classes: int) -> np.ndarray:
             f"bins='log' needs targets that are positive or 0, but they run from {values[0]:g} to {values[-1]:g}. "
             "Use bins='tails', which suits any sign."
         )
-    lowest, highest = float(values[values.searchsorted(0, side="right")]), float(values[-1])
+    lowest = float(values[values.searchsorted(0, side="right")])
+    highest = float(values[-1])
     if values[0] > 0:
         return np.geomspace(lowest, highest, num_classes + 1)[1:-1]
     return np.append(lowest / 2, np.geomspace(lowest, highest, num_classes)[1:-1])

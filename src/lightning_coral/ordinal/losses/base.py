@@ -368,6 +368,10 @@ class OrdinalLoss(Decoder):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """The weights follow the module to a device, as buffers would, but keep their dtype and their values."""
         for name in _WEIGHT_RULES:
-            if (weights := getattr(self, name)) is not None and not (probe := fn(weights[:0])).is_meta:
-                setattr(self, name, weights.to(probe.device))
+            weights = getattr(self, name)
+            if weights is None:
+                continue
+            moved = fn(weights[:0])
+            if not moved.is_meta:
+                setattr(self, name, weights.to(moved.device))
         return super()._apply(fn, recurse)

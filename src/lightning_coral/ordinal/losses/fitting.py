@@ -43,7 +43,8 @@ def fit_bins(
     targets: Iterable[Any] | Standardised, num_classes: int, bins: Bins, classes: list[float] | None, bounds: Bounds
 ) -> RriOrdinalBinner:
     """The binner that a loss's arguments ask for."""
-    data, items = FitData(None), targets.chunks if isinstance(targets, Standardised) else targets
+    data = FitData(None)
+    items = targets.chunks if isinstance(targets, Standardised) else targets
     collect(items, data, target_items=None, max_skips=0, save_every=0, on_progress=None)
     samples = sorted_samples(data.chunks)
     facts: dict[str, Any] = {}

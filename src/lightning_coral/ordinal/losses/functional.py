@@ -120,10 +120,11 @@ def corn_terms(logits: Tensor, levels: Tensor) -> Tensor:
 
 def sample_weights(valid: Tensor, weight: Tensor | None, by_class: Tensor | None, dtype: torch.dtype) -> Tensor:
     """Each sample's own weight times that of its class, and 0 where it is not `valid`."""
-    if weight is None and by_class is None:
-        return valid.to(dtype)
-    product = (1 if weight is None else weight.to(dtype)) * (1 if by_class is None else by_class.to(dtype))
-    return torch.where(valid, product, 0)  # not by a product, which would let NaN through
+    weights = valid.to(dtype)
+    for factor in (weight, by_class):
+        if factor is not None:
+            weights = torch.where(valid, weights * factor.to(dtype), 0)  # a product alone would let NaN through
+    return weights
 
 
 def mask_logits(logits: Tensor, valid: Tensor | None) -> Tensor:
@@ -173,9 +174,12 @@ def _label_loss(
     reduction: str,
 ) -> Tensor:
     labels = match_target(logits.shape[:-1], labels)
-    rows, n_thresholds = broadcast_rows(labels.shape, logits.device, mask=mask, weight=weight), logits.shape[-1]
-    labels, logits = _validate_labels(labels, logits, rows.mask), mask_logits(logits, rows.mask)
-    terms, by_class = threshold_losses(logits, step_levels(labels, logits)), None
+    rows = broadcast_rows(labels.shape, logits.device, mask=mask, weight=weight)
+    n_thresholds = logits.shape[-1]
+    labels = _validate_labels(labels, logits, rows.mask)
+    logits = mask_logits(logits, rows.mask)
+    terms = threshold_losses(logits, step_levels(labels, logits))
+    by_class = None
     if class_weights is not None:
         table = as_weights("class_weights", class_weights, n_thresholds + 1).to(logits)
         by_class = table[labels.clamp(0, n_thresholds).unsqueeze(-1)].squeeze(-1)

@@ -15,7 +15,8 @@ def level_ramps(binner: RriOrdinalBinner) -> Tensor:
     The expected level then tells where in its class a target lies, so a class's width is no floor for the mean's error.
     A level still jumps beside a repeated value, whose probability must stay its own, and beside the open-ended classes.
     """
-    means, has_spread = class_centres(binner), torch.zeros(binner.num_classes, dtype=torch.bool, device="cpu")
+    means = class_centres(binner)
+    has_spread = torch.zeros(binner.num_classes, dtype=torch.bool, device="cpu")
     if binner.bin_stds is not None:
         has_spread[1:-1] = binner.bin_stds[1:-1] > 0
     rises = has_spread[:-1] & has_spread[1:]
@@ -30,9 +31,8 @@ def ramp_levels(values: Tensor, ramps: Tensor | list[Tensor]) -> Tensor:
 
 def step_levels(labels: Tensor, like: Tensor) -> Tensor:
     """The levels of classes, in the shape and the dtype of the logits `like`."""
-    return (labels.unsqueeze(-1).to(like) - torch.arange(like.shape[-1], dtype=like.dtype, device=like.device)).clamp(
-        0, 1
-    )
+    thresholds = torch.arange(like.shape[-1], dtype=like.dtype, device=like.device)
+    return (labels.unsqueeze(-1).to(like) - thresholds).clamp(0, 1)
 
 
 def class_spreads(binner: RriOrdinalBinner) -> Tensor:
@@ -48,14 +48,25 @@ def censored_levels(exceedance: Tensor, values: Tensor, labels: Tensor, censored
     Training on them is a step of expectation-maximisation. Leaving the unknown levels out would be biased, because the
     same thresholds still count for the rows whose target came early enough to be seen.
     """
+    known = step_levels(labels, exceedance)
+    labels = labels.unsqueeze(-1)
     is_above = (censored > 0).unsqueeze(-1)
-    side, labels = torch.where(is_above, 1, -1), labels.unsqueeze(-1)
-    offsets, widths = values.unsqueeze(-1) - spreads[0][labels], spreads[1][labels]
-    # A repeated value is itself still possible, on either side.
-    passed = torch.where(widths > 0, 0.5 + side * offsets / widths, (side * offsets > 0).float()).clamp(0, 1)
-    beyond = (side * exceedance).sigmoid()  # the probability on the censored side of each edge
-    padded = torch.where(is_above, pad(pad(beyond, (1, 0), value=1), (0, 1)), pad(pad(beyond, (1, 0)), (0, 1), value=1))
-    near, far = padded.gather(-1, labels + ~is_above), padded.gather(-1, labels + is_above)
-    shares = (beyond / (near + (far - near) * passed).clamp(min=1e-30)).clamp(max=1)
-    known = step_levels(labels.squeeze(-1), exceedance)
+    side = torch.where(is_above, 1, -1)
+
+    # How much of its own class the cut has passed. A repeated value is itself still possible, on either side.
+    centres = spreads[0][labels]
+    widths = spreads[1][labels]
+    distances = side * (values.unsqueeze(-1) - centres)
+    passed = torch.where(widths > 0, 0.5 + distances / widths, (distances > 0).float()).clamp(0, 1)
+
+    # The probability on the censored side of each edge, and of the cut.
+    beyond = (side * exceedance).sigmoid()
+    upwards = pad(pad(beyond, (1, 0), value=1), (0, 1))
+    downwards = pad(pad(beyond, (1, 0)), (0, 1), value=1)
+    with_ends = torch.where(is_above, upwards, downwards)
+    near_edge = with_ends.gather(-1, labels + ~is_above)
+    far_edge = with_ends.gather(-1, labels + is_above)
+    beyond_cut = near_edge + (far_edge - near_edge) * passed
+
+    shares = (beyond / beyond_cut.clamp(min=1e-30)).clamp(max=1)
     return torch.where(is_above, shares.maximum(known), (1 - shares).minimum(known))

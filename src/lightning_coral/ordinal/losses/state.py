@@ -150,8 +150,9 @@ def _decode_calibration(table: np.ndarray | None) -> Calibration | None:
     if table is None or np.isnan(table[0]):
         return None
     rows = table[1:].reshape(-1, _ROW)
-    rows = torch.from_numpy(rows[~np.isnan(rows[:, 0])])
-    return Calibration(rows[:, : len(LEVELS)].clone(), rows[:, len(LEVELS) :].clone(), bool(table[0]))
+    rows = rows[~np.isnan(rows[:, 0])]
+    levels, horizons = torch.from_numpy(rows).split([len(LEVELS), len(NO_HORIZONS)], dim=1)
+    return Calibration(levels.clone(), horizons.clone(), inexact=bool(table[0]))
 
 
 def _format(setting: int | Bounds | None) -> str:

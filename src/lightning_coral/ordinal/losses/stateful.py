@@ -1,7 +1,7 @@
 """Keeping a loss's bins and calibration in a buffer, so that they go wherever the model's tensors go."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ class StatefulLoss(nn.Module):
     The buffer is called `_extra_state`, because torch and Hugging Face call `set_extra_state` on loading that name.
     """
 
-    __jit_unused_properties__ = ("binner", "calibration")
+    __jit_unused_properties__: ClassVar[tuple[str, ...]] = ("binner", "calibration")
     _extra_state: Tensor
 
     def __init__(self, settings: Settings) -> None:
