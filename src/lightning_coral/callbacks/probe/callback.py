@@ -299,10 +299,13 @@ class DistributionProbe(Callback):
         return self._run
 
     def _update(self, trainer: Trainer, held_out: Sample | None, weights: str) -> None:
-        """A model that has diverged gives no finite rows. Its training goes on, without a probe."""
+        """A model that has diverged gives no finite rows. Its training goes on, without a probe.
+
+        Each rank notes its own `weights`, because batch-norm statistics differ between ranks after a training step.
+        """
         run = self._current()
-        known = gather(trainer, (run.reader.layout, run.reader.tap.name, weights, run.evaluated is not None))
-        layout, layer, weights, has_run = known[0]
+        known = gather(trainer, (run.reader.layout, run.reader.tap.name, run.evaluated is not None))
+        layout, layer, has_run = known[0]
         if layout is None or layer is None or not has_run:
             raise ValueError(
                 "DistributionProbe saw no layer run in the validation. Let `validation_step` run the model, and name "
