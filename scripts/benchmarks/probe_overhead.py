@@ -1,19 +1,21 @@
 """How much CPU time DistributionProbe adds to `fit`, on chemprop, a TemporalFusionTransformer and a tiny MLP.
 
-Each model is fitted with and without the callback, in alternating order, on one thread and with TensorBoard's logger.
+A machine's speed drifts by more than the probe costs. So two fits, one of them with the callback, take turns every few
+steps, each on one thread with its own CPU clock, and with the Trainer's default logger and checkpoints.
 Run `scripts/test-libraries` once for the environment, and then:
 
     .venv-libraries/bin/python scripts/benchmarks/probe_overhead.py
 """
 
 import argparse
-import gc
 import logging
 import runpy
 import statistics
 import tempfile
+import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,6 +25,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_coral import DistributionProbe
+
+STEPS_A_TURN = 4
+PATIENCE = 600  # seconds
 
 
 def example(name):
@@ -37,7 +42,7 @@ def chemprop():
         make_model=lambda: source.make_model(scaler),
         make_probe=lambda trainer: source.make_probe(trainer, scaler),
         loaders=(train, val),
-        epochs=10,
+        epochs=5,
     )
 
 
@@ -49,7 +54,7 @@ def tft():
         make_model=lambda: source.make_model(train.dataset),
         make_probe=lambda trainer: source.make_probe(),
         loaders=(train, val),
-        epochs=3,
+        epochs=5,
     )
 
 
@@ -82,47 +87,68 @@ def mlp():
 CASES = {"chemprop": chemprop, "tft": tft, "mlp": mlp}
 
 
-def fit_seconds(case, with_probe, **settings):
-    L.seed_everything(0, verbose=False)
-    model = case.make_model()
+class TakeTurns(L.Callback):
+    """Lets the other fit go on, and waits until that has done the same."""
+
+    def __init__(self, mine, theirs):
+        self.mine = mine
+        self.theirs = theirs
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step % STEPS_A_TURN == 0:
+            self.theirs.release()
+            self.mine.acquire(timeout=PATIENCE)
+
+
+def fit_seconds(case, with_probe, turns, settings):
+    turns.mine.acquire()
     with tempfile.TemporaryDirectory() as folder:
+        torch.set_num_threads(1)
+        torch.manual_seed(0)
+        model = case.make_model()
         quiet = {"enable_progress_bar": False, "enable_model_summary": False}
-        trainer = L.Trainer(accelerator="cpu", default_root_dir=folder, **quiet, **settings)
+        trainer = L.Trainer(accelerator="cpu", default_root_dir=folder, callbacks=[turns], **quiet, **settings)
         if with_probe:
             trainer.callbacks.append(case.make_probe(trainer))
-        gc.collect()
-        start = time.process_time()
+        start = time.thread_time()
         trainer.fit(model, *case.loaders)
-        return time.process_time() - start
+        seconds = time.thread_time() - start
+    turns.theirs.release()
+    return seconds
+
+
+def fit_pair(case, probe_begins, **settings):
+    """The seconds without the probe, and with it."""
+    plain_turn = threading.Semaphore(int(not probe_begins))
+    probe_turn = threading.Semaphore(int(probe_begins))
+    with ThreadPoolExecutor(2) as pool:
+        plain = pool.submit(fit_seconds, case, False, TakeTurns(plain_turn, probe_turn), settings)
+        probed = pool.submit(fit_seconds, case, True, TakeTurns(probe_turn, plain_turn), settings)
+        return plain.result(), probed.result()
 
 
 def compare(name, repeats, epochs):
     case = CASES[name]()
     epochs = epochs or case.epochs
-    fit_seconds(case, True, max_epochs=1, limit_train_batches=2, limit_val_batches=1)  # imports, and first calls
+    fit_pair(case, True, max_epochs=1, limit_train_batches=2, limit_val_batches=1)  # imports, and first calls
 
-    seconds = {False: [], True: []}
+    added = []
     for repeat in range(repeats):
-        for with_probe in (repeat % 2 == 1, repeat % 2 == 0):
-            seconds[with_probe].append(fit_seconds(case, with_probe, max_epochs=epochs))
-
-    added = [probed / plain - 1 for plain, probed in zip(seconds[False], seconds[True], strict=True)]
-    print(
-        f"{name}, {epochs} epochs: {statistics.median(seconds[False]):.2f} s without the probe and "
-        f"{statistics.median(seconds[True]):.2f} s with it. It adds {statistics.median(added):.1%} "
-        f"(from {min(added):.1%} to {max(added):.1%} in {repeats} pairs).",
-        flush=True,
-    )
+        plain, probed = fit_pair(case, repeat % 2 == 1, max_epochs=epochs)
+        added.append(probed / plain - 1)
+        print(
+            f"{name}, {epochs} epochs: {plain:.2f} s, and {probed:.2f} s with the probe: {added[-1]:+.1%}", flush=True
+        )
+    print(f"{name}: the probe adds {statistics.median(added):.1%} in the median.", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--epochs", type=int, help="the default is 3 for the TFT and 10 for the others")
+    parser.add_argument("--epochs", type=int, help="the default is 10 for the MLP and 5 for the others")
     arguments = parser.parse_args()
 
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)

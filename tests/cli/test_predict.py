@@ -47,7 +47,7 @@ def share_inside(table, percent, y):
 
 
 def test_a_probe_run_tests_and_saves_its_best_epoch(runs):
-    assert metrics(runs / "probe")["test/coverage_80"] == pytest.approx(0.8, abs=0.06)
+    assert metrics(runs / "probe")["test/calibrated_coverage_80"] == pytest.approx(0.8, abs=0.06)
     assert json.loads((runs / "probe/run.json").read_text())["checkpoint"] == "checkpoints/best.ckpt"
 
     path = runs / "probe/checkpoints/best.ckpt"

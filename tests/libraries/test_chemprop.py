@@ -57,7 +57,7 @@ def test_the_callbacks_intervals_hold_in_real_units(runs):
 
 def test_the_test_is_logged_in_real_units_although_its_targets_are_not_standardised(runs):
     [logged] = runs.probed.trainer.test(runs.probed.model, runs.test, verbose=False)
-    assert logged["test/coverage_80"] == pytest.approx(0.8, abs=0.07)
+    assert logged["test/calibrated_coverage_80"] == pytest.approx(0.8, abs=0.07)
     assert logged["test/crps"] == pytest.approx(runs.probed.logged["val/crps"].item(), rel=0.25)
 
 

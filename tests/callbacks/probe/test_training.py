@@ -3,6 +3,7 @@
 import pickletools
 import random
 import zipfile
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -179,3 +180,14 @@ def test_a_run_that_diverges_goes_on_and_has_no_probe():
 def test_a_quick_trial_run_works():
     model = fit(probe := DistributionProbe(), fast_dev_run=True)
     assert_close(probe.predict(model, batches(*TEST)).value, probe.wrap(model)(TEST[0]).value)
+
+
+def test_a_checkpoint_with_the_modules_own_objects_opens_only_when_it_is_trusted(tmp_path):
+    model, probe = Regressor(), DistributionProbe()
+    model.on_save_checkpoint = lambda checkpoint: checkpoint.update(share=Fraction(1, 3))
+    fit(probe, model=model, max_epochs=1).trainer.save_checkpoint(path := tmp_path / "last.ckpt")
+
+    with pytest.raises(ValueError, match="If you trust the file, give `weights_only=False`"):
+        DistributionProbe.load_from_checkpoint(path)
+    opened = DistributionProbe.load_from_checkpoint(path, weights_only=False)
+    assert opened.predict(model, [TEST]).value.equal(probe.predict(model, [TEST]).value)
