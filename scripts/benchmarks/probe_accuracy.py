@@ -26,7 +26,7 @@ from torch import nn
 
 from lightning_coral import DistributionProbe
 
-WIDTH, STEPS, BATCH_SIZE, CHECK_EVERY = 128, 1000, 256, 50
+WIDTH, BATCH_SIZE, CHECK_EVERY = 128, 256, 50
 SETS = HALVES | {"eleven": list(TABLES)}
 CONFORMAL, QUANTILES = "split conformal (MAPIE)", "quantile regression"
 
@@ -34,8 +34,9 @@ CONFORMAL, QUANTILES = "split conformal (MAPIE)", "quantile regression"
 class Network(L.LightningModule):
     """An MLP for the standardised target: one output for the squared error, or one for each of `LEVELS`."""
 
-    def __init__(self, train, n_outputs: int) -> None:
+    def __init__(self, train, n_outputs: int, n_steps: int) -> None:
         super().__init__()
+        self.n_steps = n_steps
         self.body = nn.Sequential(
             nn.Linear(train.features.shape[1], WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU()
         )
@@ -54,7 +55,7 @@ class Network(L.LightningModule):
 
     def configure_optimizers(self):
         optimizer = torch.optim.AdamW(self.parameters(), LEARNING_RATE, fused=True)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.n_steps)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
@@ -99,13 +100,13 @@ class Fitted(RegressorMixin, BaseEstimator):
         return self.network(torch.as_tensor(features).float())[:, 0].double().numpy()
 
 
-def train(splits, seed: int, n_outputs: int, probe=None) -> tuple[Network, KeepBest]:
+def train(splits, seed: int, n_outputs: int, n_steps: int, probe=None) -> tuple[Network, KeepBest]:
     """A seed gives both networks the same initial body and batches."""
     torch.manual_seed(seed)
-    network, best = Network(splits["train"], n_outputs), KeepBest(probe)
+    network, best = Network(splits["train"], n_outputs, n_steps), KeepBest(probe)
     L.Trainer(
         callbacks=[best, probe] if probe else [best],
-        max_epochs=STEPS // CHECK_EVERY,
+        max_epochs=n_steps // CHECK_EVERY,
         accelerator="cpu",
         barebones=True,
     ).fit(network, Batches(splits["train"], seed), torch.utils.data.DataLoader([tuple(splits["valid"])], None))
@@ -156,11 +157,12 @@ def judge(quantiles, point, target) -> dict:
 
 def run(seed: int, table: str, folder: Path | None) -> list[dict]:
     splits = random_splits(folder, table, seed) if table in TABLES else read_splits(table, seed)
+    n_steps = 3000 if table in TABLES else 1000  # the eleven are larger
     last_probe = DistributionProbe()
     test = splits["test"]
-    quantile_network, best_quantiles = train(splits, seed, len(LEVELS))
+    quantile_network, best_quantiles = train(splits, seed, len(LEVELS), n_steps)
     quantile_network.load_state_dict(best_quantiles.weights)
-    last, best = train(splits, seed, 1, last_probe)
+    last, best = train(splits, seed, 1, n_steps, last_probe)
     stopped, best_probe = copy.deepcopy(last), DistributionProbe()
     stopped.load_state_dict(best.weights)
     best_probe.load_state_dict(best.probe_state)
@@ -198,7 +200,7 @@ def main() -> None:
     parser.add_argument("tables", choices=SETS, help="choose designs on design alone")
     parser.add_argument("--folder", type=Path, help="with the files of the eleven tables")
     parser.add_argument("--results", type=Path, default=Path("probe_accuracy.jsonl"))
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")

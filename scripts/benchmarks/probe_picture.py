@@ -37,7 +37,7 @@ def main() -> None:
     torch.set_num_threads(1)
 
     splits, probe = random_splits(args.folder, "housing", seed=0), DistributionProbe()
-    network, _ = train(splits, seed=0, n_outputs=1, probe=probe)
+    network, _ = train(splits, seed=0, n_outputs=1, n_steps=1000, probe=probe)
     point, target = network(splits["test"].features)[:, 0], splits["test"].target
 
     figure = Figure(figsize=(10, 3), layout="constrained")
