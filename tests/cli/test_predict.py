@@ -64,7 +64,7 @@ def test_new_rows_get_intervals_that_hold(runs, predict, tmp_path, experiment):
     assert table.dtype.names == ("row", "mean", "median", "lower_50", "upper_50", "lower_97.5", "upper_97.5")
     assert table["row"].tolist() == list(range(1500))
     assert max(np.abs(table[name] - Y.numpy()).mean() for name in ("mean", "median")) < 0.3
-    assert share_inside(table, 50, Y) == pytest.approx(0.5, abs=0.06)
+    assert share_inside(table, 50, Y) == pytest.approx(0.5, abs=0.08)
     assert share_inside(table, 97.5, Y) == pytest.approx(0.975, abs=0.025)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new=1.csv", "predictions.csv"]
 

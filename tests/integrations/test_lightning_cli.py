@@ -18,7 +18,7 @@ SPECS = "{val/x: {direction: lower, best: 0, worst: 3}}"
 # For each class, arguments that the object keeps as attributes, and others.
 CASES = [
     ("BinnerWarmup", "{target: 0, mask: labels.valid, loss: loss, head: net.2, max_batches: 5}", "{}"),
-    ("BinnerWarmup", "{target: y, mask: 2, dataloader: datamodule.train_targets}", "{}"),
+    ("BinnerWarmup", "{target: y, mask: 2, offset: 3, scale: 2.5, dataloader: datamodule.train_targets}", "{}"),
     ("BinnerWarmup", "{target: a.1, save_path: 'memory://b/binner.json', fit_data_path: ~/fit.pt}", "{}"),
     ("OrdinalMonitor", "{candidates: true, loss: price_loss}", "{}"),
     ("IntervalCalibration", "{loss: price_loss}", "{}"),
@@ -58,6 +58,7 @@ def test_yaml_builds_it_before_and_after_saving(name, kept, others):
         built = parser.instantiate(settings).part
         assert type(built) is kind
         assert {key: getattr(built, key) for key in kept} == kept
+        assert all(type(getattr(built, key)) is type(kept[key]) for key in kept.keys() & {"offset", "scale"})
 
 
 def test_a_loss_takes_a_binner_from_its_file(tmp_path):

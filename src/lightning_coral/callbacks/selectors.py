@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from lightning_coral.arrays import to_tensor
 
 Selector = str | int | Callable[[Any], Any]
+# LightningCLI saves a value as the first of these that takes it, and a callable takes any.
+SelectorOrConstant = str | int | float | Callable[[Any], Any] | Tensor
 
 
 def select(source: Any, selector: Selector, role: str) -> Any:

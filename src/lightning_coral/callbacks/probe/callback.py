@@ -25,7 +25,7 @@ from lightning_coral.callbacks.probe.reporting import Reporter
 from lightning_coral.callbacks.probe.serving import ProbedModel
 from lightning_coral.callbacks.probe.weights import fingerprint
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
-from lightning_coral.callbacks.selectors import Selector, format_selector, is_constant
+from lightning_coral.callbacks.selectors import Selector, SelectorOrConstant, format_selector, is_constant
 from lightning_coral.callbacks.warmup.isolation import copy_module
 from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.files import StrPath
@@ -69,8 +69,8 @@ class DistributionProbe(Callback):
         layer: str | None = None,
         loss: OrdinalLoss | None = None,
         mask: Selector | None = None,
-        offset: Selector | Tensor | float | None = None,
-        scale: Selector | Tensor | float | None = None,
+        offset: SelectorOrConstant | None = None,
+        scale: SelectorOrConstant | None = None,
         censored: Selector | None = None,
         group: Selector | None = None,
         confidences: Sequence[float] = (0.8,),

@@ -15,7 +15,7 @@ from lightning_coral.callbacks.lightning_internals import has_trained, has_trans
 from lightning_coral.callbacks.logging import log_figure, log_histogram
 from lightning_coral.callbacks.plots import plot_targets
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
-from lightning_coral.callbacks.selectors import Selector, format_selector
+from lightning_coral.callbacks.selectors import Selector, SelectorOrConstant, format_selector
 from lightning_coral.callbacks.warmup.bin_checks import warn_of_coarse_classes
 from lightning_coral.callbacks.warmup.collector import TargetCollector
 from lightning_coral.callbacks.warmup.epoch import WarmupEpoch, choose_loaders
@@ -66,8 +66,8 @@ class BinnerWarmup(Callback):
         target: Selector = 1,
         mask: Selector | None = None,
         *,
-        offset: Selector | Tensor | float | None = None,
-        scale: Selector | Tensor | float | None = None,
+        offset: SelectorOrConstant | None = None,
+        scale: SelectorOrConstant | None = None,
         refit: bool = False,
         loss: Selector | None = None,
         head: Selector | None = None,
