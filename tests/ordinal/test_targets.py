@@ -57,6 +57,11 @@ def test_columns_of_different_quantities_are_refused_and_growing_horizons_are_no
     assert CrpsLoss().fit_binner(torch.randn(500, 200).cumsum(1)).is_fitted
 
 
+def test_the_horizons_of_intermittent_sales_are_no_unlike_columns():
+    sales = (torch.rand(500, 3) < 0.3) * (1 + torch.tensor([0.001, 0.01, 0.3]) * torch.randn(500, 3))
+    assert CrpsLoss().fit_binner(sales).is_fitted
+
+
 def test_timestamps_that_float32_cannot_tell_apart_are_refused():
     seconds = 1.7e9 + 300 * torch.rand(500, dtype=torch.float64)
     with pytest.raises(ValueError, match="`offset=`"):

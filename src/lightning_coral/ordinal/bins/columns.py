@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_coral.arrays import to_tensor
 
 _MIN_ROWS = 16
+_SPARSE_SHARE = 0.1
 _MAX_SAMPLE_SIZE = 1 << 16
 _MAX_CHANNELS = 32  # a longer axis of a target with three or more is taken for time or space
 # Horizons and series grow from column to column, while different quantities jump. These are in interquartile ranges.
@@ -46,8 +47,11 @@ class ColumnSample:
         columns = self._columns()
         if columns is None:
             return
+        # Padding and counts are full of zeros. They say nothing of a column's place, but do show that it is wide.
+        is_sparse = (columns == 0).double().mean(1) > _SPARSE_SHARE
+        columns = columns.masked_fill(columns == 0, torch.nan)
         lower, medians, upper = columns.nanquantile(columns.new_tensor([0.25, 0.5, 0.75]), dim=1)
-        spreads = upper - lower
+        spreads = (upper - lower).maximum(is_sparse * medians.abs())
         [judged] = ((columns.isfinite().sum(1) >= _MIN_ROWS) & (spreads > 0)).nonzero(as_tuple=True)
         pair = _unlike_pair(medians[judged], spreads[judged]) if len(judged) > 1 else None
         if pair is None:
@@ -62,14 +66,14 @@ class ColumnSample:
         )
 
     def _columns(self) -> Tensor | None:
-        """`[columns, values]`, without the zeros, which padding and counts are full of."""
+        """The sample as `[columns, values]`."""
         if not self._parts:
             return None
         sample = torch.cat(self._parts)
         axis = -1 if sample.ndim == 3 else 1  # images have their channels first
         if sample.ndim > 2 and sample.shape[axis] > _MAX_CHANNELS:
             return None
-        return sample.masked_fill((sample == 0) | sample.isinf(), torch.nan).movedim(axis, 0).flatten(1)
+        return sample.masked_fill(sample.isinf(), torch.nan).movedim(axis, 0).flatten(1)
 
 
 def _unlike_pair(medians: Tensor, spreads: Tensor) -> Tensor | None:
