@@ -19,7 +19,7 @@ SALES = EXAMPLE.make_sales(30)
 
 def fit(train, val, folder, *callbacks):
     L.seed_everything(0)
-    model = EXAMPLE.make_model(train.dataset, hidden_size=8, attention_head_size=1)
+    model = EXAMPLE.make_model(train.dataset, hidden_size=8, attention_head_size=1, log_interval=10)
     settings = {"accelerator": "cpu", "logger": False, "num_sanity_val_steps": 1, "default_root_dir": folder}
     trainer = L.Trainer(max_epochs=2, limit_train_batches=8, callbacks=list(callbacks), **settings)
     trainer.fit(model, train, val)
