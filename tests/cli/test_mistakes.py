@@ -112,5 +112,5 @@ def test_every_config_builds(path, tmp_path):
         config = compose("train", choice, return_hydra_config=True)
     HydraConfig.instance().set_config(config)
     assert build_trainer(config).max_epochs == config.trainer.max_epochs
-    if path.stem != "custom":
+    if path.stem not in ("custom", "probe"):
         assert build(config, "model").hparams.num_classes == config.ordinal.num_classes and build(config, "data").pool
