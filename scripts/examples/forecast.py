@@ -1,12 +1,15 @@
-"""Forecast many series of any size with one model, and write the forecasts and a fan chart. It needs pandas.
+"""Forecast many series of any size with one model, and write the forecasts and a fan chart.
 
 python scripts/examples/forecast.py sales.csv --horizon 28 --season 7
 """
 
 import argparse
+import io
+import re
 import tempfile
 from pathlib import Path
 
+import duckdb
 import lightning as L
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from matplotlib.figure import Figure
 from torch import nn
 from torch.nn.functional import pad
+from torch.optim.lr_scheduler import OneCycleLR
 from torch.utils.data import DataLoader
 
 from lightning_coral import BinnerWarmup, CrpsLoss, IntervalCalibration, MixtureHead
@@ -24,8 +28,17 @@ STEPS, PASSES = 3000, 40  # a model trains for at most this many steps, and this
 BATCH, CHECKS = 64, 5  # windows in a step, and validations in a run
 PERCENTS = (20, 40, 60, 80)  # these intervals' ends and the median are the nine deciles
 COLUMNS = ["mean", "median", *(f"{end}_{percent}" for percent in PERCENTS for end in ("lower", "upper"))]
-
-TIME_NAMES = ("time", "t", "step", "period", "date", "year", "quarter", "month", "week", "day", "hour")
+QUIET = {"accelerator": "cpu", "logger": False, "enable_model_summary": False, "max_epochs": 1, "gradient_clip_val": 1}
+AS_TEXT = {"header": False, "all_varchar": True, "quotechar": '"', "comment": "", "store_rejects": True}
+TITLE = r"\A([^,;\t\n]*[,;\t]*\n){1,9}(?=.*[,;\t])"  # lines of one cell, above a header of several
+TIME_NAMES = ["ds", "time", "t", "step", "period", "date", "year", "quarter", "month", "week", "day", "hour"]
+DATE = r"\d{4}(?:[-/.]\d\d?[-/.]\d|-\d\d$)|(?:19|20)\d{6}$|\d\d?[-/. ]\w+[-/. ]\d\d|[A-Za-z]{3}.* \d{4}"
+PERIOD = r"(?:19|20)\d\d(?:[1-4]|[0-5]\d|\d{6,})"  # 202352 and 202401 are not 49 steps apart
+LABEL = rf"^(?!{DATE})[A-Za-z_ ]+(?=\d+$)"  # the letters of V2 or d_1913
+GAPS = ["", "na", "n/a", "#n/a", "nan", "null"]
+DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.]"  # in either order
+FORMULA = r"^(?=\s*[-+=@])(?![-+]?[\d.]+$)"  # where a ' makes a spreadsheet take a cell for text
+LAYOUTS = "Name the columns with --columns [ID] TIME [VALUE], or give --rows if each row is a series."
 
 
 class Windows:
@@ -42,18 +55,25 @@ class Windows:
         owner = ends.searchsorted(y.index, side="right").clip(max=len(ends) - 1)
         last, same_phase = y.groupby(owner).ffill(), y.groupby([owner, y.index % season]).ffill()
 
-        def usual_change(before):
-            changes = (y - before).abs().groupby(owner)
-            return changes.ewm(span=SEASONS * season + horizon, ignore_na=True).mean().droplevel(0)
+        def usual(values):
+            return values.abs().groupby(owner).ewm(span=SEASONS * season + horizon, ignore_na=True).mean().droplevel(0)
 
         # Until a series has had a whole season, its change from step to step stands in.
-        scale = usual_change(same_phase.shift(season)).fillna(usual_change(last.shift(1))).fillna(0)
-        self.y, self.last, self.same_phase, self.scale = (torch.tensor(x.values) for x in (y, last, same_phase, scale))
+        scale = usual(y - same_phase.shift(season)).fillna(usual(y - last.shift(1))).fillna(0)
+        # Intermittent series and small counts are measured from 0, in usual sales, so all their zeros share a class.
+        self.is_whole = not (y % 1 > 0).any()
+        sale = usual(y.mask(y == 0))
+        is_sparse = (scale > 0) & ((usual(np.sign(y)) < 0.9) | (self.is_whole & (sale < 20)))
+        self.y = torch.tensor(y.values)
+        self.same_phase = torch.tensor(same_phase.values)
+        self.is_sparse = torch.tensor(is_sparse.values)
+        self.last = torch.tensor(last.mask(is_sparse, 0).values)
+        self.scale = torch.tensor(scale.mask(is_sparse, sale).values)
         # The end of each series picks the checkpoint and calibrates it, so training never sees it.
         self.is_held_out = torch.tensor(y.index >= (ends - (lengths // 4).clip(max=2 * horizon))[owner])
         origins = (self.y.isfinite() & (self.scale.roll(1) > 0)).nonzero()[:, 0]
         self.training, self.validation = origins[~self.is_held_out[origins]], origins[self.is_held_out[origins]]
-        self.ends, self.is_whole = torch.tensor(ends), not (y % 1 > 0).any()
+        self.ends = torch.tensor(ends)
 
     def loader(self, origins, batch_size=512):
         return DataLoader(origins.split(batch_size), batch_size=None, collate_fn=self.cut)
@@ -65,7 +85,7 @@ class Windows:
         return {
             "past": self.y[origins + torch.arange(-self.context, 0)],
             "last": last,
-            "offset": torch.where(offset.isnan(), last, offset),
+            "offset": torch.where(offset.isnan() | self.is_sparse[origins - 1], last, offset),
             "scale": self.scale[origins - 1],
             "y": self.y[future].masked_fill(self.is_held_out[future] & ~self.is_held_out[origins], torch.nan),
         }
@@ -108,7 +128,8 @@ def squash(*inputs):
 class Forecaster(L.LightningModule):
     def __init__(self, windows):
         super().__init__()
-        self.network, self.head = Network(windows), MixtureHead(WIDTH, components=1, max_damping=4)
+        self.network = Network(windows)
+        self.head = MixtureHead(WIDTH, components=3 if windows.is_sparse.any() else 1)
         self.loss = CrpsLoss(num_groups=windows.horizon, bounds=None if (windows.y < 0).any() else (0, None))
         self.register_buffer("ahead", torch.arange(windows.horizon))
 
@@ -136,13 +157,11 @@ class Forecaster(L.LightningModule):
 
     def configure_optimizers(self):
         optimizer = torch.optim.AdamW(self.parameters(), weight_decay=0.05, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimizer, 3e-3, self.trainer.max_steps, pct_start=0.1, cycle_momentum=False
-        )
+        schedule = OneCycleLR(optimizer, 3e-3, self.trainer.max_steps, pct_start=0.1, cycle_momentum=False)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
-def train(module, windows, seed, steps=STEPS, **trainer_options):
+def train(module, windows, seed, steps=STEPS, **options):
     """Train a new `module`, and return it with the weights and the calibration of its best validation."""
     L.seed_everything(seed, verbose=False)
     passes = PASSES * len(windows.training) // (BATCH * windows.horizon)
@@ -151,17 +170,8 @@ def train(module, windows, seed, steps=STEPS, **trainer_options):
     validation = windows.validation[torch.randperm(len(windows.validation))[:4096]]
     with tempfile.TemporaryDirectory() as folder:
         model, best = module(windows), ModelCheckpoint(folder, monitor="val/loss", save_weights_only=True)
-        trainer = L.Trainer(
-            accelerator="cpu",
-            max_epochs=1,
-            max_steps=CHECKS * interval,
-            val_check_interval=interval,
-            gradient_clip_val=1,
-            callbacks=best,
-            logger=False,
-            enable_model_summary=False,
-            **trainer_options,
-        )
+        options |= {"max_steps": CHECKS * interval, "val_check_interval": interval, "callbacks": best}
+        trainer = L.Trainer(**QUIET, **options)
         trainer.fit(model, windows.loader(training, BATCH), windows.loader(validation))
         model.load_state_dict(torch.load(best.best_model_path, weights_only=True)["state_dict"])
     return model.eval()
@@ -177,6 +187,8 @@ def predict(models, windows):
 
 def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
     """Forecast a dict of pandas Series, each at even steps, with NaN for gaps. Returns a row per series and step."""
+    if season % 7 == 0 and any(getattr(past.index, "freq", None) == "B" for past in series.values()):
+        raise ValueError("It has weekdays only, so a week has five steps. Give --season 5.")
     windows = Windows([values.to_numpy(float) for values in series.values()], horizon, season)
     if not windows.scale[windows.ends - 1].any():  # every series is constant, or repeats itself exactly
         values = windows.cut(windows.ends)["offset"][..., None].expand(-1, -1, len(COLUMNS))
@@ -185,83 +197,107 @@ def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
         values = predict(models, windows)
     else:
         raise ValueError("There is too little to learn from. Add longer series, or more of them.")
-    times = [time for values in series.values() for time in later_times(values.index, horizon)]
-    index = pd.MultiIndex.from_arrays([np.repeat(list(series), horizon), times], names=["id", "time"])
-    return pd.DataFrame(values.flatten(0, 1).numpy(), index, COLUMNS).reset_index()
+    steps = {name: getattr(past.index, "freq", None) or past.index.step for name, past in series.items()}
+    keys = [(name, series[name].index[-1] + k * steps[name]) for name in series for k in range(1, horizon + 1)]
+    return pd.DataFrame(keys, columns=["id", "time"]).join(pd.DataFrame(values.flatten(0, 1), columns=COLUMNS))
 
 
-def later_times(index, count):
-    step = index.freq if isinstance(index, pd.DatetimeIndex) else index.step
-    return [index[-1] + ahead * step for ahead in range(1, count + 1)]
+def read_cells(path):
+    """Read a CSV or Parquet file as text. DuckDB finds the separator, and is kept from guessing at the rest."""
+    database = duckdb.connect()
+    if path.suffix.lower() == ".parquet":
+        return database.read_parquet(io.BytesIO(path.read_bytes())).select("columns(*)::varchar").df().fillna("")
+    cells = database.read_csv(io.StringIO(re.sub(TITLE, "", path.read_text("utf-8-sig").strip("\n"))), **AS_TEXT).df()
+    for (line,) in database.sql("select csv_line from reject_errors where trim(csv_line) != ''").fetchall():
+        raise ValueError(f"{line!r} needs one cell for each name in the header, the first line.")
+    cells = cells.dropna(how="all", axis=1).fillna("").astype(str).apply(lambda x: x.str.normalize("NFC").str.strip())
+    if len(cells) < 2 or cells.iloc[0].duplicated().any():
+        raise ValueError("It needs a header of different names, and at least one row.")
+    return cells[1:].set_axis(list(cells.iloc[0]), axis=1)
 
 
-def read_series(path, columns=None):
-    """Read a CSV with a row for each value, a row for each series, or times and then a column for each series."""
-    try:
-        cells = pd.read_csv(path, header=None, dtype=str, keep_default_na=False, skipinitialspace=True)
-    except ValueError as error:
-        raise ValueError(f"Save it in UTF-8, with the header first and commas between the columns: {error}") from None
-    cells = cells.fillna("").map(str.strip)
-    cells = cells.loc[cells.ne("").any(axis=1), cells.ne("").any()]
-    if min(cells.shape) < 2 or not pd.to_numeric(cells.iloc[0], errors="coerce").dropna().is_monotonic_increasing:
-        raise ValueError("It needs a header and at least one row, with commas between the columns.")
-    header, table = list(cells.iloc[0]), cells[1:].set_axis(range(cells.shape[1]), axis=1)
-    if missing := [name for name in columns or [] if name not in header]:
-        raise ValueError(f"It has no column {missing[0]!r}, only {header}.")
-    if columns or {"id", "time", "value"} <= set(header):
-        return even_series(*(table[header.index(name)] for name in columns or ("id", "time", "value")))
-    rows = table.melt(0, var_name="column")
-    is_named_time = header[0].lower() in TIME_NAMES and table[0].is_unique
-    if len(header) == 2 or is_named_time or table[0].str.match(r"\d{4}-\d\d(-|$)|\d+[-/.]\d+[-/.]\d").all():
-        return even_series(rows.column.map(header.__getitem__), rows[0], rows.value)
-    if len(header) == 3:
-        return even_series(table[0], table[1], table[2])
-    rows = rows[rows.value.ne("")[::-1].groupby(rows[0]).cummax()[::-1] | rows.column.eq(1)]  # end blanks only pad
-    return even_series(rows[0], rows.column.astype(str), rows.value)
+def find_columns(cells):
+    """The names for `--columns`, if the file can be read in only one way."""
+    names = {name.casefold(): name for name in cells}
+    for usual in (["unique_id", "ds", "y"], ["id", "time", "value"]):
+        if set(usual) <= set(names):
+            return [names[name] for name in usual]
+    times = [name for name in cells if name.casefold() in TIME_NAMES or cells[name].str.match(DATE).mean() > 0.5]
+    others = cells.drop(columns=[*times, ""], errors="ignore")  # row numbers have no name
+    is_numeric = others.apply(pd.to_numeric, errors="coerce").notna().mean() > 0.5
+    if len(times) != 1 or others.empty or re.match(DATE, times[0]):
+        raise ValueError(f"Its header, {list(cells)[:9]}, must name one column of times, and the values. {LAYOUTS}")
+    is_long = not cells[times[0]].is_unique and sorted(is_numeric) == [False, True]
+    return [is_numeric.idxmin(), *times, is_numeric.idxmax()] if is_long else times
 
 
-def even_series(ids, times, texts):
-    """Turn columns of text into a Series for each id, with NaN at the times that have no value."""
+def read_series(path, columns=None, by_row=False):
+    """Read a file as a dict of pandas Series. `columns` and `by_row` are `--columns` and `--rows`."""
+    cells = read_cells(path)
+    if cells.shape[1] == 1 and re.search(r"[^-\d.]", cells.columns[0]):
+        cells["step"] = cells.index.astype(str)
+    cells = cells[cells.ne("").any(axis=1)]
+    if by_row:
+        rows = cells.melt(cells.columns[0], var_name=0, value_name=1).replace({0: LABEL}, "", regex=True)
+        return {name: past.loc[: past.last_valid_index()] for name, past in even_series(rows).items()}
+    columns = columns or find_columns(cells)
+    if len(columns) > 3 or not set(columns) <= set(cells):
+        raise ValueError(f"--columns takes up to three of {list(cells)}.")
+    if len(columns) == 3:
+        return even_series(cells[columns])
+    rows = cells.melt(columns[0], columns[1:] or [name for name in cells if name], var_name=0, value_name=1)
+    return even_series(rows[[0, columns[0], 1]])
 
-    def refuse(is_wrong, problem):
-        if is_wrong.any():
-            name, time, text = (column[is_wrong].iloc[0] for column in (ids, times, texts))
-            raise ValueError(
-                f"Series {name!r} has {text!r} at time {time!r}, but {problem}. If these are the wrong columns, give "
-                "--columns ID TIME VALUE."
-            )
 
+def parse_times(texts):
+    """Turn text into whole numbers or dates. What is neither, or could mean two things, becomes NaN."""
+    if not texts.str.match(DATE).any():
+        return pd.to_numeric(texts.where(texts.str.fullmatch(r"-?\d+(\.0)?") & ~texts.str.fullmatch(PERIOD).all()))
+    if texts.str.extract(r"(\d+:[\d:]+)")[0].nunique() == 1:  # days follow the local clock, and hours follow UTC
+        texts = texts.str.replace(r"(?<=:\d\d)(\.0+)? ?[-+][\d:]+$", "", regex=True)
+    parts = texts.str.extract(DAY_AND_MONTH).astype(float)
+    is_day = parts.max().gt(12) if parts.gt(12).any(axis=None) else parts.eq(1).all() & (texts.nunique() > 12)
+    texts = texts.str.replace(DAY_AND_MONTH, r"\2/\1/", regex=True) if is_day[0] else texts
+    is_clear = texts.str.match(DATE) & ((is_day.sum() == 1) | ~(parts[0] - parts[1]).abs().gt(0))
+    return pd.to_datetime(texts.where(is_clear), format="mixed", utc=True, errors="coerce").dt.tz_localize(None)
+
+
+def fill_gaps(series, times, step):
+    """Put the series on the calendar that keeps the most values and leaves the fewest gaps. `step` is the usual one."""
+    if not isinstance(step, pd.Timedelta):
+        return {name: x.reindex(range(int(x.index[0]), int(x.index[-1]) + 1, int(step))) for name, x in series}
+    months = max(round(step.days / 30.4), 1)
+    calendars = [pd.offsets.MonthEnd(months), pd.DateOffset(months=months, day=times.day.max()), step]
+    calendars += [pd.offsets.BDay(max(step.days, 1)), pd.infer_freq(times) if len(times) > 2 else None]
+    options = ({name: x.asfreq(calendar) for name, x in series} for calendar in calendars if calendar)
+    return max(options, key=lambda option: (pd.concat(option).count(), -len(pd.concat(option))))
+
+
+def even_series(rows):
+    """Turn rows of id, time and value, as text, into a Series for each id, with NaN at the times without a value."""
+
+    def refuse(is_wrong, remedy):
+        for name, time, text in rows[is_wrong].to_numpy():
+            raise ValueError(f"The series {name!r} has {text!r} at the time {time!r}. {remedy}")
+
+    ids, times, texts = (column for _, column in rows.items())
+    times = parse_times(times)
+    refuse(times.isna(), f"Write all times as dates such as 2024-01-31, or as steps such as 1, 2 and 3. {LAYOUTS}")
     values = pd.to_numeric(texts, errors="coerce").astype(float)
-    is_gap = texts.str.lower().isin(["", "na", "n/a", "#n/a", "nan", "null"])
-    refuse(~(np.isfinite(values) | is_gap), "a value must be a finite number such as 1234.5, or empty")
-    refuse(is_gap.groupby(ids).transform("all"), "it needs at least one value")
-    if times.str.fullmatch(r"-?\d+").all() and not times.str.fullmatch(r"(19|20)\d\d[01]\d(\d\d)?").all():
-        stamps = times.astype(int)
-    else:
-        stamps = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
-        refuse(stamps.isna(), "times must be all whole numbers, or all dates such as 2024-01-31 or 2024-01-31 18:00")
-    refuse(pd.concat([ids, stamps], axis=1).duplicated(), "it has another value at that time")
-    ticks = stamps
-    is_monthly = stamps.dtype != int and stamps.dt.time.nunique() == 1
-    is_monthly = is_monthly and (stamps.dt.is_month_end.all() or stamps.dt.day.nunique() == 1)
-    if is_monthly:
-        ticks = 12 * stamps.dt.year + stamps.dt.month
-    step = ticks.sort_values().groupby(ids).diff().mode().min()
-    if pd.isna(step):
-        raise ValueError("Each series has only one value. If the first column only numbers the rows, remove it.")
-    position = (ticks - ticks.groupby(ids).transform("min")) / step
-    refuse(position % 1 > 0, f"that is not a whole number of the usual steps, {step}, after its start")
-    if position.groupby(ids).max().sum() > 10_000_000:
-        refuse(position == position.max(), "with their gaps, all series may span at most 10 million steps")
-    if is_monthly:
-        step = pd.offsets.MonthEnd(int(step)) if stamps.dt.is_month_end.all() else pd.DateOffset(months=int(step))
-
-    def fill(own):
-        first, last = own.index.min(), own.index.max()
-        is_counted = stamps.dtype == int
-        return own.reindex(range(first, last + 1, int(step)) if is_counted else pd.date_range(first, last, freq=step))
-
-    return {name: fill(own) for name, own in values.set_axis(stamps).groupby(ids.to_numpy(), sort=False)}
+    refuse(~np.isfinite(values) & ~texts.str.lower().isin(GAPS), f"Write values as 1234.5, or leave a gap. {LAYOUTS}")
+    refuse(values.isna().groupby(ids).transform("all") | ids.eq(""), "Each series needs a name and at least one value.")
+    keys = pd.MultiIndex.from_arrays([ids, times])
+    refuse(keys.duplicated(), f"It has another value at that time. {LAYOUTS}")
+    spelling = ids.groupby(ids.str.normalize("NFKC").str.casefold().str.rstrip(".")).transform("first")
+    refuse(ids.ne(spelling) & pd.MultiIndex.from_arrays([spelling, times]).is_unique, "Spell its name in one way.")
+    distances = times.sort_values().groupby(ids).diff().sort_index()
+    refuse(distances.isna() & distances.isna().all(), f"Each series has only one time. {LAYOUTS}")
+    step = distances.mode().min()
+    refuse(distances.eq(distances.max()) & ((distances / step).sum() > 5 * len(rows)), "Add rows for the steps before.")
+    series = [(name, x.sort_index()) for name, x in values.set_axis(times).groupby(ids.to_numpy(), sort=False)]
+    series = fill_gaps(series, pd.Index(times).unique().sort_values(), step)
+    refuse(~keys.isin(pd.concat(series).index), f"Times must be evenly spaced, and most are {step} apart. Resample it.")
+    return series
 
 
 def fan_chart(series, forecasts):
@@ -273,9 +309,8 @@ def fan_chart(series, forecasts):
         axes, own = figure.add_subplot(len(names[::2]), min(2, len(names)), place), forecasts[forecasts.id == name]
         axes.plot(series[name].iloc[-3 * len(own) :], ".-", color="0.2", linewidth=1, markersize=2, label="past")
         axes.plot(own.time, own["median"], color="C0", linewidth=1, label="median")
-        for percent in (40, 80):
-            ends = own[f"lower_{percent}"], own[f"upper_{percent}"]
-            axes.fill_between(own.time, *ends, color="C0", alpha=0.7 - percent / 160, linewidth=0, label=f"{percent}%")
+        axes.fill_between(own.time, own.lower_40, own.upper_40, color="C0", alpha=0.45, linewidth=0, label="40%")
+        axes.fill_between(own.time, own.lower_80, own.upper_80, color="C0", alpha=0.2, linewidth=0, label="80%")
         axes.set_title(name, loc="left", parse_math=False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure
@@ -283,10 +318,11 @@ def fan_chart(series, forecasts):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", type=Path, help="a CSV with a header: id, time and value, or a series per row")
+    parser.add_argument("file", type=Path, help="a CSV or Parquet file, such as one with unique_id, ds and y")
     parser.add_argument("--horizon", type=int, required=True, help="how many steps to forecast")
     parser.add_argument("--season", type=int, required=True, help="steps in a cycle: 24 for hours, or 1 for none")
-    parser.add_argument("--columns", nargs=3, metavar=("ID", "TIME", "VALUE"), help="which columns hold these")
+    parser.add_argument("--columns", nargs="+", help="ID TIME VALUE, TIME VALUE, or TIME if all others are series")
+    parser.add_argument("--rows", action="store_true", help="each row is a series, and the header holds the times")
     parser.add_argument("--out", type=Path, default="forecasts", help="the folder for forecasts.csv and fan-chart.png")
     parser.add_argument("--members", type=int, default=3, help="how many models to average")
     parser.add_argument("--steps", type=int, default=STEPS, help="the most training steps for each")
@@ -294,14 +330,16 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
     if not (1 <= args.horizon <= 1000 and 1 <= args.season <= 1000 and args.members >= 1 and args.steps >= 1):
         parser.error("--horizon and --season must be from 1 to 1000, and --members and --steps at least 1.")
+    if any((args.out / name).exists() for name in ("forecasts.csv", "fan-chart.png")):
+        parser.error(f"{args.out} has forecasts already. Move them, or give another --out.")
     try:
-        series = read_series(args.file, args.columns)
+        series = read_series(args.file, args.columns, args.rows)
         print(f"Read {len(series):,} series with {sum(values.count() for values in series.values()):,} values.")
         args.out.mkdir(parents=True, exist_ok=True)
         forecasts = forecast(series, args.horizon, args.season, members=args.members, steps=args.steps, seed=args.seed)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, duckdb.Error) as error:
         raise SystemExit(f"Cannot forecast {args.file}: {error}") from None
-    forecasts.to_csv(args.out / "forecasts.csv", index=False, float_format="%.10g")
+    forecasts.replace(FORMULA, "'", regex=True).to_csv(args.out / "forecasts.csv", index=False, float_format="%.10g")
     fan_chart(series, forecasts).savefig(args.out / "fan-chart.png")
     print(f"Wrote forecasts.csv and fan-chart.png to {args.out}.")
 

@@ -1,18 +1,20 @@
-"""From a CSV file to a file of predictions with calibrated intervals. It needs the `examples` extra.
+"""From a CSV or Parquet file to a file of predictions with calibrated intervals. It needs the `examples` extra.
 
 python scripts/examples/table.py houses.csv price --test new_houses.csv
 """
 
 import argparse
+import io
+import re
 from pathlib import Path
 
+import duckdb
 import lightning as L
 import numpy as np
 import pandas as pd
 import skrub
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
-from matplotlib.figure import Figure
 from rtdl_num_embeddings import PiecewiseLinearEmbeddings, compute_bins
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -22,8 +24,14 @@ from torch.utils.data import DataLoader
 from lightning_coral import BinnerWarmup, CrpsLoss, IntervalCalibration, OrdinalPrediction
 
 MEMBERS, WIDTH, EMBEDDING = 6, 128, 8
-MIN_ROWS, MAX_COLUMNS = 40, 2000
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+AS_TEXT = {"header": False, "all_varchar": True, "quotechar": '"', "comment": "", "store_rejects": True}
+TITLE = r"\A([^,;\t\n]*[,;\t]*\n){1,9}(?=.*[,;\t])"  # lines of one cell, above a header of several
 MISSING = ["", "?", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#num!", "#ref!", "#value!"]
+AMOUNT = r"(?:[a-z]{3} )?\W*\d[\d\s.,']*(?!st|nd|rd|th)\D{0,8}[23]?"  # such as 12, $1,200 or 1,5 m²
+DATE = r"\d{4}[-/.]\d\d?[-/.]\d|\d{4}-\d\d$|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?\W[a-z]{3,}\W\d\d|[a-z]{3}.* \d{4}"
+DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.]"  # in either order
+FORMULA = r"^(?=\s*[-+=@])(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)"  # where a ' makes a spreadsheet take a cell for text
 
 
 class Ensemble(L.LightningModule):
@@ -61,9 +69,8 @@ class Ensemble(L.LightningModule):
 def fit_predict(known, target, new, progress=True):
     """Learn the column `target` of the frame `known`, and return the `OrdinalPrediction` for the rows of `new`."""
     known, columns = known.sample(frac=1), known.columns.drop(target)
-    encoder = make_pipeline(
-        skrub.TableVectorizer(), skrub.SquashingScaler(5), SimpleImputer(strategy="median", add_indicator=True)
-    )
+    imputer = SimpleImputer(strategy="median", add_indicator=True)
+    encoder = make_pipeline(skrub.TableVectorizer(), skrub.SquashingScaler(5), imputer)
     x = torch.tensor(encoder.fit_transform(known[columns])).float()
     y = torch.tensor(known[target].to_numpy(float))
 
@@ -74,17 +81,10 @@ def fit_predict(known, target, new, progress=True):
     def loader(rows, batch_size, shuffle):
         return DataLoader(range(len(rows)), batch_size, shuffle, collate_fn=lambda i: (x[rows[i]], y[rows[i]]))
 
-    model, validation = Ensemble(x), loader(held_out, 512, False)
-    trainer = L.Trainer(
-        devices=1,
-        max_epochs=100,
-        callbacks=[BinnerWarmup(dataloader=y), EarlyStopping("val/loss", patience=3)],
-        logger=False,
-        enable_checkpointing=False,
-        enable_model_summary=False,
-        enable_progress_bar=progress,
-        num_sanity_val_steps=0,
-    )
+    model = Ensemble(x)
+    validation = loader(held_out, 512, False)
+    callbacks = [BinnerWarmup(dataloader=y), EarlyStopping("val/loss", patience=3)]
+    trainer = L.Trainer(devices=1, max_epochs=100, callbacks=callbacks, enable_progress_bar=progress, **QUIET)
     trainer.fit(model, loader(training, min(max(len(y) // 8, 64), 256), True), validation)
     trainer.callbacks.append(IntervalCalibration())  # only now, since only the last weights need a calibration
     trainer.validate(model, validation, verbose=False)
@@ -96,95 +96,99 @@ def fit_predict(known, target, new, progress=True):
 
 
 def read_cells(path, needed):
-    """Read a CSV file as text, so that a column means the same in both files, and is written back as it came."""
-    try:
-        cells = pd.read_csv(path, header=None, dtype=str, keep_default_na=False).fillna("")
-    except ValueError as error:
-        raise ValueError(f"Save {path} in UTF-8, with the header first and commas between columns: {error}") from None
-    cells = cells.loc[cells.ne("").any(axis=1), cells.ne("").any()]
-    if len(cells) < 2 or cells.shape[1] > MAX_COLUMNS or cells.iloc[0].str.strip().duplicated().any():
-        raise ValueError(f"{path} needs a header of up to {MAX_COLUMNS} different names, and at least one row.")
-    cells = cells[1:].set_axis(list(cells.iloc[0].str.strip()), axis=1)
-    if missing := [name for name in needed if name not in cells]:
-        raise ValueError(f"{path} lacks {missing}. Its header, split at commas, has {list(cells)}.")
+    """Read a file as text, so that a column is parsed alike in both files, and is written back as it came."""
+    database = duckdb.connect()
+    if path.suffix.lower() == ".parquet":
+        cells = database.read_parquet(io.BytesIO(path.read_bytes())).select("columns(*)::varchar").df()
+    else:
+        cells = database.read_csv(io.StringIO(re.sub(TITLE, "", path.read_text("utf-8-sig"))), **AS_TEXT).df()
+        for (line,) in database.sql("select csv_line from reject_errors where trim(csv_line) != ''").fetchall():
+            raise ValueError(f"In {path}, {line!r} needs one cell for each name in the header, the first line.")
+        cells = cells.dropna(how="all").dropna(how="all", axis=1)
+        cells = cells[1:].set_axis(cells[:1].fillna("").sum().map(str.strip), axis=1)
+    spelling = {name.casefold(): name for name in needed if name not in cells}
+    cells = cells.rename(columns=lambda name: spelling.get(name.casefold(), name))
+    if cells.empty or cells.shape[1] > 2000 or cells.columns.has_duplicates or not set(needed) <= set(cells):
+        raise ValueError(f"{path} needs rows and up to 2,000 different names, with {needed}. It has {list(cells)}.")
     return cells
 
 
-def parse(cells, numeric=None):
-    """Give missing cells NaN, and the `numeric` columns numbers. By default, those are the columns without text."""
-    text = cells.apply(lambda column: column.str.strip())
-    text = text.mask(text.apply(lambda column: column.str.lower()).isin(MISSING))
-    numbers = text.apply(pd.to_numeric, errors="coerce").astype(float)
-    is_text = text.notna() & numbers.isna()
-    for name in cells.columns[~is_text.any()] if numeric is None else numeric:
-        if is_text[name].any():
-            raise ValueError(
-                f"{name!r} must hold numbers such as 1234.5, but has {text[name][is_text[name]].iloc[0]!r}."
-            )
-        text[name] = numbers[name].replace([np.inf, -np.inf], np.nan)
-    return text
+def parse(cells, is_target, is_text):
+    """Turn a column's cells, indexed by file and row, into dates or numbers if most in either file look like those."""
+    text = cells.dropna().astype(str).str.normalize("NFKC").str.strip().str.casefold().loc[lambda x: ~x.isin(MISSING)]
+    numbers = pd.to_numeric(text, errors="coerce").astype(float)
+    parts = text.str.extract(DAY_AND_MONTH).astype(float)
+    month_first = text.str.replace(DAY_AND_MONTH, r"\2/\1/", regex=True) if parts[0].max() > 12 else text
+    dates = pd.to_datetime(month_first.where(text.str.match(DATE)), format="mixed", utc=True, errors="coerce")
+    is_ambiguous = (parts[0] - parts[1]).abs().gt(0) & (parts.max().gt(12).sum() != 1)
+    looks_like = pd.DataFrame({"date": dates.notna(), "number": numbers.notna() | text.str.fullmatch(AMOUNT)})
+    is_mostly = looks_like[~text.duplicated()].groupby(level=0).mean().max() > 0.5
+    if not is_target and (is_text or not is_mostly.any()):
+        return text.str.rstrip(".").astype("category").reindex(cells.index)
+    values = dates.mask(is_ambiguous) if is_mostly["date"] and not is_target else numbers
+    for (file, _), cell in cells[values.index[values.isna()]].items():
+        remedy = "Write all its cells like 1234.5, or all like 2024-01-31, or name a column of labels with --text."
+        raise ValueError(f"In {file}, the column {cells.name!r} has {cell!r}. {remedy}")
+    return values.replace([np.inf, -np.inf], np.nan).reindex(cells.index)
 
 
-def read_tables(path, target, test_path):
+def read_tables(path, target, test_path=None, labels=()):
     """The rows to learn from, the rows to predict, and their cells. Without a test file, a random fifth is that."""
-    cells = read_cells(path, [target])
-    rows = parse(cells).assign(**{target: parse(cells[[target]], [target])[target]})
-    known = rows.dropna(subset=target).drop(columns="", errors="ignore")  # pandas and R save row numbers unnamed
-    if test_path is None:
-        known = known.drop(known.sample(frac=0.2).index)
-    known = known.loc[:, known.nunique(dropna=False) > 1]
-    if len(known) < MIN_ROWS or target not in known or known.shape[1] < 2:
-        raise ValueError(f"It takes {MIN_ROWS} training rows with a target, in which it and another column vary.")
-    cells = read_cells(test_path, known.columns.drop(target)) if test_path else cells.drop(known.index)
-    new = cells.filter(known.columns)
-    return known, parse(new, known.select_dtypes("number").columns.intersection(new.columns)), cells
-
-
-def plot(results, truth, target, confidence):
-    """Draw up to 200 rows in the order of their medians, with the true values where they are known."""
-    rows = results.assign(truth=truth).sample(min(len(results), 200)).sort_values("median", ignore_index=True)
-    figure = Figure(figsize=(9, 3.5), layout="constrained")
-    axes = figure.subplots()
-    axes.vlines(
-        rows.index, rows["lower"], rows["upper"], color="C0", alpha=0.35, label=f"{100 * confidence:g}% interval"
-    )
-    axes.plot(rows["median"], ".", color="C0", markersize=3, label="median")
-    if rows["truth"].notna().any():
-        axes.plot(rows["truth"], ".", color="0.15", markersize=3, label="true value")
-    axes.set(xlabel="test rows, in the order of their medians", xticks=[])
-    axes.set_ylabel(target, parse_math=False)
-    axes.legend(frameon=False)
-    return figure
+    cells = read_cells(path, [target, *labels])
+    inputs = sorted(set(cells.columns[cells.nunique(dropna=False) > 1]) - {target, ""})  # row numbers have no name
+    test = read_cells(test_path, inputs) if test_path else cells[:0]
+    both = pd.concat([cells, test], keys=[f"the training file {path}", f"the test file {test_path}"])
+    rows = both[[*inputs, target]].apply(lambda column: parse(column, column.name == target, column.name in labels))
+    known = rows[: len(cells)].dropna(subset=target)
+    if len(known) > 2 and known[target].min() > 0 and np.isclose(known[target].iloc[-1], known[target].sum() / 2):
+        raise ValueError(f"The last {target!r} in {path} is the total of the others. Remove that row.")
+    known = known if test_path else known.sample(frac=0.8)
+    if len(known) < 40 or known[target].nunique() < 2 or not inputs:
+        raise ValueError("It takes 40 training rows with a target, in which it and another column vary.")
+    new = rows[len(cells) :] if test_path else rows.drop(known.index)
+    return known, new, both.loc[new.index, test.columns]
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", type=Path, help="a CSV with a header")
+    parser.add_argument("file", type=Path, help="a CSV file with a header, or a Parquet file")
     parser.add_argument("target", help="the column to predict")
     parser.add_argument("--test", type=Path, help="the rows to predict; by default a fifth, and those without a target")
+    parser.add_argument("--text", nargs="+", default=[], help="columns of labels that look like numbers or dates")
     parser.add_argument("--confidence", type=float, default=0.9, help="the share of targets that the intervals hold")
     parser.add_argument("--out", type=Path, default="predictions", help="the folder for predictions.csv and its plot")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(arguments)
     if not 0 < args.confidence < 1:
         parser.error("--confidence must be between 0 and 1, such as 0.9.")
+    if any((args.out / name).exists() for name in ("predictions.csv", "predictions.png")):
+        parser.error(f"{args.out} has predictions already. Move them, or give another --out.")
     L.seed_everything(args.seed, verbose=False)
     try:
-        known, new, cells = read_tables(args.file, args.target, args.test)
+        known, new, cells = read_tables(args.file, args.target, args.test, args.text)
         args.out.mkdir(parents=True, exist_ok=True)
-    except (OSError, ValueError) as error:
+    except UnicodeError as error:
+        raise SystemExit(f"Save {args.file} and any test file in UTF-8: {error}") from None
+    except (OSError, ValueError, duckdb.Error) as error:
         raise SystemExit(f"Cannot predict {args.target!r}: {error}") from None
-    print(f"Learning from {len(known):,} rows. These columns are text: {list(known.select_dtypes(exclude='number'))}.")
+    print(f"Learning from {len(known):,} rows. These columns are text: {list(known.select_dtypes('category'))}.")
 
     prediction = fit_predict(known, args.target, new)
-    lower, upper = prediction.interval(args.confidence)
-    results = {"mean": prediction.value, "median": prediction.quantile(0.5), "lower": lower, "upper": upper}
-    results = pd.DataFrame(results, new.index)
-    pd.concat([cells, results.add_prefix(f"{args.target}_")], axis=1).to_csv(args.out / "predictions.csv", index=False)
-    truth = new.reindex(columns=[args.target])[args.target]
-    plot(results, truth, args.target, args.confidence).savefig(args.out / "predictions.png")
+    results = pd.DataFrame({"mean": prediction.value, "median": prediction.quantile(0.5)}, new.index)
+    results["lower"], results["upper"] = prediction.interval(args.confidence)
+    output = pd.concat([cells, results.add_prefix(f"{args.target}_")], axis=1).replace(FORMULA, "'", regex=True)
+    output.columns = output.columns.str.replace(FORMULA, "'", regex=True)
+    output.to_csv(args.out / "predictions.csv", index=False, mode="x")
+
+    truth = results["true value"] = new[args.target]
+    shown = results.sample(min(len(results), 200)).sort_values("median", ignore_index=True)
+    axes = shown[["median", "true value"]].plot(style=".", color=["C0", "0.15"], ms=3, xticks=[], figsize=(9, 3.5))
+    axes.vlines(shown.index, shown.lower, shown.upper, alpha=0.35, zorder=1)
+    axes.set(xlabel=f"test rows, with {100 * args.confidence:g}% intervals", ylabel=args.target.replace("$", r"\$"))
+    axes.figure.savefig(args.out / "predictions.png", bbox_inches="tight")
     if truth.notna().any():
-        error, held = (results["median"] - truth).abs().mean(), truth.between(results["lower"], results["upper"]).sum()
+        error = (results["median"] - truth).abs().mean()
+        held = truth.between(results.lower, results.upper).sum()
         print(f"The medians miss by {error:.4g} on average, and the intervals hold {held} of {truth.count()} targets.")
     print(f"Wrote predictions.csv and predictions.png to {args.out}.")
 

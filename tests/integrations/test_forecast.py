@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,6 +59,27 @@ def test_the_ends_for_small_counts_hold_as_much_as_their_deciles_do():
     assert held.mean() == pytest.approx(truth.cdf(truth.ppf(0.9)) - truth.cdf(truth.ppf(0.1) - 1), abs=0.06)
 
 
+def test_a_lone_spike_among_zeros_gets_intervals_that_start_at_0():
+    random = np.random.default_rng(0)
+    series = {f"shop {i}": pd.Series(random.normal(100, 10, 140)) for i in range(5)}
+    series |= {f"spike {day}": pd.Series(np.eye(140)[day] * 9000) for day in (20, 100, 135, 139)}
+    forecasts = EXAMPLE["forecast"](series, 7, 7, members=1, steps=100)
+    spikes = forecasts[forecasts.id.str.startswith("spike")]
+    assert (spikes.lower_80 == 0).all()
+    assert (spikes["median"] < 200).all()
+
+
+def test_sales_on_two_days_of_each_week_get_intervals_that_hold_on_those_days():
+    random = np.random.default_rng(0)
+    is_open = np.tile(random.permuted(np.tile(np.arange(7) < 2, (60, 1)), axis=1), 22)
+    sales = is_open * random.gamma(5, 10 ** random.uniform(0, 3, (60, 1)), is_open.shape)
+    forecasts = EXAMPLE["forecast"](dict(enumerate(map(pd.Series, sales[:, :-14]))), 14, 7, members=1, steps=200)
+    truth = pd.Series(sales[:, -14:].flatten())
+    held = truth.between(forecasts.lower_80, forecasts.upper_80)
+    assert held[truth > 0].mean() == pytest.approx(0.8, abs=0.07)
+    assert (forecasts.upper_80[truth == 0] == 0).mean() > 0.9
+
+
 def test_series_that_repeat_exactly_go_on_doing_so(run):
     forecasts = run("day,sold\n" + "".join(f"{day},{day % 3}\n" for day in range(30)), "--horizon 4 --season 3")
     assert list(forecasts.lower_80) == list(forecasts.upper_80) == [0, 1, 2, 0]
@@ -72,65 +94,156 @@ def test_training_never_sees_the_values_that_calibrate():
     assert windows.cut(windows.ends)["offset"].tolist() == [[38, 39, 38, 39, 38], [106, 107, 106, 107, 106]]
 
 
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **layout):
+        (tmp_path / "series [1].csv").write_bytes(text.encode())
+        series = EXAMPLE["read_series"](tmp_path / "series [1].csv", **layout)
+        return {name: (list(values.index), list(values)) for name, values in series.items()}
+
+    return read
+
+
+LONG = "unique_id,ds,y\nNA,4,4\n#b,2,6\nNA,1,1\n#b,1,5\nNA,3,3\n"
+
+
 @pytest.mark.parametrize(
-    ("text", "columns"),
+    ("text", "layout"),
     [
-        ('"V1","V2","V3","V4","V5"\n"NA","1","","3","4"\n"b","5","6",,\n', None),
-        ("\ufeffid,1,2,3,4,\r\nNA, 1, NA, 3, 4,\r\n,,,,,\r\n\r\nb,5,6\r\n", None),
-        ("unique_id,ds,y\nNA,4,4\nb,2,6\nNA,1,1\nb,1,5\nNA,3,3\n", None),
-        ("value,id,time,note\n1,NA,1,x\nnan,NA,2,\n3,NA,3,\n4,NA,4,\n5,b,1,\n6,b,2,\n", None),
-        ("t,y,shop,note\n1,1,NA,\n3,3,NA,\n4,4,NA,\n1,5,b,\n2,6,b,\n", ["shop", "t", "y"]),
+        (LONG, {}),
+        (LONG.replace(",", ";"), {}),
+        (LONG.replace(",", "\t"), {}),
+        ("Sales of 2024\n\n" + LONG, {}),
+        ("Sales,,\n,,\n" + LONG, {}),
+        ("sep=;\n" + LONG.replace(",", ";"), {}),
+        ("\ufeff" + LONG.replace(",", " , ").replace("\n", ",\r\n") + ",,,\r\n \n", {}),
+        (LONG.replace("unique_id,ds,y", "Shop,Day,Sold"), {}),
+        ("value,id,time,note\n1,NA,1,x\nnan,NA,2,\n3,NA,3,\n4,NA,4,\n5,#b,1,\n6,#b,2,\n", {}),
+        ("t,y,shop,note\n1,1,NA,\n3,3,NA,\n4,4,NA,\n1,5,#b,\n2,6,#b,\n", {"columns": ["shop", "t", "y"]}),
+        ('"V0","V1","V2","V3","V4"\n"NA","1","","3","4"\n"#b","5","6",,\n', {"by_row": True}),
+        ("id,4,3,2,1\nNA,4,3,NA,1\n#b,,,6,5\n", {"by_row": True}),
     ],
 )
-def test_layouts_give_the_same_series(tmp_path, text, columns):
-    (tmp_path / "series.csv").write_bytes(text.encode())
-    series = EXAMPLE["read_series"](tmp_path / "series.csv", columns)
-    found = {name: (list(values.index), list(values)) for name, values in series.items()}
-    np.testing.assert_equal(found, {"NA": ([1, 2, 3, 4], [1, nan, 3, 4]), "b": ([1, 2], [5, 6])})
+def test_layouts_and_ways_of_saving_give_the_same_series(read, text, layout):
+    np.testing.assert_equal(read(text, **layout), {"NA": ([1, 2, 3, 4], [1, nan, 3, 4]), "#b": ([1, 2], [5, 6])})
 
 
-@pytest.mark.parametrize("names", ["ab", "abc"])
-def test_columns_beside_years_are_series(tmp_path, names):
-    frame = pd.DataFrame({name: [1, nan, i] for i, name in enumerate(names)}, pd.RangeIndex(2001, 2004, name="Year"))
-    frame.to_csv(tmp_path / "series.csv", na_rep="#N/A")
-    found = pd.DataFrame(EXAMPLE["read_series"](tmp_path / "series.csv"))
-    pd.testing.assert_frame_equal(found, frame, check_names=False)
+@pytest.mark.parametrize(
+    ("text", "columns", "names"),
+    [
+        ("Year,a,b,c\n3,7,7,7\n2,#N/A,,\n1,5,5,5\n", None, "abc"),
+        ("Week No,a,b\n1,5,5\n3,7,7\n2,,\n", ["Week No"], "ab"),
+        ("note,Week No,a\nx,1,5\nx,2,\nx,3,7\n", ["Week No", "a"], "a"),
+        (",a,day\n0,5,1\n1,,2\n2,7,3\n", None, "a"),
+        ("a\n5\n\n7\n\n", None, "a"),
+    ],
+)
+def test_columns_are_series(read, text, columns, names):
+    np.testing.assert_equal(read(text, columns=columns), dict.fromkeys(names, ([1, 2, 3], [5, nan, 7])))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%m/%d/%Y", "%d/%m/%y", "%d.%m.%Y", "%Y%m%d", "%d %b %Y"])
+@pytest.mark.parametrize("step", ["D", "MS"])
+def test_dates_may_have_any_spelling_and_follow_the_values(read, spelling, step):
+    dates = pd.date_range("2024-01-01", periods=20, freq=step)
+    text = pd.DataFrame({"sold": range(20), "when": dates}).to_csv(index=False, date_format=spelling)
+    assert read(text) == {"sold": (list(dates), list(range(20)))}
+
+
+def test_monthly_values_dated_on_the_30th_are_all_kept(read):
+    dates = [pd.Timestamp("2021-01-30") + pd.DateOffset(months=month) for month in range(33)]
+    assert read(pd.Series(range(33), dates, name="sold").to_csv()) == {"sold": (dates, list(range(33)))}
+
+
+def test_weekly_series_may_fall_on_different_weekdays(read):
+    dates = pd.date_range("2024-01-01", periods=21)
+    found = read(pd.DataFrame({"unique_id": dates.day_name(), "ds": dates, "y": 1}).to_csv())
+    assert found["Tuesday"] == (list(dates[1::7]), [1, 1, 1])
+
+
+def test_parquet_reads_like_csv(tmp_path):
+    frame = pd.DataFrame({"unique_id": 7, "ds": pd.date_range("2024-01-01", periods=3), "y": [0.1, nan, 1e-9]})
+    duckdb.from_df(frame).write_parquet(str(tmp_path / "series.parquet"))
+    found = EXAMPLE["read_series"](tmp_path / "series.parquet")["7"]
+    assert list(found.index) == list(frame.ds)
+    np.testing.assert_equal(found.to_numpy(), frame.y.to_numpy())
 
 
 @pytest.mark.parametrize(
     ("times", "later"),
     [
         (["2023-10-31", "2023-11-30", "2024-01-31"], ["2024-02-29", "2024-03-31"]),
+        (["2023-11-30", "2023-12-30", "2024-01-30"], ["2024-02-29", "2024-03-30"]),
         (["2023-01", "2023-04", "2023-10"], ["2024-01-01", "2024-04-01"]),
         (["20240101", "20240108", "20240115"], ["2024-01-22", "2024-01-29"]),
         (["2024-03-31T01:00+01:00", "2024-03-31T03:00+02:00"], ["2024-03-31 02:00:00", "2024-03-31 03:00:00"]),
+        (["2024-03-30T00:00+01:00", "2024-03-31T00:00+01:00", "2024-04-01T00:00+02:00"], ["2024-04-02", "2024-04-03"]),
+        ([f"2024-01-{day:02}" for day in (3, 4, 5, 8, 10, 11)], ["2024-01-12", "2024-01-15"]),
         (["1990", "1995", "2005"], ["2010", "2015"]),
     ],
 )
 def test_times_go_on_in_their_own_steps(run, times, later):
-    forecasts = run("when,level\n" + "".join(f"{time},7\n" for time in times))
-    assert list(forecasts.time) == later and list(forecasts.id) == 2 * ["level"] and (forecasts["median"] == 7).all()
+    forecasts = run("date,level\n" + "".join(f"{time},7\n" for time in times))
+    assert list(forecasts.time) == later
+    assert list(forecasts.id) == 2 * ["level"]
+    assert (forecasts["median"] == 7).all()
+
+
+def test_a_week_of_weekdays_is_no_season_of_7(run):
+    with pytest.raises(SystemExit, match="--season 5"):
+        run(pd.Series(1, pd.bdate_range("2024-01-01", periods=20), name="sold").to_csv(), "--horizon 2 --season 7")
+
+
+def test_a_name_stays_text_in_a_spreadsheet(run):
+    forecasts = run("day,=1+1,-7\n1,-5,-5\n2,-5,-5\n")
+    assert list(forecasts.id) == ["'=1+1", "'=1+1", "-7", "-7"]
+    assert (forecasts["median"] == -5).all()
+
+
+@pytest.mark.parametrize("name", ["forecasts.csv", "fan-chart.png"])
+def test_no_file_is_overwritten_not_even_the_input(tmp_path, capsys, name):
+    (tmp_path / name).write_text(LONG)
+    with pytest.raises(SystemExit):
+        EXAMPLE["main"]([str(tmp_path / name), "--horizon=1", "--season=1", "--out", str(tmp_path)])
+    assert "another --out" in capsys.readouterr().err
+    assert (tmp_path / name).read_text() == LONG
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "options", "message"),
     [
-        ("", "Cannot forecast"),
-        ("id;time;value\na;1;2\n", "commas between the columns"),
-        ("id;time;value\na;1;2,5\n", "commas between the columns"),
-        (",day,sold\n0,2024-01-01,5\n1,2024-01-02,6\n", "numbers the rows"),
-        ("a,5,3,8\nb,1,2,3\n", "needs a header"),
-        ('id,time,value\na,1,"1,5"\n', "'a' has '1,5' at time '1', but a value must be a finite number"),
-        ("id,time,value\na,1,inf\n", "finite number"),
-        ("id,time,value\na,1,1\nb,1,\n", "'b' .* at least one value"),
-        ("id,time,value\na,01/02/2024,1\n", "dates such as 2024-01-31"),
-        ("id,time,value\na,1,1\na,1,2\n", "another value at that time"),
-        ("shop,day,price,sold\na,1,2,3\na,2,2,4\n", "--columns ID TIME VALUE"),
-        ("id,time,value\na,0,1\na,2,2\na,4,1\na,7,1\n", "at time '7'.* usual steps"),
-        ("id,time,value\na,0,1\na,1,2\na,99999999999,1\n", "10 million steps"),
-        ("id,time,value\na,0,1\na,1,2\n", "too little to learn from"),
+        ("", "", "needs a header"),
+        ("5\n6\n7\n", "", "header"),
+        ("2024-01-01,5\n2024-01-02,6\n", "", "header"),
+        ("a,5,3,8\nb,1,2,3\n", "", "header"),
+        ("Week No,a,b,c\n1,5,3,8\n2,1,2,3\n", "", "one column of times.*--columns"),
+        ("a,b\n1,5\n2,6\n", "", "one column of times.*--columns"),
+        ("year,month,sold\n2024,1,5\n2024,2,6\n", "", "one column of times"),
+        ("id,V1,V2,V3\na,1,2,3\n", "", "--rows"),
+        ("id,V1,V2,Total\na,1,2,3\n", "--rows", "at the time 'Total'"),
+        ("id,2024-01,2024-02,Total\na,1,2,3\n", "--rows", "at the time 'Total'"),
+        (LONG + "Total,,19\n", "", "'Total' has '19' at the time ''"),
+        (LONG, "--columns shop ds y", r"\['unique_id', 'ds', 'y'\]"),
+        ("shop,day,price,sold\na,1,2,3\na,2,2,4\n", "", "--columns"),
+        ("id,time,value\na,1,1\na,2,1,000\n", "", "'a,2,1,000' needs one cell for each name"),
+        ("id;time;value\na;1;2,5\n", "", "'a' has '2,5' at the time '1'. Write values as 1234.5"),
+        ('id,time,value\na,1,"$1,200"\n', "", r"has '\$1,200'"),
+        (LONG + "NA,5,-\n", "", "'NA' has '-' at the time '5'"),
+        ("id,time,value\na,1,inf\n", "", "has 'inf'"),
+        ("id,time,value\na,1,1\nb,1,\n", "", "'b' .* at least one value"),
+        ("id,time,value\na,1,1\na,1,2\n", "", "another value at that time"),
+        ("id,time,value\nAsh,1,1\nAsh,2,2\nash,3,3\n", "", "'ash' .* in one way"),
+        ("date,y\n01/02/2024,1\n01/03/2024,2\n", "", "'01/02/2024'.* dates such as 2024-01-31"),
+        ("week,y\n202351,1\n202352,2\n202401,3\n", "", "'202351'.* dates such as 2024-01-31"),
+        ("month,y\n202311,1\n202312,2\n202401,3\n", "", "'202311'.* dates such as 2024-01-31"),
+        ("quarter,y\n2010.3,1\n2010.4,2\n2011.1,3\n", "", "'2010.3'.* dates such as 2024-01-31"),
+        ("id,time,value\na,0,1\na,2,2\na,4,1\na,7,1\n", "", "at the time '7'.* evenly spaced"),
+        ("ds,y\n2023-12-01,1\n2024-01-01,1\n2024-02-01,1\n2024-02-20,1\n", "", "'2024-02-20'.* evenly spaced"),
+        ("id,time,value\na,0,1\na,1,2\na,99999999999,1\n", "", "'99999999999'.* Add rows"),
+        ("id,time,value\na,0,1\nb,0,2\n", "", "only one time"),
+        ("id,time,value\na,0,1\na,1,2\n", "", "too little to learn from"),
     ],
 )
-def test_bad_input_is_refused_with_its_cause(run, text, message):
+def test_bad_input_is_refused_with_its_cause(run, text, options, message):
     with pytest.raises(SystemExit, match=message):
-        run(text)
+        run(text, f"--horizon 2 --season 1 {options}")

@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,48 +56,113 @@ def test_without_a_test_file_a_fifth_and_the_rows_without_a_target_are_predicted
     assert "of 12 targets" in capsys.readouterr().out
 
 
-def test_a_file_as_a_spreadsheet_saves_it_reads_like_a_clean_one(tmp_path):
-    clean = houses(50).to_csv(index=False, lineterminator="\n") + ",Ash,70\n"
-    saved = "\ufeff" + clean.replace("\n,", "\n#N/A,").replace(",", " , ").replace("\n", ",\r\n") + ",,,\r\n\r\n"
-    (tmp_path / "test.csv").write_text("area,town\n60,007\n")
-    tables = []
-    for text in (clean, saved):
-        (tmp_path / "train.csv").write_bytes(text.encode())
-        tables.append(EXAMPLE["read_tables"](tmp_path / "train.csv", "price", tmp_path / "test.csv"))
-    pd.testing.assert_frame_equal(tables[0][0], tables[1][0])
-    assert tables[1][1].to_dict("records") == [{"area": 60, "town": "007"}]
+@pytest.fixture
+def read(tmp_path):
+    def read(train, test, labels=()):
+        (tmp_path / "train [1].csv").write_bytes(train.encode())
+        (tmp_path / "test.csv").write_bytes(test.encode())
+        tables = EXAMPLE["read_tables"](tmp_path / "train [1].csv", "price", tmp_path / "test.csv", labels)
+        return [table.reset_index(drop=True) for table in tables[:2]]
 
-
-def test_unnamed_row_numbers_are_no_input_and_a_spreadsheets_error_is_missing(tmp_path):
-    (tmp_path / "train.csv").write_text(houses(50).to_csv() + "50,#DIV/0!,Ash,70\n", encoding="utf-8")
-    (tmp_path / "test.csv").write_text("area,town\n60,Ash\n")
-    known, _, _ = EXAMPLE["read_tables"](tmp_path / "train.csv", "price", tmp_path / "test.csv")
-    assert list(known) == ["area", "town", "price"]
-    np.testing.assert_equal(known["area"].to_numpy(), [*houses(50)["area"], np.nan])
+    return read
 
 
 CSV = houses(60).to_csv(index=False, lineterminator="\n")
+SALES = houses(60).assign(sold=pd.date_range("2024-03-01", periods=60), garden=np.arange(60) % 3 == 0)
+FORMS = {
+    "semicolons": lambda text: text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "a title": lambda text: "Houses of 2024\n\n" + text,
+    "a padded title": lambda text: "Houses,,\n,,\n" + text,
+    "a sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "a byte-order mark": lambda text: "\ufeff" + text,
+    "padding": lambda text: text.replace(",", " , ").replace("\n", ",\r\n") + ",,,\r\n  \n\r\n",
+    "capitals": str.upper,
+    "separate accents": lambda text: text.replace("ö", "o\u0308", 1),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
+    known, new = read(FORMS[form](CSV), CSV)
+    pd.testing.assert_frame_equal(known.rename(columns=str.lower), read(CSV, CSV)[0])
+    pd.testing.assert_frame_equal(new, known)
+    assert list(known["price"]) == list(houses(60)["price"])
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d/%m/%Y", "%d.%m.%y", "%Y/%m/%d", "%d %b %Y", "%b %d, %Y"])
+def test_dates_and_truth_values_may_be_spelled_otherwise_in_the_test_file(read, spelling):
+    test = SALES.to_csv(index=False, date_format=spelling).replace("03/01/2024", "3/1/2024").replace("True", "TRUE")
+    known, new = read(SALES.to_csv(index=False), test)
+    pd.testing.assert_frame_equal(new, known)
+    assert list(new["sold"].dt.date) == list(SALES["sold"].dt.date)
+
+
+def test_parquet_reads_like_csv(read, tmp_path):
+    duckdb.from_df(SALES).write_parquet(str(tmp_path / "houses.parquet"))
+    known, _, _ = EXAMPLE["read_tables"](tmp_path / "houses.parquet", "price", tmp_path / "houses.parquet")
+    pd.testing.assert_frame_equal(known.reset_index(drop=True), read(*2 * [SALES.to_csv(index=False)])[0])
+
+
+def test_unnamed_row_numbers_are_no_input_and_a_spreadsheets_error_is_missing(read):
+    known, new = read(houses(50).to_csv() + "50,#DIV/0!,Ash,70\n", "area,town\n60,007\n")
+    assert list(known) == ["area", "town", "price"]
+    np.testing.assert_equal(known["area"].to_numpy(), [*houses(50)["area"], np.nan])
+    assert list(new["town"]) == ["007"]
+
+
+def test_no_row_is_taken_for_a_comment(read):
+    known, _ = read("town,price\n" + "".join(f"{'#1' if i == 7 else 'Ash'},{i}\n" for i in range(50)), "town\nAsh\n")
+    assert list(known["price"]) == list(range(50))
+
+
+def test_labels_that_look_like_numbers_can_be_named(read):
+    text = CSV.replace("Ash", "1").replace("Köln", "5+")
+    assert set(read(text, text, ["town"])[0]["town"]) == {"1", "5+", "007"}
+
+
+def test_none_is_a_category_and_formulas_stay_text(run):
+    frame = houses(120).replace({"town": {"Ash": "None", "Köln": np.nan, "007": "=1+1"}}).drop(columns="area")
+    found = run(frame.to_csv(index=False), "town,@note\nNone,-1.5\n,-A1\n=1+1,+49 30\n")
+    assert list(found["'@note"]) == ["-1.5", "'-A1", "'+49 30"]
+    assert found["town"][2] == "'=1+1"
+    assert (found["price_mean"].diff()[1:] > 15).all()
+
+
+@pytest.mark.parametrize("name", ["predictions.csv", "predictions.png"])
+def test_no_file_is_overwritten_not_even_the_input(tmp_path, capsys, name):
+    (tmp_path / name).write_bytes(CSV.encode())
+    with pytest.raises(SystemExit):
+        EXAMPLE["main"]([str(tmp_path / name), "price", "--out", str(tmp_path)])
+    assert "another --out" in capsys.readouterr().err
+    assert (tmp_path / name).read_bytes() == CSV.encode()
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"target": "Price"}, r"lacks \['Price'\].*'town', 'price'"),
-        ({"target": "town"}, "'town' must hold numbers"),
-        ({"train": CSV + "60,Ash,$90\n"}, r"'price' must hold numbers.*'\$90'"),
-        ({"train": CSV.replace(",", ";")}, "split at commas.*'area;town;price'"),
-        ({"train": CSV.replace(",", ";").replace(".", ",")}, "commas between columns"),
+        ({"target": "cost"}, r"with \['cost'\].*'town', 'price'"),
+        ({"target": "town"}, "column 'town' has '(Ash|Köln)'"),
+        ({"train": CSV + "60,Ash,$90\n"}, r"train.csv, the column 'price' has '\$90'"),
+        ({"train": CSV + "-,Ash,90\n"}, "train.csv, the column 'area' has '-'.*1234.5"),
+        ({"train": houses(60).assign(area="$1," + houses(60).index.astype(str)).to_csv()}, r"'area' has '\$1,0'"),
+        ({"train": CSV.replace(",", ";").replace(".", ",")}, "column 'area' has '114,0'"),
+        ({"train": CSV.replace(".0,", " m²,")}, "column 'area' has '114 m²'"),
+        ({"train": CSV + f",Total,{houses(60).price.sum():.1f}\n"}, "total of the others"),
         ({"train": CSV.encode("cp1252")}, "in UTF-8"),
-        ({"train": CSV + "1,000,Ash,90\n"}, "line 62"),
-        ({"train": CSV.replace("\n", "\n1,000,Ash,90\n", 1)}, "line 2"),
+        ({"train": CSV + "1,000,Ash,90\n"}, "'1,000,Ash,90' needs one cell for each name"),
+        ({"train": CSV + "90,Ash\n"}, "'90,Ash' needs one cell for each name"),
         ({"train": CSV.replace("area", "price")}, "different names"),
-        ({"train": ""}, "header first"),
+        ({"train": ""}, "needs rows"),
         ({"train": houses(30).to_csv(index=False)}, "40 training rows"),
         ({"train": houses(60).assign(price=1).to_csv(index=False)}, "vary"),
         ({"train": houses(60)[["price"]].to_csv(index=False)}, "vary"),
-        ({"test": "town\nAsh\n"}, r"test.csv lacks \['area'\]"),
-        ({"test": "area,town\n"}, "at least one row"),
-        ({"test": "area,town\nlarge,Ash\n"}, "'area' must hold numbers.*'large'"),
+        ({"test": "town\nAsh\n"}, r"test.csv needs .* \['area', 'town'\]. It has \['town'\]"),
+        ({"test": "area,town\n"}, "needs rows"),
+        ({"test": "area,town\nlarge,Ash\n"}, "test.csv, the column 'area' has 'large'"),
+        ({"test": "area,town\n60,1\n70,2\n"}, "column 'town' has .*--text"),
+        ({"train": SALES.to_csv(), "test": SALES.assign(sold=45352).to_csv()}, "test.csv, .*'sold' has '45352'"),
+        ({"train": SALES.to_csv(), "test": SALES.assign(sold="3/1/2024").to_csv()}, "'3/1/2024'.*2024-01-31"),
     ],
 )
 def test_bad_input_is_explained(run, arguments, message):
