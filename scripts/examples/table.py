@@ -12,12 +12,12 @@ import duckdb
 import lightning as L
 import numpy as np
 import pandas as pd
-import skrub
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from rtdl_num_embeddings import PiecewiseLinearEmbeddings, compute_bins
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
+from skrub import SquashingScaler, TableVectorizer
 from tabm import MLPBackboneEnsemble
 from torch.utils.data import DataLoader
 
@@ -68,30 +68,27 @@ class Ensemble(L.LightningModule):
 
 def fit_predict(known, target, new, progress=True):
     """Learn the column `target` of the frame `known`, and return the `OrdinalPrediction` for the rows of `new`."""
-    known, columns = known.sample(frac=1), known.columns.drop(target)
-    imputer = SimpleImputer(strategy="median", add_indicator=True)
-    encoder = make_pipeline(skrub.TableVectorizer(), skrub.SquashingScaler(5), imputer)
-    x = torch.tensor(encoder.fit_transform(known[columns])).float()
+    known = known.sample(frac=1)
+    encoder = make_pipeline(TableVectorizer(), SquashingScaler(5), SimpleImputer(strategy="median", add_indicator=True))
+    x = torch.tensor(encoder.fit_transform(known.drop(columns=target))).float()
     y = torch.tensor(known[target].to_numpy(float))
 
     # Each member holds out other rows, so the same rows can train, stop the training and calibrate.
     held_out = np.arange(len(y) // MEMBERS * MEMBERS).reshape(-1, MEMBERS)
     training = np.concatenate([np.roll(held_out, shift, axis=1) for shift in range(1, MEMBERS)])
 
-    def loader(rows, batch_size, shuffle):
+    def loader(rows, batch_size=512, shuffle=False):
         return DataLoader(range(len(rows)), batch_size, shuffle, collate_fn=lambda i: (x[rows[i]], y[rows[i]]))
 
     model = Ensemble(x)
-    validation = loader(held_out, 512, False)
     callbacks = [BinnerWarmup(dataloader=y), EarlyStopping("val/loss", patience=3)]
     trainer = L.Trainer(devices=1, max_epochs=100, callbacks=callbacks, enable_progress_bar=progress, **QUIET)
-    trainer.fit(model, loader(training, min(max(len(y) // 8, 64), 256), True), validation)
+    trainer.fit(model, loader(training, min(max(len(y) // 8, 64), 256), True), loader(held_out))
     trainer.callbacks.append(IntervalCalibration())  # only now, since only the last weights need a calibration
-    trainer.validate(model, validation, verbose=False)
+    trainer.validate(model, loader(held_out), verbose=False)
 
-    with torch.no_grad():
-        batches = torch.tensor(encoder.transform(new[columns])).float().split(512)
-        logits = torch.cat([model.eval()(rows[:, None].expand(-1, MEMBERS, -1)) for rows in batches])
+    batches = torch.tensor(encoder.transform(new[known.columns.drop(target)])).float().split(512)
+    logits = torch.cat([model.eval()(rows[:, None].expand(-1, MEMBERS, -1)).detach() for rows in batches])
     return OrdinalPrediction.average(model.loss.decode(member) for member in logits.unbind(1))
 
 
@@ -177,19 +174,18 @@ def main(arguments=None):
     results = pd.DataFrame({"mean": prediction.value, "median": prediction.quantile(0.5)}, new.index)
     results["lower"], results["upper"] = prediction.interval(args.confidence)
     output = pd.concat([cells, results.add_prefix(f"{args.target}_")], axis=1).replace(FORMULA, "'", regex=True)
-    output.columns = output.columns.str.replace(FORMULA, "'", regex=True)
-    output.to_csv(args.out / "predictions.csv", index=False, mode="x")
+    output.rename(columns=lambda name: re.sub(FORMULA, "'", name)).to_csv(args.out / "predictions.csv", index=False)
 
-    truth = results["true value"] = new[args.target]
+    results["truth"] = new[args.target]
     shown = results.sample(min(len(results), 200)).sort_values("median", ignore_index=True)
-    axes = shown[["median", "true value"]].plot(style=".", color=["C0", "0.15"], ms=3, xticks=[], figsize=(9, 3.5))
+    axes = shown[["median", "truth"]].plot(style=".", color=["C0", "0.15"], ms=3, xticks=[], figsize=(9, 3.5))
     axes.vlines(shown.index, shown.lower, shown.upper, alpha=0.35, zorder=1)
     axes.set(xlabel=f"test rows, with {100 * args.confidence:g}% intervals", ylabel=args.target.replace("$", r"\$"))
     axes.figure.savefig(args.out / "predictions.png", bbox_inches="tight")
-    if truth.notna().any():
-        error = (results["median"] - truth).abs().mean()
-        held = truth.between(results.lower, results.upper).sum()
-        print(f"The medians miss by {error:.4g} on average, and the intervals hold {held} of {truth.count()} targets.")
+    if count := results.truth.count():
+        error = (results["median"] - results.truth).abs().mean()
+        held = results.truth.between(results.lower, results.upper).sum()
+        print(f"The medians miss by {error:.4g} on average, and the intervals hold {held} of {count} targets.")
     print(f"Wrote predictions.csv and predictions.png to {args.out}.")
 
 
