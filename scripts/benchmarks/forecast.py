@@ -13,6 +13,7 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -80,14 +81,15 @@ def time_steps(task):
     return pd.DataFrame({"ms": times.median(), "ratio": times.div(times["quantile regression"], axis=0).median()})
 
 
-def run_example(folder, out):
+def run_example(folder):
     """Run the command with its default options, and score the file that it writes."""
-    command = [example.__file__, folder / "Hourly-train.csv", "--horizon=48", "--season=24"]
-    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    command = [sys.executable, example.__file__, folder / "Hourly-train.csv", "--rows", "--horizon=48", "--season=24"]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, *command, "--out", out], check=True, env=environment, stdout=subprocess.DEVNULL)
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    with tempfile.TemporaryDirectory() as out:
+        subprocess.run([*command, "--out", out], check=True, env=environment, stdout=subprocess.DEVNULL)
+        deciles = pd.read_csv(Path(out) / "forecasts.csv")[DECILES].to_numpy()
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
-    deciles = pd.read_csv(out / "forecasts.csv")[DECILES].to_numpy()
     return {"seconds": seconds} | score(load("m4_hourly", folder), deciles)
 
 
@@ -98,7 +100,6 @@ def main():
     parser.add_argument("--sets", nargs="+", choices=DESIGN + UNTOUCHED, default=DESIGN + UNTOUCHED)
     parser.add_argument("--seeds", type=int, default=3, help="how many models to train with each head")
     parser.add_argument("--earlier", type=int, default=0, help="forecast this many horizons before the test period")
-    parser.add_argument("--out", type=Path, default="outputs/forecast", help="where the example writes")
     args = parser.parse_args()
     torch.set_num_threads(1)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
@@ -106,7 +107,7 @@ def main():
     if args.what == "speed":
         print(time_steps(load("m4_hourly", args.folder)))
     elif args.what == "example":
-        print(pd.DataFrame([run_example(args.folder, args.out)]))
+        print(pd.DataFrame([run_example(args.folder)]))
     else:
         for name in args.sets:
             rows = compare_heads(load(name, args.folder).earlier(args.earlier), args.seeds)

@@ -12,7 +12,7 @@ from torch.nn.functional import softplus
 
 example = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples/forecast.py")))
 LEVELS = torch.arange(1, 10) / 10
-DECILES = [f"lower_{p}" for p in example.PERCENTS[::-1]] + ["median"] + [f"upper_{p}" for p in example.PERCENTS]
+DECILES = ["lower_80", "lower_60", "lower_40", "lower_20", "median", "upper_20", "upper_40", "upper_60", "upper_80"]
 
 
 class Peer(example.Forecaster):

@@ -17,7 +17,6 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from matplotlib.figure import Figure
 from torch import nn
-from torch.nn.functional import pad
 from torch.optim.lr_scheduler import OneCycleLR
 from torch.utils.data import DataLoader
 
@@ -26,8 +25,8 @@ from lightning_coral import BinnerWarmup, CrpsLoss, IntervalCalibration, Mixture
 SEASONS, WIDTH = 14, 64  # how far back the network sees, and how many features it makes for each step ahead
 STEPS, PASSES = 3000, 40  # a model trains for at most this many steps, and this many passes over the values
 BATCH, CHECKS = 64, 5  # windows in a step, and validations in a run
-PERCENTS = (20, 40, 60, 80)  # these intervals' ends and the median are the nine deciles
-COLUMNS = ["mean", "median", *(f"{end}_{percent}" for percent in PERCENTS for end in ("lower", "upper"))]
+DECILES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
+COLUMNS = ["mean", "median", *(f"{end}_{percent}" for percent in (20, 40, 60, 80) for end in ("lower", "upper"))]
 QUIET = {"accelerator": "cpu", "logger": False, "enable_model_summary": False, "max_epochs": 1, "gradient_clip_val": 1}
 AS_TEXT = {"header": False, "all_varchar": True, "quotechar": '"', "comment": "", "store_rejects": True}
 TITLE = r"\A([^,;\t\n]*[,;\t]*\n){1,9}(?=.*[,;\t])"  # lines of one cell, above a header of several
@@ -87,6 +86,7 @@ class Windows:
             "last": last,
             "offset": torch.where(offset.isnan() | self.is_sparse[origins - 1], last, offset),
             "scale": self.scale[origins - 1],
+            "is_count": self.is_sparse[origins - 1] & self.is_whole,
             "y": self.y[future].masked_fill(self.is_held_out[future] & ~self.is_held_out[origins], torch.nan),
         }
 
@@ -113,7 +113,7 @@ class Network(nn.Module):
         recent, changes, drift = seasons[:, -2:].flatten(1), seasons[:, -3:].diff(dim=1), seasons - seasons[:, -1:]
         inputs = [recent.isnan(), recent / spread, changes.flatten(1), spread.log(), level.asinh() / 3]
         summary = self.summary(squash(*inputs, drift[..., -1], drift.nanmean(-1), drift.abs().nanmean(-1)))
-        earlier = pad(past, (0, 1), value=torch.nan)[:, self.lags] - offset[..., None]
+        earlier = nn.functional.pad(past, (0, 1), value=torch.nan)[:, self.lags] - offset[..., None]
         known = squash(earlier, (offset / spread)[..., None], offset[..., None] / 4)
         features = self.step(torch.cat([known, self.for_each(summary).unflatten(1, (self.horizon, -1))], -1))
         return self.output(features + self.position + self.for_all(summary)[:, None])
@@ -129,12 +129,11 @@ class Forecaster(L.LightningModule):
     def __init__(self, windows):
         super().__init__()
         self.network = Network(windows)
-        self.head = MixtureHead(WIDTH, components=3 if windows.is_sparse.any() else 1)
+        self.head = MixtureHead(WIDTH, components=1)
         self.loss = CrpsLoss(num_groups=windows.horizon, bounds=None if (windows.y < 0).any() else (0, None))
-        self.register_buffer("ahead", torch.arange(windows.horizon))
 
     def row(self, batch):
-        return {"offset": batch["offset"], "scale": batch["scale"], "group": self.ahead}
+        return {"offset": batch["offset"], "scale": batch["scale"], "group": torch.arange(self.loss.num_groups)}
 
     def training_step(self, batch):
         return self.loss(self.head(self.network(batch)), batch["y"], **self.row(batch))
@@ -145,12 +144,12 @@ class Forecaster(L.LightningModule):
     def predict_step(self, batch):
         """The values of `COLUMNS`, as `[series, horizon, column]`."""
         prediction = self.loss.decode(self.head(self.network(batch)), **self.row(batch))
-        columns = [prediction.value, prediction.quantile(0.5)]
-        for share in (percent / 100 for percent in PERCENTS):
-            # Calibration may only widen. An interval of counts that held just its share would lie inside the deciles.
-            (lower, upper), own = prediction.interval(share), prediction.quantile([0.5 - share / 2, 0.5 + share / 2])
-            columns += [lower.minimum(own[0]), upper.maximum(own[1])]
-        return torch.stack(columns, -1)
+        own = prediction.uncalibrated().quantile(DECILES)
+        calibrated = prediction.quantile(DECILES)
+        # Calibration only widens: a shift would follow the held-out period's drift, and counts hold their share anyway.
+        stretch = ((calibrated - calibrated.flip(0)) / (own - own.flip(0))).nan_to_num(1, 1, 1).clamp(min=1)
+        deciles = torch.lerp(own[4], own, stretch.masked_fill(batch["is_count"], 1)).sort(0).values
+        return torch.stack([prediction.value, *deciles[[4, 3, 5, 2, 6, 1, 7, 0, 8]]], -1).clamp(*self.loss.bounds)
 
     def configure_callbacks(self):
         return [BinnerWarmup("y", offset="offset", scale="scale", max_batches=64), IntervalCalibration()]
@@ -187,7 +186,7 @@ def predict(models, windows):
 
 def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
     """Forecast a dict of pandas Series, each at even steps, with NaN for gaps. Returns a row per series and step."""
-    if season % 7 == 0 and any(getattr(past.index, "freq", None) == "B" for past in series.values()):
+    if season == 7 and any(getattr(past.index, "freq", None) == "B" for past in series.values()):
         raise ValueError("It has weekdays only, so a week has five steps. Give --season 5.")
     windows = Windows([values.to_numpy(float) for values in series.values()], horizon, season)
     if not windows.scale[windows.ends - 1].any():  # every series is constant, or repeats itself exactly
@@ -197,8 +196,8 @@ def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
         values = predict(models, windows)
     else:
         raise ValueError("There is too little to learn from. Add longer series, or more of them.")
-    steps = {name: getattr(past.index, "freq", None) or past.index.step for name, past in series.items()}
-    keys = [(name, series[name].index[-1] + k * steps[name]) for name in series for k in range(1, horizon + 1)]
+    step = {name: getattr(past.index, "freq", None) or past.index.step for name, past in series.items()}
+    keys = [(name, series[name].index[-1] + k * step[name]) for name in series for k in range(1, horizon + 1)]
     return pd.DataFrame(keys, columns=["id", "time"]).join(pd.DataFrame(values.flatten(0, 1), columns=COLUMNS))
 
 
@@ -288,12 +287,13 @@ def even_series(rows):
     refuse(values.isna().groupby(ids).transform("all") | ids.eq(""), "Each series needs a name and at least one value.")
     keys = pd.MultiIndex.from_arrays([ids, times])
     refuse(keys.duplicated(), f"It has another value at that time. {LAYOUTS}")
-    spelling = ids.groupby(ids.str.normalize("NFKC").str.casefold().str.rstrip(".")).transform("first")
-    refuse(ids.ne(spelling) & pd.MultiIndex.from_arrays([spelling, times]).is_unique, "Spell its name in one way.")
+    usual = ids.groupby(ids.str.normalize("NFKC").str.casefold().str.rstrip(".")).transform("first")
+    refuse(ids.ne(usual) & pd.MultiIndex.from_arrays([usual, times]).is_unique, "Spell its name alike in all rows.")
     distances = times.sort_values().groupby(ids).diff().sort_index()
     refuse(distances.isna() & distances.isna().all(), f"Each series has only one time. {LAYOUTS}")
     step = distances.mode().min()
-    refuse(distances.eq(distances.max()) & ((distances / step).sum() > 5 * len(rows)), "Add rows for the steps before.")
+    is_stray = distances.eq(distances.max()) & ((distances / step).sum() > 5 * len(rows))
+    refuse(is_stray, "Most steps before it have no row. Add those rows, or mend the time.")
     series = [(name, x.sort_index()) for name, x in values.set_axis(times).groupby(ids.to_numpy(), sort=False)]
     series = fill_gaps(series, pd.Index(times).unique().sort_values(), step)
     refuse(~keys.isin(pd.concat(series).index), f"Times must be evenly spaced, and most are {step} apart. Resample it.")
@@ -337,6 +337,8 @@ def main(arguments=None):
         print(f"Read {len(series):,} series with {sum(values.count() for values in series.values()):,} values.")
         args.out.mkdir(parents=True, exist_ok=True)
         forecasts = forecast(series, args.horizon, args.season, members=args.members, steps=args.steps, seed=args.seed)
+    except UnicodeError as error:
+        raise SystemExit(f"Save {args.file} in UTF-8: {error}") from None
     except (OSError, ValueError, duckdb.Error) as error:
         raise SystemExit(f"Cannot forecast {args.file}: {error}") from None
     forecasts.replace(FORMULA, "'", regex=True).to_csv(args.out / "forecasts.csv", index=False, float_format="%.10g")
