@@ -62,12 +62,16 @@ class Windows:
         # Intermittent series and small counts are measured from 0, in usual sales, so all their zeros share a class.
         self.is_whole = not (y % 1 > 0).any()
         sale = usual(y.mask(y == 0))
-        is_sparse = (scale > 0) & ((usual(np.sign(y)) < 0.9) | (self.is_whole & (sale < 20)))
+        share = usual(np.sign(y))
+        is_sparse = (scale > 0) & ((share < 0.9) | (self.is_whole & (sale < 20)))
+        # One or two sales among many zeros teach nothing. Such a series gets its own past's deciles, 0, and its mean.
+        is_rare = (share < 0.1) & (y.abs().gt(0).groupby(owner).cumsum() < 3)
+        self.rare_means = y.groupby(owner).mean().to_numpy() * is_rare[ends - 1].to_numpy()
         self.y = torch.tensor(y.values)
         self.same_phase = torch.tensor(same_phase.values)
         self.is_sparse = torch.tensor(is_sparse.values)
         self.last = torch.tensor(last.mask(is_sparse, 0).values)
-        self.scale = torch.tensor(scale.mask(is_sparse, sale).values)
+        self.scale = torch.tensor(scale.mask(is_sparse, sale).mask(is_rare, 0).values)
         # The end of each series picks the checkpoint and calibrates it, so training never sees it.
         self.is_held_out = torch.tensor(y.index >= (ends - (lengths // 4).clip(max=2 * horizon))[owner])
         origins = (self.y.isfinite() & (self.scale.roll(1) > 0)).nonzero()[:, 0]
@@ -136,7 +140,7 @@ class Forecaster(L.LightningModule):
         return {"offset": batch["offset"], "scale": batch["scale"], "group": torch.arange(self.loss.num_groups)}
 
     def training_step(self, batch):
-        return self.loss(self.head(self.network(batch)), batch["y"], **self.row(batch))
+        return self.loss(self.network(batch), batch["y"], head=self.head, **self.row(batch))
 
     def validation_step(self, batch):
         self.log("val/loss", self.training_step(batch), prog_bar=True, batch_size=len(batch["y"]))
@@ -189,7 +193,7 @@ def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
     if season == 7 and any(getattr(past.index, "freq", None) == "B" for past in series.values()):
         raise ValueError("It has weekdays only, so a week has five steps. Give --season 5.")
     windows = Windows([values.to_numpy(float) for values in series.values()], horizon, season)
-    if not windows.scale[windows.ends - 1].any():  # every series is constant, or repeats itself exactly
+    if not windows.scale[windows.ends - 1].any():  # every series is constant or rare, or repeats itself exactly
         values = windows.cut(windows.ends)["offset"][..., None].expand(-1, -1, len(COLUMNS))
     elif len(windows.training) and len(windows.validation):
         models = [train(Forecaster, windows, seed * members + member, steps) for member in range(members)]
@@ -198,7 +202,8 @@ def forecast(series, horizon, season, *, members=3, steps=STEPS, seed=0):
         raise ValueError("There is too little to learn from. Add longer series, or more of them.")
     step = {name: getattr(past.index, "freq", None) or past.index.step for name, past in series.items()}
     keys = [(name, series[name].index[-1] + k * step[name]) for name in series for k in range(1, horizon + 1)]
-    return pd.DataFrame(keys, columns=["id", "time"]).join(pd.DataFrame(values.flatten(0, 1), columns=COLUMNS))
+    table = pd.DataFrame(keys, columns=["id", "time"]).join(pd.DataFrame(values.flatten(0, 1), columns=COLUMNS))
+    return table.assign(mean=table["mean"] + windows.rare_means.repeat(horizon))
 
 
 def read_cells(path):

@@ -19,7 +19,7 @@ nan = np.nan
 @pytest.fixture
 def run(tmp_path):
     def run(text, options="--horizon 2 --season 1 --members 1 --steps 1"):
-        (tmp_path / "series.csv").write_bytes(text.encode())
+        (tmp_path / "series.csv").write_bytes(text.encode(errors="surrogateescape"))
         EXAMPLE["main"]([str(tmp_path / "series.csv"), "--out", str(tmp_path / "out"), *options.split()])
         return pd.read_csv(tmp_path / "out/forecasts.csv", dtype={"id": str, "time": str}, keep_default_na=False)
 
@@ -59,14 +59,15 @@ def test_the_ends_for_small_counts_hold_as_much_as_their_deciles_do():
     assert held.mean() == pytest.approx(truth.cdf(truth.ppf(0.9)) - truth.cdf(truth.ppf(0.1) - 1), abs=0.06)
 
 
-def test_a_lone_spike_among_zeros_gets_intervals_that_start_at_0():
+@pytest.mark.parametrize("shops", [0, 5])
+def test_a_lone_spike_among_zeros_gets_intervals_that_start_at_0(shops):
     random = np.random.default_rng(0)
-    series = {f"shop {i}": pd.Series(random.normal(100, 10, 140)) for i in range(5)}
-    series |= {f"spike {day}": pd.Series(np.eye(140)[day] * 9000) for day in (20, 100, 135, 139)}
-    forecasts = EXAMPLE["forecast"](series, 7, 7, members=1, steps=100)
+    series = {f"shop {i}": pd.Series(random.normal(100, 10, 140)) for i in range(shops)}
+    series |= {f"spike {day}": pd.Series(np.eye(140)[day] * 7000) for day in (20, 100, 135, 139)}
+    forecasts = EXAMPLE["forecast"](series, 7, 7, members=1, steps=15)
     spikes = forecasts[forecasts.id.str.startswith("spike")]
-    assert (spikes.lower_80 == 0).all()
-    assert (spikes["median"] < 200).all()
+    assert (spikes[["lower_80", "median", "upper_80"]] == 0).all(axis=None)
+    assert (spikes["mean"] == 50).all()
 
 
 def test_sales_on_two_days_of_each_week_get_intervals_that_hold_on_those_days():
@@ -213,6 +214,7 @@ def test_no_file_is_overwritten_not_even_the_input(tmp_path, capsys, name):
     ("text", "options", "message"),
     [
         ("", "", "needs a header"),
+        ("id,time,value\nK\udcf6ln,1,1\n", "", "in UTF-8"),
         ("5\n6\n7\n", "", "header"),
         ("2024-01-01,5\n2024-01-02,6\n", "", "header"),
         ("a,5,3,8\nb,1,2,3\n", "", "header"),
