@@ -48,13 +48,13 @@ def score(task, deciles):
     }
 
 
-def compare_heads(task, seeds):
+def compare_heads(task, heads, seeds):
     """Yield each head's scores for each seed, and those of the seeds' average."""
     windows = example.Windows(task.past, task.horizon, task.season)
     yield {"head": "seasonal naive"} | score(task, windows.cut(windows.ends)["offset"].numpy().repeat(9))
-    for name, module in HEADS.items():
+    for name in heads:
         start = time.process_time()
-        models = [example.train(module, windows, seed, enable_progress_bar=False) for seed in range(seeds)]
+        models = [example.train(HEADS[name], windows, seed, enable_progress_bar=False) for seed in range(seeds)]
         seconds = (time.process_time() - start) / seeds
         peers = {name: partial(peer_deciles, calibrated=False), f"{name}, calibrated": peer_deciles}
         for label, deciles in ({name: our_deciles} if name == "ours" else peers).items():
@@ -98,6 +98,7 @@ def main():
     parser.add_argument("what", choices=["heads", "speed", "example"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", choices=DESIGN + UNTOUCHED, default=DESIGN + UNTOUCHED)
+    parser.add_argument("--heads", nargs="+", choices=HEADS, default=list(HEADS))
     parser.add_argument("--seeds", type=int, default=3, help="how many models to train with each head")
     parser.add_argument("--earlier", type=int, default=0, help="forecast this many horizons before the test period")
     args = parser.parse_args()
@@ -110,7 +111,7 @@ def main():
         print(pd.DataFrame([run_example(args.folder)]))
     else:
         for name in args.sets:
-            rows = compare_heads(load(name, args.folder).earlier(args.earlier), args.seeds)
+            rows = compare_heads(load(name, args.folder).earlier(args.earlier), args.heads, args.seeds)
             heads = pd.DataFrame(rows).groupby("head", sort=False)
             print(name, heads.mean().assign(**{"SQL's sd": heads.SQL.std()}).to_string(), sep="\n", flush=True)
 
