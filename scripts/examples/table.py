@@ -28,7 +28,7 @@ QUIET = {"logger": False, "enable_checkpointing": False, "enable_model_summary":
 AS_TEXT = {"header": False, "all_varchar": True, "quotechar": '"', "comment": "", "store_rejects": True}
 TITLE = r"\A([^,;\t\n]*[,;\t]*\n){1,9}(?=.*[,;\t])"  # lines of one cell, above a header of several
 MISSING = ["", "?", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#num!", "#ref!", "#value!"]
-AMOUNT = r"(?:[a-z]{3} )?\W*\d[\d\s.,']*(?!st|nd|rd|th)\D{0,8}[23]?"  # such as 12, $1,200 or 1,5 m²
+AMOUNT = r"(?:[a-z]{3} )?\W*[\d\s.,']*\d(?!st|nd|rd|th|\W+ \w)\D{0,8}[23]?"  # $1,200 or 1,5 m², but not 2nd or 2. No
 DATE = r"\d{4}[-/.]\d\d?[-/.]\d|\d{4}-\d\d$|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?\W[a-z]{3,}\W\d\d|[a-z]{3}.* \d{4}"
 DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.]"  # in either order
 FORMULA = r"^(?=\s*[-+=@])(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)"  # where a ' makes a spreadsheet take a cell for text

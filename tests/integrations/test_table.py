@@ -116,6 +116,14 @@ def test_no_row_is_taken_for_a_comment(read):
     assert list(known["price"]) == list(range(50))
 
 
+@pytest.mark.parametrize(
+    "labels", [("1st", "2nd", "3rd"), ("1. yes", "2. no", "3 - unsure"), ("0-9", "10-19", "20-29")]
+)
+def test_numbered_categories_are_text(read, labels):
+    text = houses(60).replace({"town": dict(zip(TOWNS, labels, strict=True))}).to_csv()
+    assert set(read(text, text)[0]["town"]) == set(labels)
+
+
 def test_labels_that_look_like_numbers_can_be_named(read):
     text = CSV.replace("Ash", "1").replace("Köln", "5+")
     assert set(read(text, text, ["town"])[0]["town"]) == {"1", "5+", "007"}
