@@ -51,7 +51,8 @@ def score(task, deciles):
 def compare_heads(task, heads, seeds):
     """Yield each head's scores for each seed, and those of the seeds' average."""
     windows = example.Windows(task.past, task.horizon, task.season)
-    yield {"head": "seasonal naive"} | score(task, windows.cut(windows.ends)["offset"].numpy().repeat(9))
+    last_season = windows.same_phase[windows.ends[:, None] - task.season + torch.arange(task.horizon) % task.season]
+    yield {"head": "seasonal naive"} | score(task, last_season.numpy().repeat(9))
     for name in heads:
         start = time.process_time()
         models = [example.train(HEADS[name], windows, seed, enable_progress_bar=False) for seed in range(seeds)]
