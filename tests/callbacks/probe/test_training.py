@@ -177,6 +177,12 @@ def test_a_run_that_diverges_goes_on_and_has_no_probe():
         probe.predict(model, batches(*TEST))
 
 
+def test_a_short_fit_still_learns_which_rows_are_noisy():
+    model = fit(probe := DistributionProbe(), max_epochs=3)
+    lower, upper = probe.predict(model, batches(*TEST)).interval(0.8)
+    assert (upper - lower)[TEST[0][:, 1] > 0].mean() > 1.3 * (upper - lower)[TEST[0][:, 1] <= 0].mean()
+
+
 def test_a_quick_trial_run_works():
     model = fit(probe := DistributionProbe(), fast_dev_run=True)
     assert_close(probe.predict(model, batches(*TEST)).value, probe.wrap(model)(TEST[0]).value)

@@ -61,11 +61,22 @@ class Learner:
         if train is None:  # as when a resumed run begins with a validation
             correct_anchor(probe, held_out)
         else:
-            n_steps = min(self._steps_due, MAX_STEPS) if self._steps_due >= _MIN_STEPS else 0
-            train_probe(probe, train, held_out, n_steps)
-            self._steps_due = 0 if n_steps else self._steps_due
+            train_probe(probe, train, held_out, self._take_steps())
         calibrate_probe(probe, held_out)
         return probe
+
+    def _take_steps(self) -> int:
+        """The steps that are due, once they are enough to be worth it, or the training is over."""
+        if self._steps_due < _MIN_STEPS and not (self._steps_due and _is_over(self._trainer)):
+            return 0
+        n_steps = min(max(self._steps_due, _MIN_STEPS), MAX_STEPS)
+        self._steps_due = 0
+        return n_steps
+
+
+def _is_over(trainer: Trainer) -> bool:
+    is_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+    return trainer.global_step == trainer.max_steps or (is_last_epoch and trainer.is_last_batch)
 
 
 def gather_rows(trainer: Trainer, sample: EvenSample | LatestSample | None) -> Sample | None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -33,7 +33,13 @@ from lightning_coral.ordinal.rows import (
 class Decoder(StatefulLoss):
     """All of an `OrdinalLoss` that a trained model needs in order to predict."""
 
-    __jit_unused_properties__ = ("binner", "calibration", "num_classes", "num_groups", "bounds")
+    __jit_unused_properties__: ClassVar[tuple[str, ...]] = (
+        "binner",
+        "calibration",
+        "num_classes",
+        "num_groups",
+        "bounds",
+    )
     classes: list[float] | None
     bins: Bins
 
