@@ -6,6 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from lightning_coral import CoralLoss, CornLoss, CrpsLoss, MixtureHead
+from lightning_coral.ordinal import pieces
 
 SHAPE = (3, 40, 50)
 
@@ -58,14 +59,28 @@ def test_where_no_threshold_can_be_left_out_it_is_exact(kind, settings, head, mo
 def test_drawn_thresholds_give_the_same_loss_and_gradient_on_average(kind, num_classes):
     loss = kind(num_classes, num_groups=2)
     head, features, y, row = case(loss, MixtureHead(6, num_classes))
-    draws = [with_gradients(loss(features, y, head=head, **row), head, features) for _ in range(40)]
+    draws = [with_gradients(loss(features, y, head=head, **row), head, features) for _ in range(80)]
     value, *gradients = (torch.stack(parts).mean(0) for parts in zip(*draws, strict=True))
     exact, *exact_gradients = with_gradients(loss(head(features), y, **row), head, features)
 
     assert draws[0][0] != draws[1][0] and value.item() == pytest.approx(exact.item(), rel=0.005)
     errors = [(ours - plain).norm() / plain.norm() for ours, plain in zip(gradients, exact_gradients, strict=True)]
-    assert errors[0] < 0.25 and max(errors[1:]) < 0.08  # a row's own gradient has only its 40 draws
+    assert errors[0] < 0.25 and max(errors[1:]) < 0.08  # a row's own gradient has only its 80 draws
     assert not gradients[0][~row["mask"]].any()
+
+
+@pytest.mark.parametrize(("shape", "components", "n_targets"), [((3, 70), 5, 20_000), ((9,), 1, 100), ((), 2, 2000)])
+def test_the_handwritten_gradient_is_that_of_the_plain_formula(shape, components, n_targets, monkeypatch):
+    monkeypatch.setattr(pieces, "_NUMBERS_ON_CPU", 5000)
+    head = MixtureHead(6, 16, components=components).double()
+    head.init_from_binner(CrpsLoss(16).fit_binner(torch.randn(n_targets)))  # damped, if they are few
+    features = torch.randn(*shape, 6, dtype=torch.float64)
+    features.view(-1, 6)[1::5] *= 40  # so that some sharpnesses reach their limit
+    features.requires_grad_()
+    upstream = torch.randn(*shape, 15)
+
+    fused = head(features, head.thresholds().expand(*shape, -1))
+    assert_close(*(with_gradients(upstream * logits, head, features) for logits in (fused, head(features))))
 
 
 def test_validation_and_small_batches_are_exact():

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from lightning_coral.ordinal.bins.binner import RriOrdinalBinner
 from lightning_coral.ordinal.bins.widths import standardised_edges
 from lightning_coral.ordinal.heads.base import HeadBase
+from lightning_coral.ordinal.heads.logistics import LOGISTIC_STD, fused_mixture_logits, mixture_logits
 
-_LOGISTIC_STD = 1.8
 _OUT_OF_REACH = 1e3  # standard deviations, at which spare classes get no probability
 _ENOUGH_TARGETS = 20_000  # with a quarter as many, the damping is 2
 _MAX_DAMPING = 4
@@ -61,7 +61,7 @@ class MixtureHead(HeadBase):
             self.linear.reset_parameters()
         self.log_gaps.zero_()
         shares = torch.arange(1, self.num_classes, device="cpu") / self.num_classes
-        self._set_start(shares.logit() / _LOGISTIC_STD, is_started=False)
+        self._set_start(shares.logit() / LOGISTIC_STD, is_started=False)
 
     @torch.no_grad()
     def init_from_binner(self, binner: RriOrdinalBinner, learning_rate: float | None = None) -> None:
@@ -96,11 +96,15 @@ class MixtureHead(HeadBase):
         Returns:
             The log-odds of y > k, of shape `[..., K-1]`, which never increase with k. They are in float32 or wider.
         """
-        if thresholds is None:
-            thresholds = self.thresholds()
         damping = 1 + self._extra_state.round().div(2, rounding_mode="floor")
-        outputs = self.linear(features / damping.to(features.dtype))
-        logits = _mixture_logits(outputs, thresholds)
+        if thresholds is not None and not torch.jit.is_scripting() and _may_fuse(features, thresholds):
+            if not damping.is_cpu or damping != 1:  # dividing copies the features, but looking would wait for a GPU
+                features = features / damping.to(features.dtype)
+            logits = fused_mixture_logits(self.linear(features), thresholds)
+        else:
+            outputs = self.linear(features / damping.to(features.dtype))
+            logits = mixture_logits(outputs, self.thresholds() if thresholds is None else thresholds)
+
         if not torch.jit.is_scripting():
             self._note_use(logits)
         return logits
@@ -121,24 +125,11 @@ class MixtureHead(HeadBase):
         return upwards.cumsum(0) - downwards.flip(0).cumsum(0).flip(0)
 
 
-def _mixture_logits(outputs: Tensor, thresholds: Tensor, unit: float = _LOGISTIC_STD, floor: float = 1e-6) -> Tensor:
-    """The log-odds at `thresholds` of the mixtures in `outputs` `[..., 3 * M]`, kept `floor` from certain."""
-    outputs = outputs.to(thresholds.dtype)  # half precision would blur the bins
-    weight, location, log_sharpness = outputs.unsqueeze(0).transpose(0, -1).contiguous().chunk(3)  # each [M, ..., 1]
-
-    weight = weight.softmax(0)
-    # Not `(1 - 2 * floor) * weight`: the ONNX exporter drops a factor so close to 1, and `above` would then pass 1.
-    shares = weight.sub(weight, alpha=2 * floor).unbind()
-    sharpness = unit * log_sharpness.clamp(max=8).exp()
-    # Components that began in the same place would learn the same.
-    apart = torch.linspace(-0.5, 0.5, len(shares), device=outputs.device).view([-1] + [1] * outputs.ndim)
-    intercepts = (sharpness * (location + apart)).unbind()
-    slopes = (-sharpness).unbind()
-
-    above = outputs.new_full((), floor)
-    for m in range(len(shares)):  # one at a time, so that the intermediate results stay in the cache
-        above = torch.addcmul(above, shares[m], torch.addcmul(intercepts[m], slopes[m], thresholds).sigmoid_())
-    return above.logit()
+@torch.jit.unused
+def _may_fuse(features: Tensor, thresholds: Tensor) -> bool:
+    """Whether this is eager training with thresholds for each row. A compiler fuses the plain formula by itself."""
+    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not is_recorded and torch.is_grad_enabled() and thresholds.shape[:-1] == features.shape[:-1]
 
 
 def _choose_damping(binner: RriOrdinalBinner, learning_rate: float | None) -> int:

@@ -197,7 +197,7 @@ class OrdinalLoss(Decoder):
             group: An integer below `num_groups`. Each group is calibrated and monitored by itself.
             head: The output layer, if the loss should apply it. It then never holds the logits of all rows, which
                 saves most of the time and memory where every pixel has a target. To train a `MixtureHead` on more than
-                about 1,000 rows, `CrpsLoss` and `CoralLoss` draw 8 thresholds at random for each row, so the loss and
+                about 1,000 rows, `CrpsLoss` and `CoralLoss` draw 4 thresholds at random for each row, so the loss and
                 its gradient are right on average. In every other case they are exact.
 
         Returns:

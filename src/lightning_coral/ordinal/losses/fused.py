@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lightning_coral.ordinal.pieces import fits_one_piece, rows_per_piece
 
-_N_DRAWN = 8
+_N_DRAWN = 4
 _MOST_LOGITS_UNDRAWN = 1 << 16  # on fewer, drawing would add noise and save little
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -36,7 +36,7 @@ class Draw(NamedTuple):
         """Each row's entries of a table `[K-1]`, as `[..., drawn]`. Past the end they are 0."""
         table = pad(by_threshold, (0, -self.n_thresholds % self.stride)).view(-1, self.stride)
         picked = table.gather(1, self.places.view(1, -1).expand(len(table), -1))
-        return picked.view(-1, *self.places.shape).movedim(0, -1)  # a CPU is slow on rows of 8 adjacent numbers
+        return picked.view(-1, *self.places.shape).movedim(0, -1)  # a CPU is slow on rows of a few adjacent numbers
 
     def weights(self, threshold_weights: Tensor | None) -> Tensor:
         """The weights of the drawn thresholds, each of which stands for its whole stretch."""
