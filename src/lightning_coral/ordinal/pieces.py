@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 # A CPU is fastest on what fits its cache, and an accelerator on few, large calls.
-_NUMBERS_ON_CPU = 1 << 18
+_NUMBERS_ON_CPU = 1 << 21
 _NUMBERS_ON_ACCELERATOR = 1 << 24
 
 

@@ -96,8 +96,11 @@ class Calibrated:
         return torch.lerp(ys[row, index], ys[row, index + 1], fraction) + (x - within)
 
     def _knot_before(self, x: Tensor, xs: Tensor, strict: bool) -> Tensor:
-        """A binary search, written out because `searchsorted` would need a copy of the knots for each row."""
+        """A binary search. It is written out for ONNX, and for groups, whose knots would be copied for each row."""
         last = xs.shape[1] - 1
+        if len(xs) == 1 and not torch.compiler.is_compiling():
+            return torch.searchsorted(xs[0, 1:last], x.contiguous(), right=not strict)
+
         index = torch.zeros_like(self._row)
         for bit in reversed(range(last.bit_length())):
             trial = (index + 2**bit).clamp(max=last - 1)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from lightning_coral.ordinal.rows import can_look_at
+
 QUADRATURE_POINTS = 241
 _BISECTIONS = 40
 
@@ -135,8 +137,11 @@ class Mixture:
         own = torch.cat([stack.quantile(levels) for stack in self.stacks]).detach()
         least, high, levels = own.amin(0), own.amax(0), like(levels, own)
         low = least
+        can_stop_early = can_look_at(own) and not torch.jit.is_tracing()
         for _ in range(_BISECTIONS):
             middle = low / 2 + high / 2
+            if can_stop_early and not ((low < middle) & (middle < high)).any():
+                break
             is_reached = self.level(middle) >= levels
             low, high = torch.where(is_reached, low, middle), torch.where(is_reached, middle, high)
         for simpler in (high.floor().maximum(least), least):  # bisection only comes near a repeated value such as 0

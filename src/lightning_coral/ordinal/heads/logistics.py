@@ -97,7 +97,8 @@ class _FusedMixture(torch.autograd.Function):
 
 def _pieces(outputs: Tensor, thresholds: Tensor) -> Iterator[slice]:
     n_thresholds, n_rows = thresholds.shape
-    size = rows_per_piece(outputs.shape[1] // 3 * n_thresholds, outputs)
+    n_components = outputs.shape[1] // 3
+    size = rows_per_piece(8 * n_components * n_thresholds, outputs)  # the backward pass holds several such tensors
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
