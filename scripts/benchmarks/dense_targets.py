@@ -4,6 +4,7 @@ python scripts/benchmarks/dense_targets.py step                      # training,
 python scripts/benchmarks/dense_targets.py predict                   # predictions for a million rows
 python scripts/benchmarks/dense_targets.py predict --against PYTHON  # beside the release that PYTHON has installed
 python scripts/benchmarks/dense_targets.py callbacks                 # what they add to a validation
+python scripts/benchmarks/dense_targets.py tables --folder TABLES    # what drawing thresholds does to the CRPS
 """
 
 import argparse
@@ -15,10 +16,12 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import lightning as L
 import numpy as np
 import torch
+from tables import random_splits
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -173,8 +176,48 @@ def compare_callbacks(args):
         print(f"| {name} | {seconds:.2f} | {seconds / medians[0, 0]:.2f} | {megabytes:.0f} |")
 
 
+def table_crps(splits, seed, is_fused):
+    """Train an MLP on batches of 1,100 rows. That is near the least for which thresholds are drawn, so the noisiest."""
+    torch.manual_seed(seed)
+    x, y = splits["train"]
+    network = nn.Sequential(nn.Linear(x.shape[1], 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
+    loss = CrpsLoss()
+    loss.fit_binner(y)
+    head = loss.make_head(64)
+    batches = torch.randint(len(y), (600, 1100))
+    optimizer = torch.optim.AdamW([*network.parameters(), *head.parameters()], 1e-2, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
+    for rows in batches:
+        optimizer.zero_grad()
+        features = network(x[rows])
+        value = loss(features, y[rows], head=head) if is_fused else loss(head(features), y[rows])
+        value.backward()
+        optimizer.step()
+        schedule.step()
+
+    x, y = splits["test"]
+    with torch.no_grad():
+        errors = y[:, None] - loss.decode(head(network(x))).quantile(LEVELS.tolist()).T
+    return 2 * (errors * (LEVELS - (errors < 0).float())).mean().item()
+
+
+def compare_tables(args):
+    print("| table | fused over plain CRPS, for each seed | mean |\n| --- | --- | --- |")
+    for table in args.tables:
+        ratios = []
+        for seed in range(args.seeds):
+            splits = random_splits(args.folder, table, seed)
+            ratios.append(table_crps(splits, seed, is_fused=True) / table_crps(splits, seed, is_fused=False))
+        print(f"| {table} | {np.round(ratios, 4)} | {np.mean(ratios):.4f} |", flush=True)
+
+
 def main():
-    parts = {"step": compare_steps, "predict": compare_predictions, "callbacks": compare_callbacks}
+    parts = {
+        "step": compare_steps,
+        "predict": compare_predictions,
+        "callbacks": compare_callbacks,
+        "tables": compare_tables,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=parts)
     parser.add_argument("--rounds", type=int, default=7, help="how often the steps or the validations take turns")
@@ -182,9 +225,12 @@ def main():
     parser.add_argument("--against", help="the Python of an environment with another release")
     parser.add_argument("--json", action="store_true", help="print the predictions' seconds and megabytes as JSON")
     parser.add_argument("--images", type=int, default=30, help="how many images of 480x640 to validate on")
+    parser.add_argument("--folder", type=Path, help="holds the tables as CSV files")
+    parser.add_argument("--tables", nargs="+", default=["bike", "diamonds", "housing", "protein", "visits", "wages"])
+    parser.add_argument("--seeds", type=int, default=2, help="how many random splits of each table")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    logging.disable(logging.INFO)
     torch.set_num_threads(1)
     torch.manual_seed(0)
     parts[args.what](args)

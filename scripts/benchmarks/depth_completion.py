@@ -25,7 +25,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, StackDataset
 
-from lightning_coral import BinnerWarmup, CrpsLoss, IntervalCalibration
+from lightning_coral import BinnerWarmup, CrpsLoss, DistributionProbe, IntervalCalibration
 
 PARTS = {"training": slice(0, 600), "validation": slice(630, 750), "test": slice(800, 1000)}  # by frame number
 GIVEN = 0.02
@@ -256,20 +256,27 @@ def compare(args, seed):
             conformal = add_residuals(quantiles, predict(model, validation), targets(validation))
             yield {"method": "L1, conformal"} | score(conformal, targets(test))
 
+            start = time.process_time()
+            probe = DistributionProbe("y", offset="offset").fit(model, training, validation)
+            seconds = time.process_time() - start
+            quantiles = probe.predict(model, test).quantile(LEVELS.tolist()).movedim(0, -1)
+            yield {"method": "L1, probe", "seconds": seconds} | score(quantiles, targets(test))
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--split", choices=["validation", "test"], default="test", help="the frames to score")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=800)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--picture", type=Path, help="where to save a picture of the intervals' widths")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    logging.disable(logging.INFO)
     torch.set_num_threads(1)
     results = pd.DataFrame(row for seed in range(args.seeds) for row in compare(args, seed))
+    print(results.round(3).to_string(), end="\n\n")
     methods = results.groupby("method", sort=False)
     print(methods.mean().assign(**{"CRPS's sd": methods.CRPS.std()}).round(3).to_string())
 

@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from forecast_heads import DECILES, HEADS, LEVELS, example, our_deciles, peer_deciles
+from forecast_heads import DECILES, HEADS, LEVELS, OURS, example, our_deciles, peer_deciles
 from forecast_series import DESIGN, UNTOUCHED, load
 from utilsforecast import losses
 
@@ -58,7 +58,7 @@ def compare_heads(task, heads, seeds):
         models = [example.train(HEADS[name], windows, seed, enable_progress_bar=False) for seed in range(seeds)]
         seconds = (time.process_time() - start) / seeds
         peers = {name: partial(peer_deciles, calibrated=False), f"{name}, calibrated": peer_deciles}
-        for label, deciles in ({name: our_deciles} if name == "ours" else peers).items():
+        for label, deciles in ({name: our_deciles} if name in OURS else peers).items():
             yield from ({"head": label, "seconds": seconds} | score(task, deciles([one], windows)) for one in models)
             if seeds > 1:
                 yield {"head": f"{label}, {seeds} averaged"} | score(task, deciles(models, windows))

@@ -15,6 +15,21 @@ LEVELS = torch.arange(1, 10) / 10
 DECILES = ["lower_80", "lower_60", "lower_40", "lower_20", "median", "upper_20", "upper_40", "upper_60", "upper_80"]
 
 
+class DefaultHead(example.Forecaster):
+    """With the five components of `make_head`, where the example has one."""
+
+    def __init__(self, windows):
+        super().__init__(windows)
+        self.head = self.loss.make_head(example.WIDTH)
+
+
+class PlainCall(DefaultHead):
+    """Computes every logit, where the example's call draws a few thresholds."""
+
+    def training_step(self, batch):
+        return self.loss(self.head(self.network(batch)), batch["y"], **self.row(batch))
+
+
 class Peer(example.Forecaster):
     """A head on the standardised target, so that it gains as much from the offset and the scale as ours."""
 
@@ -63,7 +78,8 @@ class StudentT(Peer):
         return torch.tensor(scipy.stats.t.ppf(LEVELS, *(x[..., None] for x in self.parameters_of(outputs)))).float()
 
 
-HEADS = {"ours": example.Forecaster, "quantile regression": QuantileRegression, "Student's t": StudentT}
+OURS = {"ours": example.Forecaster, "default head": DefaultHead, "default head, plain call": PlainCall}
+HEADS = OURS | {"quantile regression": QuantileRegression, "Student's t": StudentT}
 
 
 def standardise(batch):
