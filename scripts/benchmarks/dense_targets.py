@@ -177,14 +177,14 @@ def compare_callbacks(args):
 
 
 def table_crps(splits, seed, is_fused):
-    """Train an MLP on batches of 1,100 rows. That is near the least for which thresholds are drawn, so the noisiest."""
+    """Train an MLP on batches of 2,048 rows. On about 1,000 or fewer, the two calls are the same."""
     torch.manual_seed(seed)
     x, y = splits["train"]
     network = nn.Sequential(nn.Linear(x.shape[1], 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
     loss = CrpsLoss()
     loss.fit_binner(y)
     head = loss.make_head(64)
-    batches = torch.randint(len(y), (600, 1100))
+    batches = torch.randint(len(y), (500, 2048))
     optimizer = torch.optim.AdamW([*network.parameters(), *head.parameters()], 1e-2, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
     for rows in batches:
@@ -226,7 +226,7 @@ def main():
     parser.add_argument("--json", action="store_true", help="print the predictions' seconds and megabytes as JSON")
     parser.add_argument("--images", type=int, default=30, help="how many images of 480x640 to validate on")
     parser.add_argument("--folder", type=Path, help="holds the tables as CSV files")
-    parser.add_argument("--tables", nargs="+", default=["bike", "diamonds", "housing", "protein", "visits", "wages"])
+    parser.add_argument("--tables", nargs="+", default=["bike", "housing", "visits", "diamonds"])
     parser.add_argument("--seeds", type=int, default=2, help="how many random splits of each table")
     args = parser.parse_args()
     warnings.simplefilter("ignore")

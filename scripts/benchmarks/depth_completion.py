@@ -233,7 +233,7 @@ def draw_widths(quantiles, path):
 
 
 def compare(args, seed):
-    """Yield each method's scores. A seed gives all of them the same first weights of the U-Net, and the same batches."""
+    """Yield each method's scores. A seed gives all of them the same initial U-Net and the same batches."""
     random = np.random.default_rng(seed)
     crops = list(random_crops(read_depths(args.folder, PARTS["training"]), args.steps * BATCH, random))
     training = loader([crops[index] for index in random.permutation(len(crops))])
@@ -268,7 +268,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--split", choices=["validation", "test"], default="test", help="the frames to score")
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--picture", type=Path, help="where to save a picture of the intervals' widths")
     args = parser.parse_args()

@@ -197,8 +197,8 @@ class OrdinalLoss(Decoder):
             group: An integer below `num_groups`. Each group is calibrated and monitored by itself.
             head: The output layer, if the loss should apply it. It then never holds the logits of all rows, which
                 saves most of the time and memory where every pixel has a target. To train a `MixtureHead` on more than
-                about 1,000 rows, `CrpsLoss` and `CoralLoss` draw 4 thresholds at random for each row, so the loss and
-                its gradient are right on average. In every other case they are exact.
+                about 1,000 rows, `CrpsLoss` and `CoralLoss` draw a few thresholds at random for each row, so the loss
+                and its gradient are right on average. In every other case they are exact.
 
         Returns:
             A scalar, or the target's shape with `reduction="none"`, in float32 or wider. A batch with no valid sample
@@ -346,7 +346,7 @@ class OrdinalLoss(Decoder):
         """Terms at a few thresholds for each row, whose sum is on average that of `_terms`."""
         device = features.device
         threshold_weights = self._copies.on(device, "threshold_weights", self.threshold_weights)
-        draw = draw_thresholds(targets.values.shape, self.num_classes - 1, device)
+        draw = draw_thresholds(self._labels(targets.values), self.num_classes - 1)
         logits = mask_logits(head(features, draw.pick(head.thresholds())), targets.valid)  # type: ignore[operator]
 
         if self._ramps is None:
@@ -354,7 +354,7 @@ class OrdinalLoss(Decoder):
             levels = targets.values.unsqueeze(-1) > edges
         else:
             levels = ramp_levels(targets.values, [*map(draw.pick, self._copies.on(device, "ramps", self._ramps))])
-        factors = draw.weights(threshold_weights) * targets.weights.unsqueeze(-1)
+        factors = draw.weights(threshold_weights, targets.weights)
         return self.threshold_losses(logits, levels.to(logits.dtype)) * factors
 
     def _weights(self, values: Tensor, valid: Tensor, weight: Tensor | None, dtype: torch.dtype) -> Tensor:

@@ -1,16 +1,19 @@
 """Two ways to a loss without the logits of all rows: a few thresholds for each row, or a few rows at a time."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from lightning_coral.ordinal.pieces import fits_one_piece, rows_per_piece
 
-_N_DRAWN = 4
+_LEAST_DRAWN_PER_SIDE = 2
+_LEAST_DRAWN_PER_BATCH = 20_000  # a small batch draws more for each row, which bounds the noise in its gradient
+_GROWTH = 2.6  # the power by which stretches grow; of two on a side, the nearer holds a sixth
+_MOST_CLASSES_UNDRAWN = 16
 _MOST_LOGITS_UNDRAWN = 1 << 16  # on fewer, drawing would add noise and save little
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -26,23 +29,20 @@ class Targets(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """One threshold from each stretch of `stride` neighbours, for each row. The last stretch may reach past the end."""
+    """A few thresholds for each row. Each was drawn from a stretch of neighbours, and stands for all of them."""
 
-    places: Tensor  # of each row's thresholds within their stretches, `[...]`
-    stride: int
-    n_thresholds: int
+    indices: Tensor  # `[drawn, ...]`, because a CPU is slow on a few adjacent numbers; they count on in a circle
+    lengths: Tensor  # of the stretches, `[drawn, 1, ...]`
 
     def pick(self, by_threshold: Tensor) -> Tensor:
-        """Each row's entries of a table `[K-1]`, as `[..., drawn]`. Past the end they are 0."""
-        table = pad(by_threshold, (0, -self.n_thresholds % self.stride)).view(-1, self.stride)
-        picked = table.gather(1, self.places.view(1, -1).expand(len(table), -1))
-        return picked.view(-1, *self.places.shape).movedim(0, -1)  # a CPU is slow on rows of a few adjacent numbers
+        """Each row's entries of a table `[K-1]`, as `[..., drawn]`."""
+        circle = torch.cat([by_threshold, by_threshold])
+        return circle.index_select(0, self.indices.flatten()).view(self.indices.shape).movedim(0, -1)
 
-    def weights(self, threshold_weights: Tensor | None) -> Tensor:
-        """The weights of the drawn thresholds, each of which stands for its whole stretch."""
-        if threshold_weights is None:
-            threshold_weights = torch.ones(self.n_thresholds, device=self.places.device)
-        return self.pick(threshold_weights * self.stride)
+    def weights(self, threshold_weights: Tensor | None, row_weights: Tensor) -> Tensor:
+        """How much each drawn threshold counts, `[..., drawn]`."""
+        weights = (self.lengths * row_weights).movedim(0, -1)
+        return weights if threshold_weights is None else weights * self.pick(threshold_weights)
 
 
 def looks_at_one_threshold(threshold_losses: Method) -> Method:
@@ -53,13 +53,28 @@ def looks_at_one_threshold(threshold_losses: Method) -> Method:
 
 def is_worth_drawing(targets: Targets, num_classes: int) -> bool:
     """Whether there are enough rows and thresholds."""
-    return num_classes > 2 * _N_DRAWN and targets.values.numel() * (num_classes - 1) > _MOST_LOGITS_UNDRAWN
+    return num_classes > _MOST_CLASSES_UNDRAWN and targets.values.numel() * (num_classes - 1) > _MOST_LOGITS_UNDRAWN
 
 
-def draw_thresholds(shape: torch.Size, n_thresholds: int, device: torch.device) -> Draw:
-    """Draw evenly spaced thresholds for each row, with torch's random numbers, as dropout does."""
-    stride = -(-n_thresholds // _N_DRAWN)
-    return Draw(torch.randint(stride, shape, device=device), stride, n_thresholds)
+def draw_thresholds(labels: Tensor, n_thresholds: int) -> Draw:
+    """Draw one threshold from each stretch round each row's class, with torch's random numbers, as dropout does."""
+    n_per_side = max(_LEAST_DRAWN_PER_BATCH // (2 * labels.numel()), _LEAST_DRAWN_PER_SIDE)
+    ends = torch.tensor(_stretch_ends(n_per_side, n_thresholds), dtype=torch.int32, device="cpu")
+    ends = ends.to(labels.device, non_blocking=labels.is_cuda).view(-1, *[1] * labels.ndim)
+    lengths = ends.diff(dim=0).float()
+
+    shares = torch.rand(labels.shape, dtype=torch.float32, device=labels.device)
+    return Draw((lengths * shares).int().add_(ends[:-1]).add_(labels.int()), lengths)
+
+
+def _stretch_ends(n_per_side: int, n_thresholds: int) -> list[int]:
+    """Stretches that start above a target and go once round all thresholds, as if those lay in a circle.
+
+    They are short on either side of the target, because a sharp prediction has all of its loss there.
+    """
+    half = n_thresholds // 2
+    distances = [math.ceil(half * (step / n_per_side) ** _GROWTH) for step in range(n_per_side)]
+    return [*distances, half, *[n_thresholds - distance for distance in reversed(distances)]]
 
 
 def sum_in_pieces(terms: Callable[[Tensor, Targets], Tensor], features: Tensor, targets: Targets, width: int) -> Tensor:
