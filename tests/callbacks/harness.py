@@ -5,7 +5,15 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, StackDataset, TensorDataset
 
-from lightning_coral import BinnerWarmup, CoralHead, CoralLoss, CrpsLoss, RriOrdinalBinner
+from lightning_coral import (
+    BinnerWarmup,
+    CoralHead,
+    CoralLoss,
+    CrpsLoss,
+    IntervalCalibration,
+    OrdinalMonitor,
+    RriOrdinalBinner,
+)
 
 K = 4
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -113,6 +121,44 @@ class RowModel(L.LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters(), lr=0.01)
+
+
+def images(n_batches, size=40, seed=0):
+    """Batches of two images with a target for each pixel, of which some are missing, and an offset for each image."""
+    x, z = table(2 * n_batches, size, size, seed=seed)
+    offset = 10 * x[:, :1, :1, 1]
+    y = torch.where(x[..., 2] > 1.5, torch.nan, offset + z)
+    return row_loader({"image": x.movedim(-1, 1), "y": y, "offset": offset}, batch_size=2)
+
+
+class PixelModel(L.LightningModule):
+    """Trains on `images`, with a loss that applies the head if it `is_fused`."""
+
+    def __init__(self, is_fused, lr=0.03):
+        super().__init__()
+        torch.manual_seed(0)
+        self.body = nn.Conv2d(3, 8, 1)
+        self.loss = CrpsLoss()
+        self.head = self.loss.make_head(8)
+        self.is_fused = is_fused
+        self.lr = lr
+
+    def training_step(self, batch):
+        features = self.body(batch["image"]).movedim(1, -1)
+        if self.is_fused:
+            return self.loss(features, batch["y"], head=self.head, offset=batch["offset"])
+        return self.loss(self.head(features), batch["y"], offset=batch["offset"])
+
+    validation_step = test_step = training_step
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), lr=self.lr)
+
+
+def fit_pixels(module, n_batches=4, size=40, **settings):
+    """A `PixelModel` after a fit with all three callbacks."""
+    callbacks = BinnerWarmup("y", offset="offset"), OrdinalMonitor(), IntervalCalibration()
+    return fit(images(n_batches, size), *callbacks, module=module, val=images(2, size, seed=1), **settings)
 
 
 class Rows(IterableDataset):

@@ -268,6 +268,20 @@ def rows_give_the_bins_the_calibration_and_the_metrics_of_one_process():
 
 
 @case()
+def fused_call_trains_the_ranks_alike_and_as_the_plain_one():
+    fused, plain = (
+        harness.fit_pixels(harness.PixelModel(is_fused), 8, strategy="ddp", devices=2) for is_fused in (True, False)
+    )
+    own = torch.cat([value.flatten().double() for value in fused.state_dict().values()])
+    both = [torch.empty_like(own), torch.empty_like(own)]
+    dist.all_gather(both, own)
+    torch.testing.assert_close(*both, rtol=0, atol=0, equal_nan=True)
+    assert fused.loss.calibration is not None and fused.head.log_gaps.any()
+    assert fused.loss.binner.to_dict() == plain.loss.binner.to_dict()
+    assert logged(fused.trainer, "val/") == pytest.approx(logged(plain.trainer, "val/"), rel=0.03, abs=0.02)
+
+
+@case()
 def steps_that_return_none_on_one_rank():
     class Skipping(Scorer):
         def validation_step(self, batch):

@@ -9,7 +9,8 @@ import sys
 import lightning as L
 import pytest
 import torch
-from callbacks.harness import assert_fitted_on, loader, table, trainer
+from callbacks.harness import PixelModel, assert_fitted_on, fit_pixels, images, loader, table, trainer
+from callbacks.references import logged
 from lightning.pytorch.strategies import ModelParallelStrategy
 from processes import running
 from torch import nn
@@ -106,6 +107,19 @@ def test_the_values_are_those_of_the_cpu_and_training_may_follow_a_validation(de
         assert ours == pytest.approx(expected, rel=0.01, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("device", "precision"), [("cpu", "32-true"), ("cpu", "bf16-mixed"), *map(on_cuda, PRECISIONS[1:4])]
+)
+def test_the_fused_call_learns_and_calibrates_as_the_plain_one(device, precision):
+    settings = {"accelerator": device, "devices": 1, "precision": precision}
+    n_batches = 16 if device == "cpu" else 64
+    fused, plain = (fit_pixels(PixelModel(is_fused), n_batches, **settings).trainer for is_fused in (True, False))
+    assert logged(fused, "val/")["skill"] > 0.3
+    assert logged(fused, "val/")["crps"] == pytest.approx(logged(plain, "val/")["crps"], rel=0.02)
+    [values] = fused.test(fused.lightning_module, images(2, seed=2), verbose=False)
+    assert values["test/calibrated_coverage_80"] == pytest.approx(0.8, abs=0.03)
+
+
 @pytest.fixture
 def restores_determinism(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
@@ -159,6 +173,15 @@ def test_training_steps_never_wait(device, precision, shape, steps, recipe):
     run = trainer(*callbacks, accelerator=device, devices=1, precision=precision)
     run.fit(Model(recipe), data, loader())
     assert run.global_step == steps and run.callback_metrics["train/skill"].isfinite()
+
+
+@pytest.mark.parametrize("device", [on_cuda()])
+def test_fused_training_steps_never_wait(device):
+    data = DataLoader(list(images(20, size=100)), batch_size=None, pin_memory=True)
+    callbacks = coral.BinnerWarmup("y", offset="offset"), coral.OrdinalMonitor(), NoWaiting()
+    run = trainer(*callbacks, accelerator=device, devices=1)
+    run.fit(PixelModel(is_fused=True), data)
+    assert run.callback_metrics["train/skill"] > 0
 
 
 @pytest.mark.parametrize(("device", "strategy"), [("cpu", "ddp"), *map(on_cuda, ["ddp", "fsdp", "fully_shard"])])

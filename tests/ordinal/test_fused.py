@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from lightning_coral import CoralLoss, CornLoss, CrpsLoss, MixtureHead
 from lightning_coral.ordinal import pieces
+from lightning_coral.ordinal.losses.fused import draw_thresholds
 
 SHAPE = (3, 40, 50)
 
@@ -69,9 +70,22 @@ def test_drawn_thresholds_give_the_same_loss_and_gradient_on_average(kind, num_c
     assert not gradients[0][~row["mask"]].any()
 
 
+@pytest.mark.parametrize("n_thresholds", [16, 63, 255])
+@pytest.mark.parametrize("n_rows", [300, 1100, 6000])
+def test_each_threshold_counts_once_on_average_wherever_the_target_lies(n_rows, n_thresholds):
+    for label in (0, n_thresholds // 3, n_thresholds):
+        draws = [draw_thresholds(torch.full((n_rows,), label), n_thresholds) for _ in range(30_000 // n_rows)]
+        drawn = torch.cat([draw.pick(torch.arange(n_thresholds)) for draw in draws])
+        weights = torch.cat([draw.weights(None, torch.ones(n_rows)) for draw in draws])
+        assert_close(
+            drawn.flatten().bincount(weights.flatten()) / len(drawn), torch.ones(n_thresholds), rtol=0.25, atol=0
+        )
+        assert (weights.sum(1) == n_thresholds).all()
+
+
 @pytest.mark.parametrize(("shape", "components", "n_targets"), [((3, 70), 5, 20_000), ((9,), 1, 100), ((), 2, 2000)])
 def test_the_handwritten_gradient_is_that_of_the_plain_formula(shape, components, n_targets, monkeypatch):
-    monkeypatch.setattr(pieces, "_NUMBERS_ON_CPU", 5000)
+    monkeypatch.setattr(pieces, "_NUMBERS_ON_CPU", 40_000)
     head = MixtureHead(6, 16, components=components).double()
     head.init_from_binner(CrpsLoss(16).fit_binner(torch.randn(n_targets)))  # damped, if they are few
     features = torch.randn(*shape, 6, dtype=torch.float64)

@@ -8,6 +8,7 @@ from torch import Tensor
 # A CPU is fastest on what fits its cache, and an accelerator on few, large calls.
 _NUMBERS_ON_CPU = 1 << 21
 _NUMBERS_ON_ACCELERATOR = 1 << 24
+HELD_IN_TRAINING = 8  # about how many tensors of a piece's size a backward pass holds at once
 
 
 def rows_per_piece(width: int, like: Tensor) -> int:

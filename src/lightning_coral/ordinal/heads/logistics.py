@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lightning_coral.ordinal.pieces import rows_per_piece
+from lightning_coral.ordinal.pieces import HELD_IN_TRAINING, rows_per_piece
 
 LOGISTIC_STD = 1.8
 _FLOOR = 1e-6  # how far a probability is kept from 0 and from 1
@@ -98,7 +98,7 @@ class _FusedMixture(torch.autograd.Function):
 def _pieces(outputs: Tensor, thresholds: Tensor) -> Iterator[slice]:
     n_thresholds, n_rows = thresholds.shape
     n_components = outputs.shape[1] // 3
-    size = rows_per_piece(8 * n_components * n_thresholds, outputs)  # the backward pass holds several such tensors
+    size = rows_per_piece(HELD_IN_TRAINING * n_components * n_thresholds, outputs)
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from lightning_coral.ordinal.pieces import fits_one_piece, rows_per_piece
+from lightning_coral.ordinal.pieces import HELD_IN_TRAINING, fits_one_piece, rows_per_piece
 
 _LEAST_DRAWN_PER_SIDE = 2
 _LEAST_DRAWN_PER_BATCH = 20_000  # a small batch draws more for each row, which bounds the noise in its gradient
@@ -79,13 +79,13 @@ def _stretch_ends(n_per_side: int, n_thresholds: int) -> list[int]:
 
 def sum_in_pieces(terms: Callable[[Tensor, Targets], Tensor], features: Tensor, targets: Targets, width: int) -> Tensor:
     """Each row's sum of `terms`, as `[..., 1]`. The backward pass computes each piece again instead of storing it."""
-    if fits_one_piece(features, width):
+    if fits_one_piece(features, HELD_IN_TRAINING * width):
         return terms(features, targets).sum(-1, keepdim=True)
 
     def row_sums(part: Tensor, *columns: Any) -> Tensor:
         return terms(part, Targets(*columns)).sum(-1)
 
-    size = rows_per_piece(width, features)
+    size = rows_per_piece(HELD_IN_TRAINING * width, features)
     parts = features.flatten(0, -2).split(size)
     columns = [[None] * len(parts) if column is None else column.flatten().split(size) for column in targets]
     sums = [checkpoint(row_sums, *piece, use_reentrant=False) for piece in zip(parts, *columns, strict=True)]
