@@ -124,3 +124,19 @@ def test_it_compiles_to_one_graph_runs_in_mixed_precision_and_drops_the_calibrat
     value.backward()
     assert value.dtype == torch.float32 and loss.calibration is None
     assert value.item() == pytest.approx(loss(head(features), y, **row).item(), rel=0.05)
+
+
+def test_one_graph_serves_large_batches_of_any_size():
+    loss, graphs = CrpsLoss(), []
+    loss.fit_binner(torch.randn(500))
+    head = loss.make_head(6)
+    compiled = torch.compile(
+        lambda features, y: loss(features, y, head=head),
+        fullgraph=True,
+        dynamic=True,
+        backend=lambda graph, inputs: graphs.append(graph) or graph,
+    )
+    for n_rows in (6000, 7000, 20_000):
+        features, y = torch.randn(n_rows, 6), torch.randn(n_rows)
+        assert compiled(features, y).item() == pytest.approx(loss(head(features), y).item(), rel=0.05)
+    assert len(graphs) == 1

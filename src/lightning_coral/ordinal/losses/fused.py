@@ -36,8 +36,8 @@ class Draw(NamedTuple):
 
     def pick(self, by_threshold: Tensor) -> Tensor:
         """Each row's entries of a table `[K-1]`, as `[..., drawn]`."""
-        circle = torch.cat([by_threshold, by_threshold])
-        return circle.index_select(0, self.indices.flatten()).view(self.indices.shape).movedim(0, -1)
+        circle = torch.cat([by_threshold, by_threshold]).expand(len(self.indices), -1)
+        return circle.gather(1, self.indices.flatten(1)).view(self.indices.shape).movedim(0, -1)
 
     def weights(self, threshold_weights: Tensor | None, row_weights: Tensor) -> Tensor:
         """How much each drawn threshold counts, `[..., drawn]`."""
@@ -59,12 +59,12 @@ def is_worth_drawing(targets: Targets, num_classes: int) -> bool:
 def draw_thresholds(labels: Tensor, n_thresholds: int) -> Draw:
     """Draw one threshold from each stretch round each row's class, with torch's random numbers, as dropout does."""
     n_per_side = max(_LEAST_DRAWN_PER_BATCH // (2 * labels.numel()), _LEAST_DRAWN_PER_SIDE)
-    ends = torch.tensor(_stretch_ends(n_per_side, n_thresholds), dtype=torch.int32, device="cpu")
+    ends = torch.tensor(_stretch_ends(n_per_side, n_thresholds), device="cpu")
     ends = ends.to(labels.device, non_blocking=labels.is_cuda).view(-1, *[1] * labels.ndim)
     lengths = ends.diff(dim=0).float()
 
     shares = torch.rand(labels.shape, dtype=torch.float32, device=labels.device)
-    return Draw((lengths * shares).int().add_(ends[:-1]).add_(labels.int()), lengths)
+    return Draw((lengths * shares).long().add_(ends[:-1]).add_(labels), lengths)
 
 
 def _stretch_ends(n_per_side: int, n_thresholds: int) -> list[int]:
