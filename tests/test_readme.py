@@ -83,3 +83,13 @@ def test_links_lead_somewhere(page):
 
 def test_the_version_is_the_projects():
     assert lightning_coral.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+
+
+def test_the_example_on_images_learns_intervals_that_hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    names = {"__name__": "images"}
+    exec(examples(ROOT / "docs/images.md")[0], names)
+    lower, depth, upper = (names[name][:4, 2:] for name in ("lower", "depth", "upper"))
+    assert share((lower <= depth) & (depth <= upper)) == pytest.approx(0.9, abs=0.03)
+    assert (upper - lower).mean() < depth.std()
