@@ -13,6 +13,7 @@ from lightning_coral.ordinal.heads.logistics import LOGISTIC_STD, fused_mixture_
 _OUT_OF_REACH = 1e3  # standard deviations, at which spare classes get no probability
 _ENOUGH_TARGETS = 20_000  # with a quarter as many, the damping is 2
 _MAX_DAMPING = 4
+_MOST_FUSED = 32  # thresholds for each row; on more, the plain formula is faster
 _LEAST_RATE = 2.5e-4  # to which damping may bring the learning rate down
 
 
@@ -127,9 +128,10 @@ class MixtureHead(HeadBase):
 
 @torch.jit.unused
 def _may_fuse(features: Tensor, thresholds: Tensor) -> bool:
-    """Whether this is eager training with thresholds for each row. A compiler fuses the plain formula by itself."""
+    """Whether this is eager training on a few thresholds for each row. A compiler fuses the plain formula itself."""
     is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not is_recorded and torch.is_grad_enabled() and thresholds.shape[:-1] == features.shape[:-1]
+    are_few_for_each_row = thresholds.shape[:-1] == features.shape[:-1] and thresholds.shape[-1] <= _MOST_FUSED
+    return not is_recorded and torch.is_grad_enabled() and are_few_for_each_row
 
 
 def _choose_damping(binner: RriOrdinalBinner, learning_rate: float | None) -> int:
