@@ -6,6 +6,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from lightning_coral import CoralLoss, CornLoss, CrpsLoss, MixtureHead
+from lightning_coral.ordinal import pieces
+from lightning_coral.ordinal.losses.fused import draw_thresholds
 
 SHAPE = (3, 40, 50)
 
@@ -58,14 +60,41 @@ def test_where_no_threshold_can_be_left_out_it_is_exact(kind, settings, head, mo
 def test_drawn_thresholds_give_the_same_loss_and_gradient_on_average(kind, num_classes):
     loss = kind(num_classes, num_groups=2)
     head, features, y, row = case(loss, MixtureHead(6, num_classes))
-    draws = [with_gradients(loss(features, y, head=head, **row), head, features) for _ in range(40)]
+    draws = [with_gradients(loss(features, y, head=head, **row), head, features) for _ in range(80)]
     value, *gradients = (torch.stack(parts).mean(0) for parts in zip(*draws, strict=True))
     exact, *exact_gradients = with_gradients(loss(head(features), y, **row), head, features)
 
     assert draws[0][0] != draws[1][0] and value.item() == pytest.approx(exact.item(), rel=0.005)
     errors = [(ours - plain).norm() / plain.norm() for ours, plain in zip(gradients, exact_gradients, strict=True)]
-    assert errors[0] < 0.25 and max(errors[1:]) < 0.08  # a row's own gradient has only its 40 draws
+    assert errors[0] < 0.25 and max(errors[1:]) < 0.08  # a row's own gradient has only its 80 draws
     assert not gradients[0][~row["mask"]].any()
+
+
+@pytest.mark.parametrize("n_thresholds", [16, 63, 255])
+@pytest.mark.parametrize("n_rows", [300, 1100, 6000])
+def test_each_threshold_counts_once_on_average_wherever_the_target_lies(n_rows, n_thresholds):
+    for label in (0, n_thresholds // 3, n_thresholds):
+        draws = [draw_thresholds(torch.full((n_rows,), label), n_thresholds) for _ in range(30_000 // n_rows)]
+        drawn = torch.cat([draw.pick(torch.arange(n_thresholds)) for draw in draws])
+        weights = torch.cat([draw.weights(None, torch.ones(n_rows)) for draw in draws])
+        assert_close(
+            drawn.flatten().bincount(weights.flatten()) / len(drawn), torch.ones(n_thresholds), rtol=0.25, atol=0
+        )
+        assert (weights.sum(1) == n_thresholds).all()
+
+
+@pytest.mark.parametrize(("shape", "components", "n_targets"), [((3, 70), 5, 20_000), ((9,), 1, 100), ((), 2, 2000)])
+def test_the_handwritten_gradient_is_that_of_the_plain_formula(shape, components, n_targets, monkeypatch):
+    monkeypatch.setattr(pieces, "_NUMBERS_ON_CPU", 40_000)
+    head = MixtureHead(6, 16, components=components).double()
+    head.init_from_binner(CrpsLoss(16).fit_binner(torch.randn(n_targets)))  # damped, if they are few
+    features = torch.randn(*shape, 6, dtype=torch.float64)
+    features.view(-1, 6)[1::5] *= 40  # so that some sharpnesses reach their limit
+    features.requires_grad_()
+    upstream = torch.randn(*shape, 15)
+
+    fused = head(features, head.thresholds().expand(*shape, -1))
+    assert_close(*(with_gradients(upstream * logits, head, features) for logits in (fused, head(features))))
 
 
 def test_validation_and_small_batches_are_exact():
@@ -95,3 +124,19 @@ def test_it_compiles_to_one_graph_runs_in_mixed_precision_and_drops_the_calibrat
     value.backward()
     assert value.dtype == torch.float32 and loss.calibration is None
     assert value.item() == pytest.approx(loss(head(features), y, **row).item(), rel=0.05)
+
+
+def test_one_graph_serves_large_batches_of_any_size():
+    loss, graphs = CrpsLoss(), []
+    loss.fit_binner(torch.randn(500))
+    head = loss.make_head(6)
+    compiled = torch.compile(
+        lambda features, y: loss(features, y, head=head),
+        fullgraph=True,
+        dynamic=True,
+        backend=lambda graph, inputs: graphs.append(graph) or graph,
+    )
+    for n_rows in (6000, 7000, 20_000):
+        features, y = torch.randn(n_rows, 6), torch.randn(n_rows)
+        assert compiled(features, y).item() == pytest.approx(loss(head(features), y).item(), rel=0.05)
+    assert len(graphs) == 1
