@@ -39,7 +39,7 @@ def test_the_recipe_trains_and_the_guide_goes_on_from_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     names = {"__name__": "readme"}
-    exec(examples(PAGES[0])[0].replace("trainer.fit", "# ").replace("lower,", "# ") + examples(PAGES[0])[1], names)
+    exec(examples(PAGES[0])[0].partition("model = Regressor()")[0] + examples(PAGES[0])[1], names)
     assert names["model"].loss.binner.bin_counts.sum() == 4000
     assert names["trainer"].callback_metrics["val/spearman"] > 0.9
     assert (names["lower"] < names["median"]).all() and (names["median"] < names["upper"]).all()

@@ -129,10 +129,10 @@ def test_the_manuals_example_serves_the_readmes_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     names = {"__name__": "manual"}
-    for page in ("README.md", "docs/deployment.md"):
-        exec(
-            re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text("utf-8"), re.DOTALL)[1],
-            names,
-        )
+    readme, manual = (
+        re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text("utf-8"), re.DOTALL)
+        for page in ("README.md", "docs/deployment.md")
+    )
+    exec(readme[0].partition("model = Regressor()")[0] + readme[1] + manual[0], names)
     served = [torch.from_numpy(names[name]) for name in ("mean", "quantiles", "below_3", "lower", "upper")]
     assert_close(served, [part.detach() for part in names["served"](names["x"][:100])], rtol=1e-3, atol=1e-3)

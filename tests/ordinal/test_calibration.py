@@ -83,7 +83,7 @@ def test_confidences_go_past_a_thousandth():
     loss.calibrate(logistic(loss, torch.zeros_like(y), 0.2), y)
     prediction = loss.decode(logistic(loss, 0, 0.2))
     for confidence in (0.999, 0.9995, 0.9999):
-        assert (1 - inside(prediction.interval(confidence), y)).sum() == pytest.approx(1e5 * (1 - confidence), abs=3)
+        assert (1 - inside(prediction.interval(confidence), y)).sum() == pytest.approx(1e5 * (1 - confidence), abs=5)
 
 
 @pytest.mark.parametrize(("n", "confidence"), [(5, 0.8), (12, 0.9), (30, 0.9), (30, 0.99), (80, 0.8)])

@@ -32,7 +32,7 @@ class OrdinalMonitor(Callback):
 
     Its memory does not grow with the number of targets. The values are exact for up to 131,072 targets in a call (fewer
     with more than 64 classes) and 1,048,576 in an epoch. Beyond that, as with a target for each pixel, they are
-    estimated from a random sample. `ordinal_loss` is always exact.
+    estimated from a random sample. `ordinal_loss` is always what the loss returned.
 
     Args:
         candidates: Whether the target's last axis is a set of candidates, of which the top-scored is picked. It adds
