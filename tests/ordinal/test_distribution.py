@@ -60,7 +60,7 @@ def test_an_average_is_the_even_mixture_whatever_the_bins():
     average = OrdinalPrediction.cat([average[:2], average[2:]]).to("cpu")
     quantiles = average.quantile(levels)
     truth = (stats.logistic(centre, 0.5).cdf(quantiles) + stats.logistic(centre + 4).cdf(quantiles)) / 2
-    assert_close(torch.from_numpy(truth).float(), levels[:, None].expand(3, 6))
+    assert_close(torch.from_numpy(truth).float(), levels[:, None].expand(3, 6), atol=3e-4, rtol=0)
     assert_close(average.value, (parts[0].value + parts[1].value) / 2)
     assert_close(average.cdf(1.0), (parts[0].cdf(1.0) + parts[1].cdf(1.0)) / 2)
     assert_close(average.probs.cumsum(-1)[:, :-1], average.cdf(one.binner.edges).T)

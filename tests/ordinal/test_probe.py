@@ -30,9 +30,10 @@ def test_it_finds_the_true_quantiles_from_numpy_arrays(has_point):
 
 
 def test_the_small_training_errors_of_an_overfitted_model_do_not_mislead_it():
-    point = torch.where(torch.arange(5000) < 2200, X[:, 0] + 0.8 * (Y - X[:, 0]), X[:, 0])
-    prediction = fit_probe(X[:3000, 1:], Y[:3000], held_out=HELD_OUT, point=point[:3000])(X[3000:, 1:], point[3000:])
-    held = inside(prediction.interval(0.9), Y[3000:])
+    noise, y = Y - X[:, 0], Y + 3 * X[:, 0]
+    point = y - torch.where(torch.arange(5000) < 2200, 0.3 * noise, noise)
+    probe = fit_probe(X[:3000, 1:], y[:3000], held_out=HELD_OUT, point=point[:3000])
+    held = inside(probe(X[3000:, 1:], point[3000:]).interval(0.9), y[3000:])
     assert held[SPREAD[3000:] > 1].mean() > 0.85 and held[SPREAD[3000:] < 1].mean() < 0.95
 
 

@@ -122,12 +122,15 @@ class _Scores:
     """The conformal scores of one loss in one validation."""
 
     def __init__(self, loss: OrdinalLoss) -> None:
-        self.loss, self.reservoir, self._budget = loss, Reservoir(len(Scores._fields)), EpochBudget()
+        self.loss = loss
+        self.reservoir = Reservoir(len(Scores._fields))
+        self._budget = EpochBudget()
 
     def add(self, call: LossCall, *, is_padded: bool) -> None:
         """Add the scores of a call's valid targets. If it `is_padded`, those of its last sample are left out."""
         if is_padded:
-            valid, drawn = call.sets.valid, call.sets.positions
+            valid = call.sets.valid
+            drawn = call.sets.positions
             positions = torch.arange(len(valid), device=valid.device) if drawn is None else drawn
             valid &= (positions < (call.shape[0] - 1) * math.prod(call.shape[1:])).unsqueeze(-1)
         logits, target, valid, rows, counts, _ = self._budget.limit(call)

@@ -34,7 +34,8 @@ def find_heads(module: nn.Module, loss_name: str, selector: Selector | None) -> 
 
     A head is any module with an `init_from_binner` method. One without `num_classes` suits every size.
     """
-    losses, chosen = ordinal_losses(module), _selected_modules(module, selector, "BinnerWarmup's head")
+    losses = ordinal_losses(module)
+    chosen = _selected_modules(module, selector, "BinnerWarmup's head")
     size = losses[loss_name].num_classes
     everywhere = {name: part for name, part in module.named_modules() if hasattr(type(part), "init_from_binner")}
     sizes = {name: getattr(head, "num_classes", size) for name, head in everywhere.items() if head in chosen}

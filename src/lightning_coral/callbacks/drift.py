@@ -28,7 +28,8 @@ class Drift:
         self._span = fitted_span(binner) or (-math.inf, math.inf)
         priors = binner.threshold_priors()
         watched = (priors - priors.new_tensor(_SHARES_ABOVE).unsqueeze(1)).abs().argmin(1)
-        self._edges, self._priors = binner.edges[watched].tolist(), priors[watched].tolist()
+        self._edges = binner.edges[watched].tolist()
+        self._priors = priors[watched].tolist()
         self._n_fitted = 0 if binner.bin_counts is None else binner.bin_counts.sum().item()
         self._is_rating = binner.classes is not None
         self.counts = torch.zeros(2 + len(watched), dtype=torch.float32, device="cpu")

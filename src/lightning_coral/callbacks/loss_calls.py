@@ -110,7 +110,8 @@ class EpochBudget:
     def limit(self, call: LossCall) -> Sets:
         """Count a call, and return the sets that are worth judging."""
         is_late = self._n_targets >= EXACT_PER_EPOCH
-        self._n_targets, self._n_calls = self._n_targets + math.prod(call.shape), self._n_calls + 1
+        self._n_targets = self._n_targets + math.prod(call.shape)
+        self._n_calls = self._n_calls + 1
         if is_late and call.sets.target.numel() > _LATE_SAMPLE_PER_CALL:
             return _sample(call.sets, _LATE_SAMPLE_PER_CALL, seed=-self._n_calls)  # the hook's seeds are not negative
         return call.sets
@@ -118,7 +119,8 @@ class EpochBudget:
 
 def _sample(sets: Sets, n_targets: int, seed: Tensor | int) -> Sets:
     """Copy whole sets with about `n_targets` targets in all. The sets may lie along any number of leading axes."""
-    n_axes, width = sets.target.ndim - 1, sets.target.shape[-1]
+    n_axes = sets.target.ndim - 1
+    width = sets.target.shape[-1]
     has_valid = sets.valid.squeeze(-1) if width == 1 else sets.valid.any(-1)
     positions, counts = draw(has_valid, max(n_targets // width, 1), seed)
     return Sets(
@@ -132,7 +134,8 @@ def _sample(sets: Sets, n_targets: int, seed: Tensor | int) -> Sets:
 
 
 def _reshape(sets: Sets, shape: tuple[int, ...]) -> Sets:
-    target, rows = sets.target.reshape(shape), sets.rows.map(lambda column: column.reshape(shape))
+    target = sets.target.reshape(shape)
+    rows = sets.rows.map(lambda column: column.reshape(shape))
     return Sets(sets.logits.reshape(*target.shape, sets.logits.shape[-1]), target, sets.valid.reshape(shape), rows)
 
 

@@ -14,7 +14,8 @@ def plot_targets(targets: np.ndarray, binner: RriOrdinalBinner) -> Figure:
     edges = binner.edges.double().numpy()
     # A long tail would squeeze every edge into the first bar.
     low, high = np.quantile(targets[:: max(len(targets) // 100_000, 1)].astype(np.float64), [0.002, 0.99])
-    low, high = min(low, edges[0]), max(high, edges[-1])
+    low = min(low, edges[0])
+    high = max(high, edges[-1])
     bins = np.linspace(low, high if high > low else low + max(abs(low), 1), 101)
     left.stairs(np.histogram(targets, bins)[0], bins, fill=True)
     width = min(1.8, 120 / len(edges))  # many edges would hide the targets

@@ -17,7 +17,8 @@ def draw(valid: Tensor, size: int, seed: Tensor | int) -> tuple[Tensor, Tensor]:
     image in every row. If there are too few, each is taken once, and the spare positions stand for 0.
     """
     running = valid.flatten().cumsum(0, dtype=torch.int32)
-    count, stretch = running[-1].long(), torch.arange(size, device=valid.device)
+    count = running[-1].long()
+    stretch = torch.arange(size, device=valid.device)
     offset = _scramble(stretch + seed * 65537) % count.clamp(min=1)
     ranks = torch.where(count > size, (stretch * count + offset) // size, stretch)
     positions = torch.searchsorted(running, ranks.int(), right=True).clamp(max=len(running) - 1)
@@ -28,7 +29,8 @@ def take(values: Tensor, positions: Tensor, n_axes: int) -> Tensor:
     """Index the first `n_axes` axes by flat positions. Flattening would copy all of a permuted or expanded tensor."""
     index: list[Tensor] = []
     for length in reversed(values.shape[:n_axes]):
-        index, positions = [positions % length, *index], positions // length
+        index = [positions % length, *index]
+        positions = positions // length
     return values[tuple(index)]
 
 
@@ -37,11 +39,13 @@ class Reservoir:
 
     def __init__(self, n_columns: int) -> None:
         self._rows = np.empty((0, n_columns + 1), dtype=np.float32)  # the counts are the last column
-        self._size, self._random = 0, np.random.default_rng(0)
+        self._size = 0
+        self._random = np.random.default_rng(0)
 
     def add(self, *columns: np.ndarray, counts: np.ndarray) -> None:
         """Add rows, given by column, with the number of targets that each stands for."""
-        start, self._size = self._size, self._size + len(counts)
+        start = self._size
+        self._size = self._size + len(counts)
         if self._size > len(self._rows):  # an array for each call would keep the allocator from reusing a step's memory
             self._rows = np.pad(self._rows[:start], ((0, start + len(counts)), (0, 0)))
         self._rows[start : self._size] = np.stack([*columns, counts], axis=1)
@@ -70,7 +74,8 @@ class Reservoir:
         self._set(rows)
 
     def _set(self, rows: np.ndarray) -> None:
-        self._rows, self._size = rows, len(rows)
+        self._rows = rows
+        self._size = len(rows)
 
 
 def _scramble(numbers: Tensor) -> Tensor:

@@ -25,7 +25,8 @@ def select(source: Any, selector: Selector, role: str) -> Any:
         except Exception as error:
             error.add_note(f"{role} function was given {describe_contents(source)}.")
             raise
-    node, path = source, str(selector)
+    node = source
+    path = str(selector)
     while not (isinstance(node, Mapping) and path in node):  # a key may itself hold dots
         step, dot, path = path.partition(".")
         try:

@@ -31,7 +31,8 @@ def fit_trained(
         if datamodule is not None:
             datamodule.prepare_data()
             datamodule.setup("fit")
-            train, val = datamodule.train_dataloader(), datamodule.val_dataloader()
+            train = datamodule.train_dataloader()
+            val = datamodule.val_dataloader()
         if train is None or val is None:
             raise ValueError(
                 "The probe needs training rows, and validation rows that the model was not trained on. "

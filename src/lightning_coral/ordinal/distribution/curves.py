@@ -15,6 +15,7 @@ from lightning_coral.ordinal.rows import can_look_at
 
 QUADRATURE_POINTS = 241
 _BISECTIONS = 40
+_CLOSE_ENOUGH = 1e-3  # in levels, which is at most 0.025% of probability
 
 
 class Curve(Protocol):
@@ -96,7 +97,8 @@ class Clamped:
         return self.inner.quantile(levels).maximum(self.low).minimum(self.high)
 
     def level(self, values: Tensor, strict: bool = False) -> Tensor:
-        levels, values = self.inner.level(values, strict), values.to(self.low.dtype)
+        levels = self.inner.level(values, strict)
+        values = values.to(self.low.dtype)
         none, every = (values <= self.low, values > self.high) if strict else (values < self.low, values >= self.high)
         return torch.where(levels.isnan(), levels, levels.masked_fill(none, -torch.inf).masked_fill(every, torch.inf))
 
@@ -135,15 +137,27 @@ class Mixture:
 
     def quantile(self, levels: Tensor) -> Tensor:
         own = torch.cat([stack.quantile(levels) for stack in self.stacks]).detach()
-        least, high, levels = own.amin(0), own.amax(0), like(levels, own)
+        least = own.amin(0)
+        high = own.amax(0)
+        levels = like(levels, own)
         low = least
+        # At a repeated value the level jumps, so there the search goes on as far as the digits do.
+        at_low = torch.full_like(low, -torch.inf)
+        at_high = torch.full_like(low, torch.inf)
         can_stop_early = can_look_at(own) and not torch.jit.is_tracing()
         for _ in range(_BISECTIONS):
             middle = low / 2 + high / 2
-            if can_stop_early and not ((low < middle) & (middle < high)).any():
+            is_open = (at_high - at_low > _CLOSE_ENOUGH) & (low < middle) & (middle < high)
+            if can_stop_early and not is_open.any():
                 break
-            is_reached = self.level(middle) >= levels
-            low, high = torch.where(is_reached, low, middle), torch.where(is_reached, middle, high)
+            at_middle = self.level(middle)
+            lowers_high = is_open & (at_middle >= levels)
+            raises_low = is_open & (at_middle < levels)
+            high = torch.where(lowers_high, middle, high)
+            at_high = torch.where(lowers_high, at_middle, at_high)
+            low = torch.where(raises_low, middle, low)
+            at_low = torch.where(raises_low, at_middle, at_low)
+
         for simpler in (high.floor().maximum(least), least):  # bisection only comes near a repeated value such as 0
             high = torch.where(self.level(simpler) >= levels, simpler, high)
         return high

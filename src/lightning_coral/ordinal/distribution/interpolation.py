@@ -60,7 +60,9 @@ class Binned:
         self._high_tail = _Tail(*tails[-1])
 
     def quantile(self, levels: Tensor) -> Tensor:
-        logits, floors, ceilings = self._logits, self._floors, self._ceilings
+        logits = self._logits
+        floors = self._floors
+        ceilings = self._ceilings
         levels = like(levels, logits)
         label = _count_below(-logits, levels.expand(*logits.shape[:-1], -1))
         start, stop = _logits_around(logits, label)
@@ -72,14 +74,17 @@ class Binned:
         return value.masked_fill(self._is_nan, torch.nan)
 
     def level(self, values: Tensor, strict: bool = False) -> Tensor:
-        logits, floors, ceilings = self._logits, self._floors, self._ceilings
+        logits = self._logits
+        floors = self._floors
+        ceilings = self._ceilings
         values = values.float()  # rounded as the targets are
         if strict:  # the float next to 0 is too small to compute with
             values = values.nextafter(values.new_full((), -torch.inf)).minimum(values - 1e-36)
         values = values.to(logits).expand(*logits.shape[:-1], -1)
         label = _count_below(self._edges, values)
         start, stop = _logits_around(logits, label)
-        floor, ceiling = floors[label], ceilings[label]
+        floor = floors[label]
+        ceiling = ceilings[label]
         fraction = ((values - floor) / torch.where(ceiling > floor, ceiling - floor, 1)).clamp(0, 1)
         inner = -torch.where(values >= ceiling, stop, torch.lerp(start, stop, fraction))
         below = _log_odds(log_sigmoid(-logits[..., :1]) + self._low_tail.log_share(ceilings[0] - values))
@@ -123,7 +128,9 @@ def _extents(binner: RriOrdinalBinner, edges: Tensor) -> Tensor:
     if binner.classes is not None:
         return binner.classes.expand(2, -1)
     extents = torch.stack([torch.cat([edges[:1], edges]), torch.cat([edges, edges[-1:]])])
-    means, stds, counts = binner.bin_means, binner.bin_stds, binner.bin_counts
+    means = binner.bin_means
+    stds = binner.bin_stds
+    counts = binner.bin_counts
     if means is None or stds is None or counts is None:
         return extents
 

@@ -33,7 +33,8 @@ class Scores(NamedTuple):
 @torch.no_grad()
 def score(curve: Curve, units: Units, target: Tensor, rows: Rows) -> Scores:
     """The scores of the valid targets. The offsets, scales and groups are those of `units`."""
-    rows, target = rows._replace(**units.rows.keywords()), widen(target)
+    rows = rows._replace(**units.rows.keywords())
+    target = widen(target)
     valid = rows.counts(target)
     check_rows(Rows(censored=rows.censored).map(Tensor.cpu), None, valid.cpu())
     check_within(units.bounds, target.cpu(), valid.cpu())

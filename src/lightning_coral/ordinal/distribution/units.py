@@ -16,12 +16,16 @@ class Units:
     """The units of the rows of `logits`. `offset` and the positive `scale` are `[..., 1]`, or `[1]` for all rows."""
 
     def __init__(self, rows: Rows, binner: RriOrdinalBinner, bounds: Bounds, logits: Tensor) -> None:
-        self.rows, self.bounds, self._binner, self._logits = rows, bounds, binner, logits
+        self.rows = rows
+        self.bounds = bounds
+        self._binner = binner
+        self._logits = logits
         zero = logits.new_zeros(1, dtype=torch.float32)
         offset = zero if rows.offset is None else zero + rows.offset.unsqueeze(-1)
         scale = zero + (1 if rows.scale is None else torch.where(rows.scale > 0, rows.scale, 1).unsqueeze(-1))
         self.dtype = rows.dtype
-        self.offset, self.scale = offset.to(self.dtype), scale.to(self.dtype)
+        self.offset = offset.to(self.dtype)
+        self.scale = scale.to(self.dtype)
 
     def restore(self, curve: Curve) -> Curve:
         """The distribution of the target, from that of the standardised one."""
@@ -33,7 +37,8 @@ class Units:
         """The expected target, if each class stands for its mean or for the limit that this passes."""
         if not self.rows.relative_to and self.bounds == UNBOUNDED:
             return self._binner.expected_from_probs(probs)
-        (low, high), steps = self._limits(), self.scale * like(class_centres(self._binner), self.scale)
+        low, high = self._limits()
+        steps = self.scale * like(class_centres(self._binner), self.scale)
         steps = steps.maximum(low - self.offset).minimum(high - self.offset)
         return (self.offset + (probs * steps).sum(-1, keepdim=True)).maximum(low).minimum(high).squeeze(-1)
 
@@ -77,8 +82,10 @@ class Units:
     def _limits(self) -> tuple[Tensor, Tensor]:
         """The least and the largest value of each row. With a scale of 0, both are its offset."""
         offset = self.offset.to(torch.promote_types(self.dtype, self._logits.dtype))
-        low, high = offset.new_full((1,), self.bounds[0]), offset.new_full((1,), self.bounds[1])
+        low = offset.new_full((1,), self.bounds[0])
+        high = offset.new_full((1,), self.bounds[1])
         if self.rows.scale is None:
             return low, high
-        is_constant, constant = self.rows.scale.unsqueeze(-1) == 0, self.clamp(offset)
+        is_constant = self.rows.scale.unsqueeze(-1) == 0
+        constant = self.clamp(offset)
         return torch.where(is_constant, constant, low), torch.where(is_constant, constant, high)

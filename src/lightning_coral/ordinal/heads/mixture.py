@@ -148,9 +148,12 @@ def _start_of_linear(in_features: int, components: int, alike: bool) -> tuple[Te
     weight = torch.empty(3, components, in_features, device="cpu").uniform_(-1, 1, generator=seeded) / in_features**0.5
     bias = torch.zeros(3, components, device="cpu")
     if alike:
-        weight[0], weight[1], weight[2] = 0, weight[1, 0].clone(), 0
+        weight[0] = 0
+        weight[1] = weight[1, 0].clone()
+        weight[2] = 0
         bias[1] = torch.linspace(0.3, -0.3, components, device="cpu")  # undoes most of their distance
-        bias[2, ::2], bias[2, 1::2] = 0.15, 1.5
+        bias[2, ::2] = 0.15
+        bias[2, 1::2] = 1.5
     return weight.flatten(0, 1), bias.flatten()
 
 
