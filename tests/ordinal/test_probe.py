@@ -37,6 +37,16 @@ def test_the_small_training_errors_of_an_overfitted_model_do_not_mislead_it():
     assert held[SPREAD[3000:] > 1].mean() > 0.85 and held[SPREAD[3000:] < 1].mean() < 0.95
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_it_follows_a_model_that_extrapolates_a_trend(sign):
+    time = torch.linspace(0, 1, 3000)
+    y = 10 * sign * time + 0.2 * X[:3000, 0]
+    probe = fit_probe(time[:2000, None], y[:2000], held_out=time[:2000] > 0.5, point=7 * time[:2000])
+    later = probe(time[2000:, None], point=7 * time[2000:])
+    assert inside(later.interval(0.9), y[2000:]).mean() > 0.8
+    assert (later.quantile(0.5) - y[2000:]).abs().mean() < 0.25  # the noise alone makes 0.16
+
+
 def test_counts_stay_whole_and_within_their_bounds():
     counts = torch.poisson((X[:3000, 0] - 1).exp(), torch.Generator().manual_seed(0))
     probe = fit_probe(X[:3000], counts, held_out=HELD_OUT, point=X[:3000, 0], loss=CrpsLoss(bounds=(0, None)))

@@ -77,8 +77,12 @@ def wrapped_sampler(sampler: Any) -> Any:
 
 def has_transfer_hooks(trainer: Trainer) -> bool:
     """Whether the module or the datamodule changes batches on their way to the device."""
-    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]  # type: ignore[attr-defined]
-    hooks = [getattr(owner, name) for owner in owners for name in _TRANSFER_HOOKS]
+    return changes_batches(trainer.lightning_module) or changes_batches(trainer.datamodule)  # type: ignore[attr-defined]
+
+
+def changes_batches(owner: Any) -> bool:
+    """Whether a module or a datamodule, which may be None, has transfer hooks of its own."""
+    hooks = [] if owner is None else [getattr(owner, name) for name in _TRANSFER_HOOKS]
     return not all(getattr(hook, "__qualname__", "").startswith("DataHooks.") for hook in hooks)
 
 

@@ -90,7 +90,8 @@ def match_target(shape: Sequence[int], target: Tensor) -> Tensor:
         return target.squeeze(-1)
     if tuple(target.shape) != tuple(shape):
         raise ValueError(
-            f"The target has shape {list(target.shape)}, but the logits need {list(shape)}: one entry per sample."
+            f"The target has shape {list(target.shape)}, but the logits need {list(shape)}: one entry per sample. "
+            "Logits and features have their channels last, so give a convolution's as `features.movedim(1, -1)`."
         )
     return target
 

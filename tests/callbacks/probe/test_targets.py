@@ -70,7 +70,10 @@ def test_horizons_with_a_mask_and_a_scale_for_each_series():
         assert 0.85 < held(prediction, y)[rows].mean() < 0.95
     widths = ((upper - lower) / scale[:, None]).mean(0)
     assert widths[4] > 1.5 * widths[0]
-    torch.testing.assert_close(probe.wrap(model)(x, scale=scale[:, None]).value, prediction.value, atol=0.5, rtol=1e-3)
+    torch.testing.assert_close(probe.wrap(model)(x, scale=scale).value, prediction.value, atol=0.5, rtol=1e-3)
+    torch.testing.assert_close(
+        probe.wrap(model)(x[:5], scale=scale[:5]).value, prediction.value[:5], atol=0.5, rtol=1e-3
+    )
     with pytest.raises(ValueError, match="fitted with scale"):
         probe.wrap(model)(x)
 
@@ -103,6 +106,24 @@ def test_a_target_for_each_pixel_in_bounded_memory(shape, monkeypatch):
     prediction, (_, y) = probed(model, convert, probe := DistributionProbe(), size=4)
     assert_holds(prediction, y.squeeze(1))
     assert probe._fitted.probe.loss.binner.bin_counts.sum() <= 1000 * n_channels
+
+
+@pytest.mark.parametrize("afterwards", [False, True])
+def test_a_forward_that_adds_a_baseline_to_the_last_layer(afterwards):
+    class Residual(Regressor):
+        def forward(self, x):
+            return x[:, 3] + self.net(x[:, :3])[:, 0]
+
+    def convert(x, y):
+        baseline = 30 * torch.randn_like(y)
+        return torch.cat([x, baseline[:, None]], 1), baseline + y
+
+    model, probe = Residual(), DistributionProbe()
+    prediction, (x, y) = probed(model, convert, probe)
+    if afterwards:
+        prediction = probe.fit(model, batches(*convert(*TRAIN)), batches(*convert(*VAL))).wrap(model)(x)
+    assert_holds(prediction, y)
+    assert (prediction.quantile(0.5) - y).abs().mean() < 1.2  # the noise alone makes 0.48, and the baseline 24
 
 
 class Flattening(Regressor):

@@ -62,9 +62,26 @@ def test_fitting_and_predicting_change_nothing_in_the_model():
     assert_same_weights(model, Keeping())
 
 
+def test_a_datamodule_that_changes_the_batches_must_be_given_again(model):
+    class Centring(L.LightningDataModule):
+        def train_dataloader(self):
+            return batches(TRAIN[0] + 9, TRAIN[1])
+
+        def val_dataloader(self):
+            return batches(VAL[0] + 9, VAL[1])
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] - 9, batch[1]
+
+    probe, new = DistributionProbe().fit(model, Centring()), batches(TEST[0] + 9, TEST[1])
+    assert_holds(probe.predict(model, new, datamodule=Centring()), TEST[1])
+    with pytest.raises(ValueError, match="datamodule=datamodule"):
+        probe.predict(model, new)
+
+
 def test_batches_need_no_target(model, probe):
     expected = probe.predict(model, batches(*TEST)).quantile([0.1, 0.9])
-    for loader in (batches(TEST[0]), TEST[0].split(700)):
+    for loader in (batches(TEST[0]), TEST[0].split(700), [{"x": TEST[0], "id": None}]):
         assert_close(probe.predict(model, loader).quantile([0.1, 0.9]), expected, atol=1e-3, rtol=1e-3)
 
 

@@ -117,8 +117,10 @@ def test_a_resumed_run_goes_on_with_its_probe(tmp_path):
     fit(DistributionProbe(loss=CornLoss(32)), max_epochs=4).trainer.save_checkpoint(tmp_path / "last.ckpt")
     model = fit(probe := DistributionProbe(loss=CornLoss(32)), max_epochs=5, ckpt_path=tmp_path / "last.ckpt")
     assert_holds(probe.predict(model, batches(*TEST)), TEST[1])
+    stored = DistributionProbe.load_from_checkpoint(tmp_path / "last.ckpt")
+    assert stored.wrap(Regressor.load_from_checkpoint(tmp_path / "last.ckpt"))(TEST[0]).probs.shape == (3000, 32)
     with pytest.raises(ValueError, match="that of CornLoss"):
-        DistributionProbe.load_from_checkpoint(tmp_path / "last.ckpt")
+        DistributionProbe.load_from_checkpoint(tmp_path / "last.ckpt", loss=CrpsLoss(32))
 
 
 def test_a_checkpoint_names_nothing_of_this_library_even_if_it_pickles_the_layers(tmp_path):

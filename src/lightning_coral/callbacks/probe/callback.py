@@ -20,6 +20,7 @@ from lightning_coral.callbacks.probe.fitted import FittedProbe
 from lightning_coral.callbacks.probe.learning import Learner, gather_rows
 from lightning_coral.callbacks.probe.pairing import OrderCheck
 from lightning_coral.callbacks.probe.passes import Twin, leaving_no_trace
+from lightning_coral.callbacks.probe.points import with_point
 from lightning_coral.callbacks.probe.reader import StepReader
 from lightning_coral.callbacks.probe.reporting import Reporter
 from lightning_coral.callbacks.probe.serving import ProbedModel
@@ -107,13 +108,15 @@ class DistributionProbe(Callback):
         self._fitted = trained.fit_trained(model, train, val, self._selectors(), self.layer, self.loss)
         return self
 
-    def predict(self, model: LightningModule, loader: Any) -> OrdinalPrediction:
+    def predict(self, model: LightningModule, loader: Any, *, datamodule: Any = None) -> OrdinalPrediction:
         """Predict the distribution of each target.
 
         Args:
             model: The module, with the weights that the probe was fitted on.
             loader: Any iterable of batches. Those with a target go through the module's `test_step`, or else its
                 `validation_step`. Those without go through `predict_step`, or else `forward`.
+            datamodule: The datamodule, if its transfer hooks change the batches and no Trainer has run the module since
+                it was loaded.
 
         Returns:
             One prediction for all rows, in their order, in the target's shape and units, and on the CPU. A target
@@ -122,7 +125,7 @@ class DistributionProbe(Callback):
         Raises:
             ValueError: If the model has other weights.
         """
-        return trained.predict(self._fitted_for(model), model, loader, self._selectors())
+        return trained.predict(self._fitted_for(model), model, loader, self._selectors(), datamodule)
 
     def wrap(self, model: nn.Module) -> nn.Module:
         """Return a module for serving, which takes what `model.forward` takes and returns an `OrdinalPrediction`.
@@ -138,7 +141,9 @@ class DistributionProbe(Callback):
         needed = [name for name in trained.DECODING_KEYWORDS if name in selectors]
         keywords = {name: selectors[name] if is_constant(selectors[name]) else None for name in needed}
         probe = copy.deepcopy(fitted.probe).to(next(model.parameters()).device)
-        served = ProbedModel(copy_module(model, shares_parameters=False), probe, fitted.layer, keywords)
+        served = ProbedModel(
+            copy_module(model, shares_parameters=False), probe, fitted.layer, keywords, fitted.uses_forward
+        )
         return served.eval().requires_grad_(False)
 
     @classmethod
@@ -149,8 +154,8 @@ class DistributionProbe(Callback):
             path: The checkpoint.
             weights_only: As in `torch.load`. A module that stores objects of its own in its checkpoints needs False,
                 which lets the file run code.
-            **arguments: The constructor's. The checkpoint remembers all but the `loss` and functions, which must be
-                given again. Where it holds several probes, `target` picks one.
+            **arguments: The constructor's. The checkpoint remembers all but functions and a loss of your own, which
+                must be given again. Where it holds several probes, `target` picks one.
         """
         path = existing_checkpoint(path)
         check_archive(path)
@@ -260,6 +265,7 @@ class DistributionProbe(Callback):
             self._update(trainer, rows, run.weights)
             run.validated_at = trainer.global_step
         if self._fitted is not None and rows is not None:
+            rows = with_point(rows, self._fitted.uses_forward)
             run.reporter.log(trainer, pl_module, self._fitted.probe, rows, "test" if trainer.testing else "val")
 
     on_test_epoch_end = on_validation_epoch_end
@@ -320,9 +326,7 @@ class DistributionProbe(Callback):
                 "DistributionProbe saw no layer run in the validation. Let `validation_step` run the model, and name "
                 "its last layer with `layer=` unless that is linear or convolutional."
             )
-        probe = None if self._fitted is None else self._fitted.probe
-        probe = None if held_out is None else run.learner.update(probe, held_out, layout, layer)
-        self._fitted = None if probe is None else FittedProbe(probe, layer, weights)
+        self._fitted = None if held_out is None else run.learner.update(self._fitted, held_out, layout, layer, weights)
 
     def _catch_up(self, trainer: Trainer, module: nn.Module) -> None:
         """Go through the validation rows once more, if the weights that are kept are not those that were validated."""

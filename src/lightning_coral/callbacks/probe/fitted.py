@@ -6,21 +6,32 @@ from typing import Any, Self
 from torch import nn
 
 from lightning_coral.callbacks.probe.weights import fingerprint
-from lightning_coral.ordinal import OrdinalLoss
+from lightning_coral.ordinal import CoralLoss, CornLoss, CrpsLoss, OrdinalLoss
 from lightning_coral.ordinal.probe.layout import Layout
 from lightning_coral.ordinal.probe.network import Probe
 from lightning_coral.ordinal.probe.training import copy_loss, own_randomness
 
 _FORMAT = 1
+_BUILT_IN = {kind.__name__: kind for kind in (CoralLoss, CornLoss, CrpsLoss)}
 
 
 @dataclass
 class FittedProbe:
-    """A calibrated probe, the layer that it reads, and the fingerprint of the weights that it was calibrated for."""
+    """A calibrated probe, and what it was fitted on.
+
+    Args:
+        probe: The probe.
+        layer: The name of the layer that it reads.
+        weights: The fingerprint of the weights that it was calibrated for.
+        uses_forward: Whether it takes what `forward` returns for the prediction, instead of the layer's output.
+        needs_datamodule: Whether a datamodule's hooks changed the batches on their way to the step.
+    """
 
     probe: Probe
     layer: str
     weights: str
+    uses_forward: bool
+    needs_datamodule: bool
 
     def check(self, model: nn.Module) -> None:
         """Refuse a model with other weights."""
@@ -37,6 +48,9 @@ class FittedProbe:
             "format": _FORMAT,
             "layer": self.layer,
             "weights": self.weights,
+            "uses_forward": self.uses_forward,
+            "needs_datamodule": self.needs_datamodule,
+            "loss": _describe_loss(self.probe.loss),
             "layout": list(self.probe.layout),
             "num_groups": self.probe.loss.num_groups,
             "scales_columns": self.probe.scales_columns,
@@ -46,9 +60,12 @@ class FittedProbe:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], loss: OrdinalLoss | None) -> Self:
-        """The inverse of `to_dict`, given the loss that the probe was built with."""
+        """The inverse of `to_dict`, given the probe's loss unless that is a built-in one."""
         if stored["format"] > _FORMAT:
             raise ValueError("This probe was saved by a later release of lightning-coral. Upgrade to open it.")
+        if loss is None and stored["loss"] is not None:
+            arguments = dict(stored["loss"])
+            loss = _BUILT_IN[arguments.pop("kind")](**arguments)
         with own_randomness():
             probe = Probe(
                 Layout(*stored["layout"]),
@@ -61,4 +78,16 @@ class FittedProbe:
             except ValueError as error:
                 error.add_note("Give DistributionProbe the `loss=` that the stored probe was fitted with.")
                 raise
-        return cls(probe.eval(), stored["layer"], stored["weights"])
+        return cls(probe.eval(), stored["layer"], stored["weights"], stored["uses_forward"], stored["needs_datamodule"])
+
+
+def _describe_loss(loss: OrdinalLoss) -> dict[str, Any] | None:
+    """The arguments that a built-in loss needs in order to decode. The bins themselves are in its state."""
+    if type(loss) not in _BUILT_IN.values():
+        return None
+    return {
+        "kind": type(loss).__name__,
+        "num_classes": loss.num_classes,
+        "classes": loss.classes,
+        "bounds": loss.bounds,
+    }

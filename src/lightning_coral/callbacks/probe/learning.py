@@ -5,7 +5,10 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
+from lightning_coral.callbacks.lightning_internals import changes_batches
+from lightning_coral.callbacks.probe.fitted import FittedProbe
 from lightning_coral.callbacks.probe.pairing import OrderCheck
+from lightning_coral.callbacks.probe.points import forward_adds_something, with_point
 from lightning_coral.callbacks.ranks import fail_on_all_ranks, gather
 from lightning_coral.ordinal import OrdinalLoss
 from lightning_coral.ordinal.probe.layout import Layout, Sample
@@ -42,15 +45,27 @@ class Learner:
         self._order.add(batch)
         self._steps_due += 1
 
-    def update(self, probe: Probe | None, held_out: Sample, layout: Layout, layer: str | None) -> Probe | None:
+    def update(
+        self, fitted: FittedProbe | None, held_out: Sample, layout: Layout, layer: str, weights: str
+    ) -> FittedProbe | None:
         """The probe for the model that gave the held-out rows. The first rank fits it, so that all have the same."""
         trainer = self._trainer
         train = gather_rows(trainer, self._rows)
+        probe = None if fitted is None else fitted.probe
+        used_forward = fitted is not None and fitted.uses_forward
+        uses_forward = used_forward if train is None else forward_adds_something(train, held_out)
+        if uses_forward != used_forward:
+            probe = None
+
         with fail_on_all_ranks(trainer), own_randomness(trainer.global_step):
             self._order.check(layer)
             if trainer.is_global_zero:
-                probe = self._fit(probe, train, held_out, layout)
-        return gather(trainer, probe if trainer.is_global_zero else None)[0]
+                train = None if train is None else with_point(train, uses_forward)
+                probe = self._fit(probe, train, with_point(held_out, uses_forward), layout)
+        probe = gather(trainer, probe if trainer.is_global_zero else None)[0]
+        if probe is None:
+            return None
+        return FittedProbe(probe, layer, weights, uses_forward, changes_batches(trainer.datamodule))  # type: ignore[attr-defined]
 
     def _fit(self, probe: Probe | None, train: Sample | None, held_out: Sample, layout: Layout) -> Probe | None:
         if train is not None and (probe is None or _has_outgrown(probe, train)):

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -36,8 +36,8 @@ class Twin:
         self.module.log = _ignore
         self.module.log_dict = _ignore
         self._trainer = _idle_trainer(self.module)
-        datamodule = datamodule or getattr(attached_trainer(model), "datamodule", None)
-        attach_datamodule(self._trainer, copy.copy(datamodule))
+        self.datamodule = datamodule or getattr(attached_trainer(model), "datamodule", None)
+        attach_datamodule(self._trainer, copy.copy(self.datamodule))
         self._stage: str | None = None
 
     def has_step(self, stage: str) -> bool:
@@ -67,14 +67,17 @@ class Twin:
         return step(*(batch, batch_idx, dataloader_idx)[: _count_arguments(step)])
 
     def _forward(self, batch: Any) -> Any:
-        """As Lightning's own `predict_step` does, though that would pass on a whole list."""
-        inputs = batch[0] if isinstance(batch, list | tuple) else batch
+        """Pass the batch's members on as far as `forward` takes them. Lightning would pass the whole batch."""
         try:
-            return self.module(inputs)
+            if isinstance(batch, list | tuple):
+                return self.module(*batch[: _count_arguments(self.module.forward)])
+            if isinstance(batch, Mapping) and _wants_members(self.module.forward, batch):
+                return self.module(**{name: batch[name] for name in _names(self.module.forward) if name in batch})
+            return self.module(batch)
         except (TypeError, AttributeError, NotImplementedError) as error:
             raise ValueError(
                 f"{type(self.module).__name__} has no `predict_step`, and its `forward` fails on "
-                f"{describe_contents(inputs)}: {error}. Give it a `predict_step` that predicts for a batch "
+                f"{describe_contents(batch)}: {error}. Give it a `predict_step` that predicts for a batch "
                 "without a target, or let the loader give what `forward` takes."
             ) from error
 
@@ -104,6 +107,15 @@ def _idle_trainer(module: Any) -> Any:
     trainer.strategy.connect(module)
     module.trainer = trainer
     return trainer
+
+
+def _names(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _wants_members(forward: Callable[..., Any], batch: Mapping[str, Any]) -> bool:
+    """Whether `forward`'s first argument is named after one of the batch's entries."""
+    return any(name in batch for name in _names(forward)[:1])
 
 
 def _count_arguments(step: Callable[..., Any]) -> int:

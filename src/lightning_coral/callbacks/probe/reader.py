@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_coral.arrays import to_tensor
 from lightning_coral.callbacks.probe.pairing import check_same_rows, pair
+from lightning_coral.callbacks.probe.points import matching_output
 from lightning_coral.callbacks.probe.tap import LayerCall, LayerTap
 from lightning_coral.callbacks.selectors import is_constant, select_tensor
 from lightning_coral.ordinal.probe.layout import Layout, Sample
@@ -38,7 +40,7 @@ class StepReader:
         self.tap.start()
 
     def sample(self) -> Sample | None:
-        """The step's rows, or None if it did not run the layer."""
+        """The step's rows, with the layer's outputs and then `forward`'s, or None if it did not run the layer."""
         self.tap.stop()
         if not self.tap.calls:
             return None
@@ -46,23 +48,37 @@ class StepReader:
         call, self.layout = pair(self.tap, target)
         self.tap.settle(call.name)
         self.tap.calls.clear()
-        return self.layout.sample(call.features, call.outputs, target, self._keywords(call, self.layout))
+        sample = self.layout.sample(call.features, call.outputs, target, self._keywords(call, self.layout))
 
-    def inputs(self, layout: Layout) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        returned = self._returned(call, self.layout)
+        _, of_forward = self.layout.inputs(call.features, call.outputs if returned is None else returned)
+        return sample._replace(outputs=torch.cat([sample.outputs, of_forward], dim=-1))
+
+    def inputs(self, layout: Layout, uses_forward: bool) -> tuple[Tensor, Tensor, dict[str, Any]]:
         """The features, outputs and keywords of a step that needs no target."""
         self.tap.stop()
         if not self.tap.calls:
             raise ValueError(f"The step did not run the layer {self.tap.name!r}, which the probe was fitted on.")
         check_same_rows(self.tap.calls)
         call = self.tap.calls[0]
-        return call.features, call.outputs, self._keywords(call, layout)
+        outputs = self._returned(call, layout) if uses_forward else call.outputs
+        if outputs is None:
+            raise ValueError("The probe was fitted on what `forward` returns, so the step must call `self(...)`.")
+        return call.features, outputs, self._keywords(call, layout)
+
+    def _returned(self, call: LayerCall, layout: Layout) -> Tensor | None:
+        return matching_output(self.tap.returned[0], call.outputs, layout.axis) if self.tap.returned else None
 
     def _keywords(self, call: LayerCall, layout: Layout) -> dict[str, Any]:
-        """What lies in a batch has the batch's axis first, so `[B]` holds one entry for each row of `[B, H]`."""
-        n_axes = call.features.ndim - (layout.n_columns == 1)
         keywords = dict(self._selected)
         for name, value in self._selected.items():
-            if name == "mask" or isinstance(self._selectors[name], str | int):
-                value = torch.as_tensor(value)
-                keywords[name] = value.reshape(value.shape + (1,) * (n_axes - value.ndim))
+            if not is_constant(self._selectors[name]):
+                keywords[name] = with_batch_first(value, call.features, layout)
         return keywords
+
+
+def with_batch_first(value: Any, features: Tensor, layout: Layout) -> Tensor:
+    """What comes with a batch has the batch's axis first, so `[B]` holds one entry for each row of `[B, H]`."""
+    value = to_tensor(value)
+    n_axes = features.ndim - (layout.n_columns == 1)
+    return value.reshape(value.shape + (1,) * (n_axes - value.ndim))

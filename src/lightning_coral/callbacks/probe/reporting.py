@@ -13,7 +13,7 @@ from lightning_coral.callbacks.monitors.ordinal_statistics import OrdinalStatist
 from lightning_coral.callbacks.monitors.pictures import Pictures
 from lightning_coral.ordinal.probe.layout import Sample
 from lightning_coral.ordinal.probe.network import Probe
-from lightning_coral.ordinal.probe.training import sample_loss
+from lightning_coral.ordinal.probe.training import sample_loss, shifted_back
 
 
 class Reporter:
@@ -50,7 +50,7 @@ class Reporter:
         recorder = CallRecorder(probe.loss)
         recorder.start(0)
         try:
-            sample_loss(probe, rows, probe.anchor)
+            sample_loss(probe, shifted_back(probe, rows), probe.anchor)
         finally:
             recorder.close()
         epoch = Epoch(probe.loss, OrdinalStatistics(probe.loss, stage, self._confidences))

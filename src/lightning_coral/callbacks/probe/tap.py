@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_KEY: Any = "lightning_coral.probe"
+_KEY: Any = "lightning_coral.probe.layer"
+_FORWARD_KEY: Any = "lightning_coral.probe.forward"
 
 
 class LayerCall(NamedTuple):
@@ -31,16 +32,21 @@ class LayerTap:
         self.layers = {key: layer for key, layer in module.named_modules() if _is_output_layer(layer)}
         if name is not None:
             self.layers[name] = find_layer(module, name)
+        self.returned: list[Tensor] = []  # by the module's own `forward`
+        self._module = module
         self._hooks = {key: _Hook(self, key) for key in self.layers}
 
     def start(self) -> None:
         """Forget the last step, and record the next."""
         self.calls.clear()
+        self.returned.clear()
+        self._module._forward_hooks[(_FORWARD_KEY, id(self))] = self._see_forward
         for name, layer in self.layers.items():
             layer._forward_hooks[(_KEY, id(self))] = self._hooks[name]
 
     def stop(self) -> None:
         """Take the hooks off."""
+        self._module._forward_hooks.pop((_FORWARD_KEY, id(self)), None)
         for layer in self.layers.values():
             layer._forward_hooks.pop((_KEY, id(self)), None)
 
@@ -64,6 +70,10 @@ class LayerTap:
             self.calls.clear()
         if self.name in (None, call.name):
             self.calls.append(call)
+
+    def _see_forward(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+        if isinstance(output, Tensor):
+            self.returned.append(output.detach())
 
 
 def find_layer(module: nn.Module, name: str) -> nn.Module:

@@ -1,16 +1,18 @@
 """Fitting a probe on a trained module, and predicting with it, by running the module's own steps."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
+from lightning_coral.callbacks.lightning_internals import changes_batches
 from lightning_coral.callbacks.probe.fitted import FittedProbe
 from lightning_coral.callbacks.probe.pairing import OrderCheck
 from lightning_coral.callbacks.probe.passes import Twin, leaving_no_trace
+from lightning_coral.callbacks.probe.points import forward_adds_something, with_point
 from lightning_coral.callbacks.probe.reader import StepReader
 from lightning_coral.callbacks.probe.weights import fingerprint
 from lightning_coral.callbacks.selectors import select_tensor
@@ -38,6 +40,10 @@ def fit_trained(
                 "The probe needs training rows, and validation rows that the model was not trained on. "
                 "Call `probe.fit(model, train_loader, val_loader)` or `probe.fit(model, datamodule)`."
             )
+        if train is val:
+            raise ValueError(
+                "The probe got one loader twice. It needs validation rows that the model was not trained on."
+            )
         twin = Twin(model, datamodule)
         reader = StepReader(twin.module, selectors, layer)
         held_out = read_rows(twin, reader, val)
@@ -46,11 +52,14 @@ def fit_trained(
     with own_randomness():
         train_rows = _rows_or_error(training, "training")
         held_rows = _rows_or_error(held_out, "validation")
+        uses_forward = forward_adds_something(train_rows, held_rows)
+        train_rows = with_point(train_rows, uses_forward)
+        held_rows = with_point(held_rows, uses_forward)
         assert reader.layout is not None and reader.tap.name is not None
         probe = start_probe(reader.layout, loss, train_rows, held_rows)
         train_probe(probe, train_rows, held_rows, MAX_STEPS)
         calibrate_probe(probe, held_rows)
-    return FittedProbe(probe, reader.tap.name, fingerprint(model))
+    return FittedProbe(probe, reader.tap.name, fingerprint(model), uses_forward, changes_batches(twin.datamodule))
 
 
 def read_rows(twin: Twin, reader: StepReader, loaders: Any, limits: list[Any] | None = None) -> EvenSample | None:
@@ -78,10 +87,22 @@ def read_rows(twin: Twin, reader: StepReader, loaders: Any, limits: list[Any] | 
     return sample
 
 
-def predict(fitted: FittedProbe, model: Any, loader: Any, selectors: dict[str, Any]) -> OrdinalPrediction:
+def predict(
+    fitted: FittedProbe, model: Any, loader: Any, selectors: dict[str, Any], datamodule: Any
+) -> OrdinalPrediction:
     """The prediction for all rows of the loader, on the CPU."""
+    if isinstance(loader, torch.Tensor | Mapping) or hasattr(loader, "predict_dataloader"):
+        raise TypeError(
+            f"`predict` takes an iterable of batches, got a {type(loader).__name__}. Give a loader, or `[batch]`."
+        )
     with leaving_no_trace(loader):
-        parts = list(_predict_batches(fitted, model, loader, selectors))
+        twin = Twin(model, datamodule)
+        if fitted.needs_datamodule and not changes_batches(twin.datamodule):
+            raise ValueError(
+                "The probe was fitted on batches that a datamodule's transfer hooks had changed. Give that datamodule "
+                "too: `probe.predict(model, loader, datamodule=datamodule)`."
+            )
+        parts = list(_predict_batches(fitted, twin, loader, selectors))
     if not parts:
         raise ValueError("The loader has no batches to predict.")
     shapes = {part.label.shape[1:] for part in (part[:0] for part in parts)}
@@ -94,17 +115,16 @@ def predict(fitted: FittedProbe, model: Any, loader: Any, selectors: dict[str, A
 
 
 def _predict_batches(
-    fitted: FittedProbe, model: Any, loader: Any, selectors: dict[str, Any]
+    fitted: FittedProbe, twin: Twin, loader: Any, selectors: dict[str, Any]
 ) -> Iterator[OrdinalPrediction]:
-    twin = Twin(model)
     reader = StepReader(twin.module, selectors, fitted.layer)
     reader.tap.settle(fitted.layer)
-    probe = copy.deepcopy(fitted.probe).to(next(model.parameters()).device)
+    probe = copy.deepcopy(fitted.probe).to(next(twin.module.parameters()).device)
     for batch_idx, batch in enumerate(twin.batches(loader)):
         twin.enter(_stage_for(twin, batch, selectors["target"]))
         reader.start(batch, *DECODING_KEYWORDS)
         twin.step(batch, batch_idx)
-        features, outputs, keywords = reader.inputs(probe.layout)
+        features, outputs, keywords = reader.inputs(probe.layout, fitted.uses_forward)
         yield probe(features, outputs, **keywords).to("cpu")
 
 

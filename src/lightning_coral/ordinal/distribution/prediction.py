@@ -251,6 +251,13 @@ class OrdinalPrediction:
             )
 
 
+def shifted(prediction: OrdinalPrediction, shift: Tensor) -> OrdinalPrediction:
+    """The prediction with each row's distribution moved by its `shift`, as far as the bounds allow."""
+    decoded = prediction._decoded
+    offset = shift if decoded.rows.offset is None else decoded.rows.offset + shift
+    return replace(prediction, _decoded=replace(decoded, rows=decoded.rows._replace(offset=offset)))
+
+
 def score_targets(prediction: OrdinalPrediction, target: Tensor, rows: Rows) -> Scores:
     """Where the valid targets lie in the model's own distributions, which is what calibration is fitted on."""
     return prediction._decoded.scores(target, rows)

@@ -20,6 +20,7 @@ class Anchor(nn.Module):
     rises: Tensor
     intercept: Tensor
     spread: Tensor
+    end_slopes: Tensor
 
     def __init__(self, n_columns: int) -> None:
         super().__init__()
@@ -28,12 +29,34 @@ class Anchor(nn.Module):
         self.register_buffer("rises", torch.zeros(n_columns, _MAX_PIECES))
         self.register_buffer("intercept", torch.zeros(n_columns))
         self.register_buffer("spread", torch.ones(n_columns))
+        self.register_buffer("end_slopes", torch.zeros(2, n_columns))
 
     def forward(self, outputs: Tensor) -> Tensor:
         """The centres `[..., T]` that the outputs `[..., O]` stand for."""
         if outputs.shape[-1] == 0:
             return self.intercept.expand(*outputs.shape[:-1], -1)
         return self.intercept + (_ramps(outputs[..., self.source], self.knots) * self.rises).sum(-1)
+
+    def overshoot(self, outputs: Tensor) -> Tensor:
+        """How far beyond the training rows' the outputs lie, `[..., T]`, in the units that the bins cut."""
+        if outputs.shape[-1] == 0:
+            return outputs.new_zeros((*outputs.shape[:-1], len(self.source)))
+        points = outputs[..., self.source]
+        below = (points - self.knots[:, 0]).clamp(max=0)
+        above = (points - self.knots[:, -1]).clamp(min=0)
+        return below * self.end_slopes[0] + above * self.end_slopes[1]
+
+    def fit_ends(self, outputs: Tensor, values: Tensor, valid: Tensor, open_ends: Tensor) -> None:
+        """Find how the targets go with the outer quarters of the outputs, where `open_ends` `[2]` allow more."""
+        for column in valid.any(0).nonzero().flatten().tolist() if outputs.shape[-1] else ():
+            points, order = outputs[valid[:, column], self.source[column]].sort()
+            wanted = values[valid[:, column], column][order]
+            n_outer = len(points) // 4 + 1
+            for end, rows in enumerate([slice(n_outer), slice(-n_outer, None)]):
+                deviations = points[rows] - points[rows].mean()
+                slope = deviations @ (wanted[rows] - wanted[rows].mean()) / deviations.square().sum()
+                is_upper_target = int(end == (slope > 0))
+                self.end_slopes[end, column] = slope.nan_to_num(0, 0, 0) * open_ends[is_upper_target]
 
     def fit(self, outputs: Tensor, places: Tensor, valid: Tensor) -> None:
         """Fit the curves by least squares, to the `valid` ones of the targets' places `[N, T]`."""

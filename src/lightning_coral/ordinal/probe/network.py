@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_coral.arrays import to_tensor
-from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction
+from lightning_coral.ordinal.distribution.prediction import OrdinalPrediction, shifted
 from lightning_coral.ordinal.heads.mixture import MixtureHead
 from lightning_coral.ordinal.losses.base import OrdinalLoss
 from lightning_coral.ordinal.probe.anchor import Anchor
@@ -75,8 +75,14 @@ class Probe(nn.Module):
 
         n_axes = features.ndim - 1
         keywords = self.keywords(rows, logits.shape[:-1])
+        shift = self.layout.restore(self.shift(outputs, keywords), n_axes)
         keywords = {name: self.layout.restore(column, n_axes) for name, column in keywords.items()}
-        return self.loss.decode(self.layout.restore(logits, n_axes), **keywords)
+        return shifted(self.loss.decode(self.layout.restore(logits, n_axes), **keywords), shift)
+
+    def shift(self, outputs: Tensor, keywords: dict[str, Any]) -> Tensor:
+        """How far to move each distribution, `[..., T]`, to follow a model that predicts beyond where the bins end."""
+        shift = self.anchor.overshoot(outputs.to(self.input_mean.dtype)) * keywords.get("scale", 1)
+        return shift.round() if self.loss.binner.whole else shift
 
     def encode(self, features: Tensor, outputs: Tensor, anchor: Anchor) -> Tensor:
         """What the head reads for each column, `[..., T, WIDTH + 2]`: the hidden units, the centre and the spread."""

@@ -24,6 +24,7 @@ _WEIGHT_DECAY = 0.1
 _CHECK_EVERY = 25
 _CHECKED_TARGETS = 4096
 _PATIENCE = 8
+_MIN_REPEATS = 5
 _MAX_COLUMN_GROUPS = 64  # more columns share a calibration, though each keeps its own spread
 
 
@@ -85,23 +86,34 @@ def train_probe(probe: Probe, train: Sample, held_out: Sample, n_steps: int) -> 
         probe.input_mean.copy_(mean)
         probe.input_std.copy_(torch.where(std > 0, std, torch.inf))
         probe.anchor.fit(train.outputs.float(), _places(probe, train), train.valid())
+        probe.anchor.fit_ends(train.outputs.float(), _values(probe, train).float(), train.valid(), _open_ends(probe))
         training_anchor = copy.deepcopy(probe.anchor)
         correct_anchor(probe, held_out)
     if n_steps:
-        _descend(probe, train, training_anchor, held_out, n_steps)
+        _descend(probe, train, training_anchor, shifted_back(probe, held_out), n_steps)
 
 
 @torch.no_grad()
 def correct_anchor(probe: Probe, held_out: Sample) -> None:
     """Follow the model's errors on the held-out rows."""
+    held_out = shifted_back(probe, held_out)
     probe.anchor.correct(held_out.outputs.float(), _places(probe, held_out), held_out.valid())
 
 
 @torch.no_grad()
 def calibrate_probe(probe: Probe, held_out: Sample) -> None:
     """Calibrate on the held-out rows."""
+    held_out = shifted_back(probe, held_out)
     logits = probe.head(probe.encode(held_out.features, held_out.outputs, probe.anchor))
     probe.loss.calibrate(logits, held_out.target, **probe.keywords(held_out.rows, held_out.target.shape))
+
+
+def shifted_back(probe: Probe, sample: Sample) -> Sample:
+    """The rows with their targets as the bins see them, which is before a prediction is shifted."""
+    shift = probe.shift(sample.outputs, probe.keywords(sample.rows, sample.target.shape))
+    low, high = probe.loss.bounds
+    moved = (sample.target - shift.detach()).clamp(low, high)
+    return sample._replace(target=torch.where(shift == 0, sample.target, moved.to(sample.target.dtype)))
 
 
 def sample_loss(probe: Probe, sample: Sample, anchor: Anchor) -> Tensor:
@@ -163,9 +175,24 @@ class _BestWeights:
 
 def _places(probe: Probe, sample: Sample) -> Tensor:
     """Where the targets lie on the axis of the head's thresholds."""
-    rows = sample.rows._replace(**probe.keywords(sample.rows, sample.target.shape))
     centres, places = standardised_centres(probe.loss.binner)
-    return torch.from_numpy(np.interp(rows.standardise(sample.target).double().numpy(), centres, places)).float()
+    return torch.from_numpy(np.interp(_values(probe, sample).double().numpy(), centres, places)).float()
+
+
+def _values(probe: Probe, sample: Sample) -> Tensor:
+    """The targets in the units that the bins cut."""
+    rows = sample.rows._replace(**probe.keywords(sample.rows, sample.target.shape))
+    return rows.standardise(sample.target)
+
+
+def _open_ends(probe: Probe) -> Tensor:
+    """Whether targets may lie below and above the training's. A rating ends, and so does a repeated end such as 0."""
+    binner = probe.loss.binner
+    if binner.classes is not None or binner.bin_counts is None or binner.bin_stds is None:
+        return torch.zeros(2)
+    ends = binner.bin_counts.nonzero().flatten()[[0, -1]]
+    is_repeated = (binner.bin_stds[ends] == 0) & (binner.bin_counts[ends] >= _MIN_REPEATS)
+    return (~is_repeated).float()
 
 
 def _count_groups(*samples: Sample) -> int | None:
