@@ -50,8 +50,9 @@ def ours(x, y, scale, city, fitted, held_out, test):
     loss.fit_binner(y[fitted], scale=scale[fitted])
     head = loss.make_head(WIDTH)
     network = train(head, x[fitted], lambda logits, rows: loss(logits, y[fitted[rows]], scale=scale[fitted[rows]]))
-    loss.calibrate(network(x[held_out]), y[held_out], scale=scale[held_out], group=city[held_out])
-    for name, group in (("ours, by city", city[test]), ("ours, all cities together", None)):
+    for name, groups in (("ours, by city", (city[held_out], city[test])), ("ours, all cities together", (None, None))):
+        loss.calibrate(network(x[held_out]), y[held_out], scale=scale[held_out], group=groups[0])
+        group = groups[1]
         yield name, torch.stack(loss.decode(network(x[test]), scale=scale[test], group=group).interval(CONFIDENCE))
 
 
