@@ -18,7 +18,7 @@ ALLOWED = {
     "metrics": set(),
     "callbacks": {"metrics", "ordinal"},
     "geometry": {"metrics"},
-    "nbv": {"geometry", "metrics"},  # and the names that `lightning_coral` exports, as any user's module
+    "nbv": {"geometry", "metrics", "migrations"},  # and the names that `lightning_coral` exports, as any user's module
     "migrations": {"ordinal"},  # the layout of today's state, which they write
     "cli": {"migrations", *PLUGIN},
     "cli.planner": {"cli", "nbv", "geometry", *PLUGIN},

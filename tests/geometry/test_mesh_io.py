@@ -129,10 +129,11 @@ def test_an_obj_may_end_without_a_line_break_and_have_a_stray_vertex(tmp_path, e
     assert vertices[faces].tolist() == [[[0, 0, 0], [1, 0, 0], [0, 1, 0]]]
 
 
-def test_an_obj_with_many_stray_vertices_and_an_open_end_is_read_with_a_warning(tmp_path, load):
+def test_an_obj_with_many_stray_vertices_and_an_open_end_is_refused(tmp_path, load):
     (tmp_path / "scan.obj").write_bytes(TRIANGLE * 9 + b"f 1 2 3")
-    with pytest.warns(UserWarning, match="may be cut off.* 24 of its 27"):
-        assert len(load_mesh(tmp_path / "scan.obj")[1]) == 1
+    with pytest.raises(ValueError, match=r"seems cut off.* 24 of its 27"):
+        load_mesh(tmp_path / "scan.obj")
+    assert len(load("obj", TRIANGLE * 9 + b"f 1 2 3\n")) == 1
     with pytest.raises(ValueError, match="cut off"):
         load("obj", TRIANGLE + b"f 1//1 2//1 3")
 

@@ -1,5 +1,7 @@
 """The planners that ship, on scenes that they have not met, and with the mistakes that people make."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 import trimesh
@@ -13,6 +15,7 @@ from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.sources import GeneratedScene
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+BY_INDEX = attrgetter("index")
 LAYOUTS, FLIP = ["object", "room"], np.diag([1, -1, -1, 1])
 
 
@@ -83,7 +86,6 @@ def test_a_stray_pixel_or_a_far_sky_does_not_move_the_guessed_volume(layout, pla
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_mistakes_are_named(layout, planners, observations):
     seen, other = observations[layout], observations[LAYOUTS[layout == "object"]]
-    loose = seen.volume.mean(0) + 10 * (seen.volume - seen.volume.mean(0))
     planners[layout].rank(seen.captures, seen.candidates, volume=seen.volume)
     for captures, candidates, volume, message in [
         (with_depths(seen, lambda depth: depth * 1000), seen.candidates, None, "depths seem to be in millimetres"),
@@ -92,11 +94,26 @@ def test_mistakes_are_named(layout, planners, observations):
         (*with_poses(seen, lambda pose: pose @ FLIP), seen.volume, "poses seem to follow OpenGL"),
         (seen.captures, seen.candidates @ FLIP, None, "candidates seem to follow OpenGL"),
         (other.captures, other.candidates, None, "but the scorer is for"),
-        (seen.captures, seen.candidates, loose, "many times larger"),
-        (seen.captures * 20, seen.candidates, seen.volume, "160 captures"),
     ]:
-        with pytest.raises(UserWarning, match=message):
+        with pytest.raises(ValueError, match=message):
             planners[layout].rank(captures, candidates, volume=volume)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_far_too_large_volume_ranks_as_none_does(layout, planners, observations):
+    seen = observations[layout]
+    loose = seen.volume.mean(0) + 10 * (seen.volume - seen.volume.mean(0))
+    given, guessed = (
+        [view.rri for view in sorted(planners[layout].rank(seen.captures, seen.candidates, volume=x), key=BY_INDEX)]
+        for x in (loose, None)
+    )
+    assert given == pytest.approx(guessed, abs=0.05)
+
+
+def test_far_more_captures_than_in_training_get_no_interval(planners, observations):
+    seen = observations["object"]
+    best = planners["object"].rank(seen.captures * 3, seen.candidates, volume=seen.volume)[0]
+    assert best.rri > 0 and np.isnan(best.interval).all()
 
 
 def test_looking_ahead_orders_the_views_as_a_roll_out_does(planners, observations):

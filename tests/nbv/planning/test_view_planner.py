@@ -3,7 +3,7 @@ import pytest
 import torch
 from small_scenes import RIG, label, small_rig
 
-from lightning_coral.nbv import Capture, SceneData, ViewPlanner, roll_out
+from lightning_coral.nbv import Capture, SceneData, ViewPlanner, look_at, roll_out
 from lightning_coral.nbv.data.label_cache import LabelCache
 from lightning_coral.nbv.scenes.sources import generated_sources
 
@@ -72,7 +72,7 @@ def test_a_captured_pose_is_worth_nothing(planner, scenes):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_other_conventions_draw_a_warning(planner, scenes):
+def test_other_conventions_are_refused(planner, scenes):
     labels, flip = scenes[0].labels(), np.diag([1, -1, -1, 1])
     [good] = labels.captures(labels.starts[:1])
     planner.rank([good], labels.poses)
@@ -81,10 +81,22 @@ def test_other_conventions_draw_a_warning(planner, scenes):
         ((good.depth, good.intrinsics, good.pose @ flip), labels.poses @ flip, "z forward"),
         ((good.depth, good.intrinsics, good.pose), labels.poses @ flip, "z forward"),
         ((good.depth, good.intrinsics * [[4], [4], [1]], good.pose), labels.poses, "principal point"),
-        ((np.nan_to_num(good.depth, posinf=0), good.intrinsics, good.pose), labels.poses, "write inf"),
     ]:
-        with pytest.raises(UserWarning, match=message):
+        with pytest.raises(ValueError, match=message):
             planner.rank([capture], poses)
+        assert len(planner.rank([capture], poses, check=False)) == len(poses)
+    with pytest.warns(UserWarning, match="write inf"):
+        planner.rank([(np.nan_to_num(good.depth, posinf=0), good.intrinsics, good.pose)], labels.poses)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_cropped_image_and_candidates_that_look_anywhere_are_sound(planner, scenes):
+    labels = scenes[0].labels()
+    [good] = labels.captures(labels.starts[:1])
+    left_half = (good.depth[:, :26], good.intrinsics, good.pose)
+    eyes = labels.poses[:, :3, 3]
+    anywhere = look_at(eyes, eyes + np.random.default_rng(0).normal(size=eyes.shape))
+    assert len(planner.rank([left_half], anywhere, volume=labels.volume)) == len(eyes)
 
 
 def test_bad_input_names_its_cause(planner, scenes):

@@ -280,7 +280,7 @@ def test_a_missing_capture_and_one_in_other_units_are_named():
         scanner.next_view()
     with pytest.raises(ValueError, match="no pixels"):
         scanner.add(Capture(np.empty((0, 0)), K, START))
-    with pytest.warns(UserWarning, match="same units"):
+    with pytest.raises(ValueError, match="same units"):
         scanner.add(wall(3000.0))
 
 

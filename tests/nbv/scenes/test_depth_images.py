@@ -56,8 +56,8 @@ def test_a_jpeg_2000_is_not_stretched_to_16_bits(tmp_path, bits):
 def test_scale_and_marks(tmp_path):
     Image.fromarray(np.array([[5000, 0, 2047]], np.uint16)).save(path := tmp_path / "depth.png")
     assert read(path, scale=1 / 5000, missing=[2047]).tolist() == [[1, 0, 0]]
-    with pytest.warns(UserWarning, match="give 1 / 1000"):
-        assert read(path, scale=1000)[0, 0] == 5_000_000
+    with pytest.raises(ValueError, match="give 1 / 1000"):
+        read(path, scale=1000)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 import trimesh
 
 from lightning_coral.geometry import load_mesh
+from lightning_coral.migrations.label_cache import upgrade_shape
 from lightning_coral.nbv.scenes.duplicates import SignatureSet, drop_duplicates, signature
 
 
@@ -33,5 +34,6 @@ def test_a_copy_in_another_format_unit_and_orientation_is_dropped(tmp_path, suff
 
 def test_released_signatures_of_five_numbers_still_match():
     cube, slab = (scene("", trimesh.creation.box(size)).signature for size in ([2, 2, 2], [2, 2, 1]))
-    assert cube in SignatureSet([slab, cube[:5]]) and cube[:5] in SignatureSet([slab, cube])
-    assert slab not in SignatureSet([cube[:5]]) and slab[:5] not in SignatureSet([cube])
+    old_cube, old_slab = upgrade_shape(cube[:5]), upgrade_shape(slab[:5])
+    assert cube in SignatureSet([slab, old_cube]) and old_cube in SignatureSet([slab, cube])
+    assert slab not in SignatureSet([old_cube]) and old_slab not in SignatureSet([cube])

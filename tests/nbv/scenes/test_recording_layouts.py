@@ -169,14 +169,14 @@ def test_a_bad_file_is_named(captures, tmp_path, name, text, message):
         read_recording(tmp_path, captures[0].intrinsics)
 
 
-def test_a_wrong_scale_or_image_size_draws_a_warning(original, captures, tmp_path):
+def test_a_wrong_scale_or_image_size_is_refused(original, captures, tmp_path):
     tum(folder := tmp_path / "room", captures)
     shutil.copy(original[0] / "mesh.ply", folder)
     intrinsics = captures[0].intrinsics
     views(folder, tmp_path / "cache", intrinsics=intrinsics)  # these labels must not answer for another scale
-    with pytest.raises(UserWarning, match=r"depth scale.* 0\.2 times"):
+    with pytest.raises(ValueError, match=r"depth scale.* 0\.2 times"):
         views(folder, tmp_path / "cache", intrinsics=intrinsics, depth_scale=0.001)
-    with pytest.raises(UserWarning, match="principal point"):
+    with pytest.raises(ValueError, match="principal point"):
         read_recording(folder, intrinsics * [[2], [2], [1]])
 
 

@@ -74,11 +74,12 @@ def test_a_missing_file_is_named(kitchen, name, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_frames_that_miss_the_mesh_draw_a_warning(kitchen):
+def test_frames_that_miss_the_mesh_are_refused(kitchen, capsys):
     for file in kitchen.glob("*.pose.txt"):
         np.savetxt(file, np.linalg.inv(np.loadtxt(file)))
-    with pytest.warns(UserWarning, match="do not lie on its mesh"):
+    with pytest.raises(ValueError, match="is usable"):
         labelled(kitchen)
+    assert "do not lie on its mesh" in capsys.readouterr().err
 
 
 def test_a_room_with_the_object_layout_draws_a_warning(kitchen, tmp_path):

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import warnings
 from array import array
 from pathlib import Path
 
@@ -32,19 +31,18 @@ def read_obj(path: Path, limits: Limits) -> Polygons:
         )
     used, corners = renumber(corners - 1, len(vertices))
     if last_face := re.search(rb"[\r\n]f ([^\r\n#]*)\Z", data[-1000:]):
-        _check_open_end(path, last_face[1].split(), len(used), len(vertices))
+        _check_open_end(last_face[1].split(), len(used), len(vertices))
     return Polygons(vertices[used], corners, sizes)
 
 
-def _check_open_end(path: Path, fields: list[bytes], used: int, count: int) -> None:
+def _check_open_end(fields: list[bytes], used: int, count: int) -> None:
     """Look for signs of a cut in a file whose last face has no line break. OBJ states no counts that would prove it."""
     if fields[-1].count(b"/") < min(field.count(b"/") for field in fields[:-1]):
         raise damaged("it stops within the last corner of a face")
     if count - used > _STRAY_VERTICES:
-        warnings.warn(
-            f"{path} may be cut off: it stops in a face's line, and {count - used:,} of its {count:,} vertices are "
-            "unused. Copy it again or, if it is whole, end it with a line break.",
-            stacklevel=4,
+        raise UnusableFileError(
+            f"seems cut off: it stops in a face's line, and {count - used:,} of its {count:,} vertices are unused. "
+            "Copy it again or, if it is whole, end it with a line break."
         )
 
 

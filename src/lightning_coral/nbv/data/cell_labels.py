@@ -1,13 +1,10 @@
 """Where a state's error lies, and where each candidate removes it: labels for every cell, not only for every view."""
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_coral.geometry.kernels.jit import kernel
-from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.data.states import State
 from lightning_coral.nbv.scorer.cells import N_CELLS, Cells
 
@@ -15,8 +12,7 @@ from lightning_coral.nbv.scorer.cells import N_CELLS, Cells
 def cell_labels(cells: Cells, state: State, weighting: str) -> dict[str, Tensor]:
     """Each cell's error `[N]`, up to a factor, and the share of it that each candidate removes, `[C, N]`."""
     labels = state.labels
-    positions = _face_centres(state.scene) if labels.positions is None else labels.positions
-    places, weights = cells.holding(cells.grid.to_voxels(positions)), labels.weights(weighting)
+    places, weights = cells.holding(cells.grid.to_voxels(labels.positions)), labels.weights(weighting)
     nearest = labels.face_distances[state.captured].min(0)
     errors = np.bincount(places, nearest * weights, N_CELLS + 1)[:N_CELLS]
     gains = np.zeros((len(state.candidates), N_CELLS + 1))
@@ -37,10 +33,3 @@ def _add_gains(
     for face in range(len(nearest)):
         for row, view in enumerate(candidates):
             gains[row, places[face]] += weights[face] * max(nearest[face] - distances[view, face], 0)
-
-
-@lru_cache(maxsize=2048)
-def _face_centres(scene: Scene) -> np.ndarray:
-    """For a cache entry that does not hold them."""
-    vertices, faces = scene.mesh(scene.labels())
-    return vertices[faces].mean(1, dtype=np.float32)

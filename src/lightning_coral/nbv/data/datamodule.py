@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lightning_coral.files import StrPath
+from lightning_coral.migrations.view_scorer import upgrade_scene_data
 from lightning_coral.nbv.data.label_cache import LabelCache, Scene
 from lightning_coral.nbv.data.loaders import stage_states, state_loader
 from lightning_coral.nbv.data.provenance import Provenance
@@ -167,7 +168,7 @@ class SceneData(LightningDataModule):
         )._asdict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._provenance = Provenance(**state_dict)
+        self._provenance = Provenance(**upgrade_scene_data(state_dict))
 
     @cached_property
     def _given_test_scenes(self) -> list[Scene]:

@@ -18,8 +18,10 @@ from tqdm.auto import tqdm
 from lightning_coral.archives import check_archive
 from lightning_coral.files import StrPath, atomic_write
 from lightning_coral.geometry.surface import Surface
+from lightning_coral.migrations.label_cache import upgrade_entry
 from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.data.scanned import scanned
+from lightning_coral.nbv.scenes.cameras import Capture
 from lightning_coral.nbv.scenes.duplicates import Signature, signature
 from lightning_coral.nbv.scenes.generated import Mesh
 from lightning_coral.nbv.scenes.indoors import is_room
@@ -45,7 +47,7 @@ class Scene:
 
     def labels(self) -> SceneLabels:
         """Map the file into memory. Only the rows that are used get read."""
-        return SceneLabels.from_tensors(_read(self.path))
+        return SceneLabels.from_tensors(_read(self.path, self.source))
 
     def mesh(self, labels: SceneLabels) -> tuple[np.ndarray, np.ndarray]:
         """Load the vertices, in the coordinates of the scene's labels, and the faces."""
@@ -91,7 +93,7 @@ class LabelCache:
         scenes = []
         for source in sources:
             with suppress(OSError, ValueError):  # `fill` has reported it
-                stored = _read(path := self._path(source))
+                stored = _read(path := self._path(source), source)
                 scenes.append(Scene(source.name, source.digest, path, stored["shape"], len(stored["poses"]), source))
         return scenes
 
@@ -116,7 +118,7 @@ class LabelCache:
 
     def _warn_of_rooms(self, sources: list[Source]) -> None:
         viewed = filter(self._views_from_outside, sources)
-        if rooms := [source.name for source in viewed if _read(self._path(source)).get("is_room")]:
+        if rooms := [source.name for source in viewed if _read(self._path(source), source).get("is_room")]:
             advice = "To put the cameras inside, set data.rig.layout=room."
             warnings.warn(f"Scanned from outside, but shaped like rooms: {rooms[:10]}. {advice}", stacklevel=1)
 
@@ -161,28 +163,24 @@ def _is_current(path: Path, source: Source) -> bool:
         return False
     try:
         check_archive(path)
-        stored = _read(path)
+        version = _load(path).get("format_version", 0)
     except (RuntimeError, ValueError, pickle.UnpicklingError):
         tqdm.write(f"The labels of {source.name} in {path} are damaged, and are made again.", file=sys.stderr)
         return False
-    version = stored.get("format_version", 0)
     if version > FORMAT_VERSION:
         raise NewerFormatError(f"{path} has format {version}. Upgrade lightning-coral, or give another data.cache_dir.")
-    return version == FORMAT_VERSION and (stored.get("code") == _code_digest() or _describes(stored, *source.load()))
+    if version != FORMAT_VERSION:
+        return False
+    stored = _read(path, source)
+    return stored["code"] == _code_digest() or _describes(stored, *source.load())
 
 
 def _describes(stored: dict[str, Any], vertices: np.ndarray, faces: np.ndarray) -> bool:
     """Whether an entry was made from a mesh of this shape, size and place."""
-    shape = signature(vertices, faces)[: len(stored["shape"])]
-    if shape[0] != stored["shape"][0] or not np.allclose(shape[1:], stored["shape"][1:], rtol=1e-6, atol=1e-9):
-        return False
-    labels = SceneLabels.from_tensors(stored)
-    if "bounds" in stored:
-        return np.allclose(_bounds(vertices, faces), stored["bounds"], rtol=0, atol=1e-6 * labels.scale)
-    # An older entry has neither bounds nor positions, so its faces must also come in the same order. Measure one view.
-    view, surface = labels.starts[0], Surface((vertices - labels.origin) / labels.scale, faces)
-    distances = surface.face_distances(labels.captures([view])[0].points())
-    return np.allclose(distances, labels.face_distances[view], rtol=1e-3, atol=1e-6)
+    shape = np.array(signature(vertices, faces))
+    has_shape = np.isclose(shape, stored["shape"], rtol=1e-6, atol=1e-9) | np.isinf(stored["shape"])
+    has_bounds = np.isclose(_bounds(vertices, faces), stored["bounds"], rtol=0, atol=1e-6 * float(stored["scale"]))
+    return bool(shape[0] == stored["shape"][0] and has_shape.all() and has_bounds.all())
 
 
 def _bounds(vertices: np.ndarray, faces: np.ndarray) -> list[list[float]]:
@@ -198,7 +196,16 @@ def _code_digest() -> str:
     return _hash([file.read_text("utf-8") for file in files])
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, source: Source) -> dict[str, Any]:
+    return upgrade_entry(_load(path), source.load, _measure_view)
+
+
+def _measure_view(mesh: Mesh, entry: dict[str, Any], view: int) -> np.ndarray:
+    capture = Capture(entry["depths"][view], entry["intrinsics"], entry["poses"][view])
+    return Surface(*mesh).face_distances(capture.points())
+
+
+def _load(path: Path) -> dict[str, Any]:
     return torch.load(path, mmap=True, weights_only=True)
 
 

@@ -39,7 +39,7 @@ class SceneLabels:
     point_distance_sums: np.ndarray  # [V]: squared, from the view's points to the mesh
     face_distances: np.ndarray  # [V, F]: squared, from each face to the view's nearest point
     areas: np.ndarray  # [F]
-    positions: np.ndarray | None = None  # [F, 3]: the faces' centres, which a stored entry may lack
+    positions: np.ndarray  # [F, 3]: the faces' centres
     max_depth: np.ndarray | None = None  # []: the sensor's range, if it has one
 
     @classmethod

@@ -11,7 +11,7 @@ from lightning_coral.nbv.scenes.duplicates import Signature, SignatureSet
 class Provenance(NamedTuple):
     """The signatures of the scenes that were trained or validated on and of the test scenes, and the split's number.
 
-    `digests` are those of the former scenes' files. Older checkpoints have none.
+    `digests` are those of the former scenes' files. Without them, a scene is known by its signature alone.
     """
 
     seen: Sequence[Signature] = ()

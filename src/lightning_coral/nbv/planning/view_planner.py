@@ -14,12 +14,13 @@ from lightning_coral.arrays import masked_rows, to_float64, to_numpy
 from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.files import StrPath
 from lightning_coral.nbv.data.settings import TRAINING_CAPTURES
-from lightning_coral.nbv.planning.input_checks import input_warnings
+from lightning_coral.nbv.planning.layout_checks import lacks_background, layout_mistake
 from lightning_coral.nbv.planning.tempering import tempering
 from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.observation import Observation, as_candidates, as_captures
+from lightning_coral.nbv.scenes.conventions import convention_mistake, refuse
+from lightning_coral.nbv.scenes.observation import Observation, as_candidates, as_captures, as_volume
 from lightning_coral.nbv.scenes.rig import check_layout
-from lightning_coral.nbv.scenes.volumes import guess_volume, volume_in_sight
+from lightning_coral.nbv.scenes.volumes import guess_volume, tightened, volume_in_sight
 from lightning_coral.nbv.scorer import ViewNetwork
 from lightning_coral.nbv.scorer.checkpoints import (
     read_checkpoint,
@@ -42,6 +43,7 @@ class RankedView:
         pose: Its camera-to-world matrix, `[4, 4]`.
         rri: The share of the reconstruction error that a view from there is expected to remove.
         interval: The lower and upper bounds that should hold the true RRI with the confidence asked for.
+            They are NaN where the planner cannot give any that hold.
     """
 
     index: int
@@ -60,7 +62,8 @@ class ViewPlanner:
     Args:
         scorer: A trained `ViewScorer`, `CellScorer` or other `ViewNetwork`. It is put in evaluation mode.
         layout: What it was trained on, "object" or "room". That decides how a missing `volume` is guessed.
-        max_captures: The most captures that it saw in training, if not the default 7. `rank` warns of far more.
+        max_captures: The most captures that it saw in training, if not the default 7. With over three times as many,
+            there is no interval.
         temper: Whether to lower the RRIs of views that look where the sensor has measured nothing before, and of those
             that are like a capture after the first `max_captures`. The pretrained planners do.
     """
@@ -107,6 +110,7 @@ class ViewPlanner:
         volume: Any = None,
         confidence: float = 0.8,
         look_ahead: bool = False,
+        check: bool = True,
     ) -> list[RankedView]:
         """Rank candidate views of the camera that took the last capture, the best first.
 
@@ -120,6 +124,7 @@ class ViewPlanner:
             confidence: The probability that each interval is meant to hold. A scorer trained with MSE gives NaN bounds.
             look_ahead: Order the views as a roll-out would choose them, which is better if more views will follow. A
                 `CellScorer` with `look_ahead` then prefers a view that another candidate complements.
+            check: Whether to refuse input that seems to have other units, another convention or another layout.
 
         Returns:
             A `RankedView` for each candidate, by descending expected RRI unless `look_ahead` is set.
@@ -133,12 +138,9 @@ class ViewPlanner:
         if not indices:
             return []
         poses = as_candidates(given[indices])
-        guess = guess_volume if self.scorer.inputs == "features" else volume_in_sight
-        observation = Observation(captures, poses, guess(captures, poses, self.layout) if volume is None else volume)
-        for message in input_warnings(observation, self.layout, self.max_captures, has_volume=volume is not None):
-            warnings.warn(message, stacklevel=3)
+        observation = self._observe(captures, poses, None if volume is None else as_volume(volume), check)
         inputs, factors = self._inputs(observation)
-        rri, lower, upper = self._predict(inputs, factors, confidence).T.tolist()
+        rri, lower, upper = self._predict(observation, inputs, factors, confidence).T.tolist()
         views = [RankedView(indices[i], pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
         scores = self._plan(inputs, factors).tolist() if look_ahead else list(rri)
         for i in np.flatnonzero(_already_captured(observation)).tolist():  # training offers no view twice
@@ -153,16 +155,36 @@ class ViewPlanner:
             observation: The captures, the candidates and the volume.
             confidence: The probability that each interval is meant to hold.
         """
-        return self._predict(*self._inputs(observation), confidence)
+        return self._predict(observation, *self._inputs(observation), confidence)
+
+    def _observe(
+        self, captures: list[Capture], poses: np.ndarray, volume: np.ndarray | None, check: bool
+    ) -> Observation:
+        """What `rank` was given, with a volume that fits it."""
+        if check:
+            refuse(convention_mistake(captures, volume=volume, candidates=poses))
+        if volume is None:
+            guess = guess_volume if self.scorer.inputs == "features" else volume_in_sight
+            volume = guess(captures, poses, self.layout)
+        else:
+            volume = tightened(volume, captures, poses, self.layout)
+
+        observation = Observation(captures, poses, volume)
+        if check:
+            refuse(layout_mistake(observation, self.layout))
+        if check and self.layout == "object" and lacks_background(observation):
+            message = "Most depths are 0 or NaN, which leaves their space unknown. Where it is empty, write inf."
+            warnings.warn(message, stacklevel=4)
+        return observation
 
     def _plan(self, inputs: Any, factors: np.ndarray) -> np.ndarray:
         return to_float64(self.scorer.plan(inputs)[0]) * factors
 
-    def _predict(self, inputs: Any, factors: np.ndarray, confidence: float) -> np.ndarray:
+    def _predict(self, observation: Observation, inputs: Any, factors: np.ndarray, confidence: float) -> np.ndarray:
         outputs = self.scorer(inputs)[0]
         columns = np.full((3, len(outputs)), math.nan)
         columns[0] = to_float64(self.scorer.expected_rri(outputs))
-        if self.scorer.loss is not None:
+        if self.scorer.loss is not None and len(observation.captures) <= 3 * self.max_captures:
             prediction = self.scorer.loss.decode(outputs)
             if self.scorer.loss.calibration is None:
                 prediction = prediction.uncalibrated()

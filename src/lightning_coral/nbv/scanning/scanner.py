@@ -1,7 +1,6 @@
 """Scanning in a closed loop."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +18,7 @@ from lightning_coral.nbv.scanning.routes import Routes, path_length
 from lightning_coral.nbv.scanning.search import Choice, Search
 from lightning_coral.nbv.scanning.sieve import Sieve
 from lightning_coral.nbv.scenes.cameras import Capture, normalize
-from lightning_coral.nbv.scenes.depth_scale import depth_scale_warning
+from lightning_coral.nbv.scenes.conventions import convention_mistake, refuse
 from lightning_coral.nbv.scenes.observation import as_volume, inside
 from lightning_coral.nbv.scenes.rig import check_layout
 from lightning_coral.nbv.scorer.prospects import Prospects
@@ -71,6 +70,7 @@ class Scanner:
         seed: The seed of the proposals.
         layout: "room" or "object". By default that is the planner's `layout`. If it has none, it is "room" if the
             first pose lies in the volume.
+        check: Whether to refuse captures that seem to have other units or another convention.
 
     Attributes:
         stop_reason: Why `next_view` last returned None, in words. It is None while the scan goes on.
@@ -96,6 +96,7 @@ class Scanner:
         reachable: Callable[[np.ndarray], Any] | None = None,
         seed: int = 0,
         layout: str | None = None,
+        check: bool = True,
     ) -> None:
         if not callable(planner) or isinstance(planner, type):
             raise ValueError(
@@ -119,7 +120,7 @@ class Scanner:
         self._tried = np.empty((0, 4, 4))  # the poses that were taken, and those that were asked for instead
         self._asked: Choice | None = None
         self._goal: np.ndarray | None = None  # a pose more than one step away, to which the robot is on its way
-        self._has_warned = self._is_held_up = False
+        self._check, self._is_held_up = check, False
         self.stop_reason: str | None = None
 
     def add(self, capture: Capture) -> None:
@@ -132,10 +133,9 @@ class Scanner:
             raise ValueError(f"`add` takes one Capture(depth, intrinsics, pose), got {type(capture).__name__}.")
         if not capture.depth.size:
             raise ValueError("The depth image has no pixels. If the sensor returned nothing, give an image of zeros.")
+        if self._check and len(earlier := self._memory.album) < _CHECKED:
+            refuse(convention_mistake([*earlier, capture], volume=self._volume, up=self._up))
         space, points = self._space or self._first_map(capture.pose[:3, 3]), capture.points()
-        if not self._has_warned and (message := self._mistake(capture, points)):
-            self._has_warned = True
-            warnings.warn(message, stacklevel=2)
         space.add(capture, points)
         asked, goal = (self._asked.pose, self._asked.goal) if self._asked else (capture.pose, None)
         has_arrived = math.dist(asked[:3, 3], capture.pose[:3, 3]) < min(self._clearance, self._max_step / 2)
@@ -214,15 +214,6 @@ class Scanner:
             check_room(self._volume, self._clearance)
         self._layout = layout
         return FreeSpace(self._volume, layout, start, self._clearance)
-
-    def _mistake(self, capture: Capture, points: np.ndarray) -> str | None:
-        if self._space is None and len(points) and not len(inside(self._volume, points)):
-            return (
-                "None of the first capture's points lies in the volume. Check that depths, poses and volume have the "
-                "same units, and that poses go from camera to world, with z forward."
-            )
-        earlier = self._memory.album
-        return depth_scale_warning([*earlier, capture]) if len(earlier) < _CHECKED else None
 
     def _scores(self, poses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not len(self._memory.grid.points):  # a planner needs a point to go by, so the sieve's order stands

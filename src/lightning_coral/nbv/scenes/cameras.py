@@ -5,7 +5,6 @@ x points right, y down and z forward. Pixel (0, 0) is the centre of the top left
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -56,7 +55,9 @@ class Capture:
         if (self.depth < 0).any():
             raise ValueError("Depth must not be negative: it is z, which points forward in OpenCV's convention.")
         self.max_depth = _as_range(max_depth)
-        if self.max_depth is not None:  # the margin keeps a depth at the very end, however it was rounded
+        if self.max_depth is not None:
+            _check_units(self.depth[self.is_measured()], self.max_depth)
+            # The margin keeps a depth at the very end, however it was rounded.
             self.depth[self.depth > self.max_depth * (1 + 1e-6)] = np.inf
 
     @classmethod
@@ -84,15 +85,17 @@ class Capture:
         if not 0 < scale < math.inf:
             raise ValueError(f"`scale` must be a length above 0, such as 0.001 for millimetres, got {scale!r}.")
         if scale >= 100:  # Open3D's and many data sets' "depth scale" divides
-            warnings.warn(
-                f"`scale` is the length of one step. For {scale:g} steps a metre, give 1 / {scale:g}.", stacklevel=2
-            )
+            raise ValueError(f"`scale` is the length of one step. For {scale:g} steps a metre, give 1 / {scale:g}.")
         steps = read_steps(path)
         return cls(np.where(np.isin(steps, missing), 0, steps * float(scale)), intrinsics, pose, max_depth)
 
+    def is_measured(self) -> np.ndarray:
+        """Which pixels `[H, W]` show a surface."""
+        return (self.depth > 0) & (self.depth < np.inf)
+
     def points(self) -> np.ndarray:
         """The measured pixels in world coordinates, `[N, 3]`."""
-        rows, columns = np.nonzero((self.depth > 0) & (self.depth < np.inf))
+        rows, columns = np.nonzero(self.is_measured())
         rays = ray_directions(self.intrinsics, self.pose, columns, rows)
         return self.pose[:3, 3] + rays * self.depth[rows, columns, None]
 
@@ -115,6 +118,27 @@ def _as_range(max_depth: Any) -> float | None:
     if length.shape or length.dtype.kind not in "iuf" or not length > 0:
         raise ValueError(f"`max_depth` must be a length above 0 in the pose's units, or None, got {max_depth!r}.")
     return float(length) if length < np.inf else None
+
+
+def _check_units(depths: np.ndarray, max_depth: float) -> None:
+    """Refuse measured depths that lie so far beyond the range that they must be in other units.
+
+    All of them would become `inf`, which says that the space is empty. A renderer's sky lies much farther still.
+    """
+    if not len(depths) or (depths <= max_depth).mean() > 0.01:
+        return
+    usual = np.median(depths)
+    if 20 * max_depth < usual < 20_000 * max_depth:
+        raise ValueError(
+            f"The depths are about {usual:g}, and `max_depth` is {max_depth:g}. They need the same units as the pose: "
+            "divide millimetres by 1000, or read them with `Capture.from_image`. If nothing is in range, write inf."
+        )
+
+
+def project(points: np.ndarray, intrinsics: np.ndarray, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Image coordinates `[..., N, 2]` from the top left corner, and depths `[..., N]`."""
+    rays = (points - poses[..., None, :3, 3]) @ poses[..., :3, :3] @ intrinsics.T
+    return rays[..., :2] / rays[..., 2:].clip(min=1e-30) + 0.5, rays[..., 2]
 
 
 def ray_directions(intrinsics: np.ndarray, pose: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:

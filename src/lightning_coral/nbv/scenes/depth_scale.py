@@ -36,7 +36,7 @@ class _Fit(NamedTuple):
         return self.refuted / max(self.confirmed + self.refuted, 1e-9)
 
 
-def depth_scale_warning(captures: Sequence[Capture]) -> str | None:
+def depth_scale_mistake(captures: Sequence[Capture]) -> str | None:
     """A message if another depth scale, for all captures or for one, would make them agree.
 
     Its cost depends neither on the number of captures nor on their size.
@@ -74,7 +74,7 @@ def depth_scale_warning(captures: Sequence[Capture]) -> str | None:
 
 
 def spread_evenly(count: int) -> list[int]:
-    """The indices of the captures that `depth_scale_warning` compares."""
+    """The indices of the captures that `depth_scale_mistake` compares."""
     return np.linspace(0, count - 1, min(count, _MAX_COMPARED)).round().astype(int).tolist()
 
 

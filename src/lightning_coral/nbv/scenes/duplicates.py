@@ -18,7 +18,7 @@ def signature(vertices: np.ndarray, faces: np.ndarray) -> Signature:
     """The number of faces, then the area and two sets of principal spreads, each over the surface's whole spread.
 
     The first set weights the faces by area. The second counts each face once, so that it shows where a small but
-    detailed object stands in a large room. Older files store a signature without the second set.
+    detailed object stands in a large room.
     """
     corners = vertices[faces] - vertices[faces[0, 0]]
     areas = 2 * triangle_areas(corners)
@@ -30,7 +30,7 @@ def signature(vertices: np.ndarray, faces: np.ndarray) -> Signature:
 
 
 class SignatureSet:
-    """A set of signatures that allows for the rounding of mesh files. Only the numbers that both have count."""
+    """A set of signatures that allows for the rounding of mesh files. A number that is infinite is not known."""
 
     def __init__(self, signatures: Iterable[Sequence[float]] = ()) -> None:
         self._by_size: dict[float, np.ndarray] = defaultdict(lambda: np.empty((0, _MEASURES)))
@@ -39,10 +39,10 @@ class SignatureSet:
 
     def add(self, shape: Sequence[float]) -> None:
         """Add one signature."""
-        self._by_size[shape[0]] = np.vstack([self._by_size[shape[0]], _measures(shape)])
+        self._by_size[shape[0]] = np.vstack([self._by_size[shape[0]], np.array(shape[1:])])
 
     def __contains__(self, shape: Sequence[float]) -> bool:
-        known, given = self._by_size[shape[0]], _measures(shape)
+        known, given = self._by_size[shape[0]], np.array(shape[1:])
         agree = np.isclose(known, given, rtol=1e-4, atol=1e-6) | np.isinf(known) | np.isinf(given)
         return bool(agree.all(1).any())
 
@@ -65,8 +65,3 @@ def drop_duplicates(scenes: Iterable[Any], *, identical_only: bool = False) -> l
             stacklevel=1,
         )
     return kept
-
-
-def _measures(shape: Sequence[float]) -> np.ndarray:
-    """All but the number of faces, with infinity for what an older signature lacks."""
-    return np.pad(np.array(shape[1:], float), (0, _MEASURES + 1 - len(shape)), constant_values=np.inf)

@@ -36,13 +36,14 @@ def check_in_pixels(intrinsics: np.ndarray, height: int, width: int) -> None:
         raise _refusal(intrinsics.tolist(), remedy)
 
 
-def off_centre_warning(intrinsics: np.ndarray, height: int, width: int) -> str | None:
-    """A message if the matrix seems to be for an image of another size."""
-    if (np.abs(intrinsics[:2, 2] / [width, height] - 0.5) <= 0.3).all():
+def image_size_mistake(intrinsics: np.ndarray, height: int, width: int) -> str | None:
+    """A message if the matrix seems to be for an image of another size, which moves cx and cy the same way."""
+    offsets = intrinsics[:2, 2] / [width, height] - 0.5
+    if min(height, width) < 16 or np.abs(offsets).max() <= 0.3 or offsets.prod() < 0.05:
         return None
     return (
         f"The principal point {intrinsics[:2, 2].tolist()} is far from the centre of the {width}x{height} depth image. "
-        "Give the intrinsics in that image's pixels."
+        "Give the intrinsics in that image's pixels or, if it is a corner of a larger one, pad it with zeros."
     )
 
 

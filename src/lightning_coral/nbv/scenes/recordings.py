@@ -13,9 +13,9 @@ import numpy as np
 from lightning_coral.files import StrPath
 from lightning_coral.geometry.threads import thread_map
 from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.depth_scale import depth_scale_warning, spread_evenly
+from lightning_coral.nbv.scenes.depth_scale import depth_scale_mistake, spread_evenly
 from lightning_coral.nbv.scenes.generated import Mesh
-from lightning_coral.nbv.scenes.intrinsics import off_centre_warning
+from lightning_coral.nbv.scenes.intrinsics import image_size_mistake
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
 from lightning_coral.nbv.scenes.observation import inside
 from lightning_coral.nbv.scenes.other_layouts import refuse_depth_frames
@@ -61,7 +61,7 @@ def read_recording(
         return Capture.from_image(frames.images[view], intrinsics, frames.poses[view], scale=scale, max_depth=max_depth)
 
     views = [view for view in range(start, len(frames.images), step) if np.isfinite(frames.poses[view]).all()]
-    _check_cameras(str(folder), read, views)
+    _check_cameras(read, views)
     return map(read, views)
 
 
@@ -103,7 +103,7 @@ class Recording:
         def read(view: int) -> Capture:
             return Capture.from_image(images[view], intrinsics, poses[view], scale=scale)
 
-        _check_cameras(self.name, read, np.flatnonzero(valid).tolist())
+        _check_cameras(read, np.flatnonzero(valid).tolist())
         captures = thread_map(lambda view: read(view).thinned(_MAX_PIXELS), range(len(poses)))
         if len({(capture.depth.shape, capture.intrinsics.tobytes()) for capture in captures}) > 1:
             raise ValueError("Its depth images differ in size. Give each camera's frames a folder of their own.")
@@ -114,7 +114,7 @@ class Recording:
         depths /= stage.scale
         scan = Scan(stage, captures[0].intrinsics, stage.place(poses), valid, depths, has_background=True)
         scan.max_depth = rig.max_depth and rig.max_depth / stage.scale
-        self._check_fit(scan)
+        self._check_fit(scan, rig.layout)
         if rig.layout == "object" and len(inside(stage.volume, scan.poses[valid, :3, 3])) > 0.8 * valid.sum():
             advice = "If it shows a room, set data.rig.layout=room."
             warnings.warn(f"The cameras of {self.name} stand inside its working volume. {advice}", stacklevel=1)
@@ -139,16 +139,16 @@ class Recording:
             raise ValueError(f"A recording needs one reference mesh, and it has {found}. Name that one mesh.ply.")
         return MeshFile(self.name, best[0])
 
-    def _check_fit(self, scan: Scan) -> None:
-        """Warn if the frames miss the mesh, since labels would then measure a mistake."""
+    def _check_fit(self, scan: Scan, layout: str) -> None:
+        """Raise if the frames miss the mesh, since labels would then measure a mistake."""
         views = np.flatnonzero(scan.valid)[:: len(scan.valid) // 20 + 1]
         clouds = [Capture(scan.depths[view], scan.intrinsics, scan.poses[view]).points()[::10] for view in views]
         points = inside(scan.stage.volume, np.concatenate([np.empty((0, 3)), *clouds]))
-        if len(points) and np.median(scan.stage.surface.point_distances(points)) > 0.03**2:
-            warnings.warn(
+        least_share = 0.5 if layout == "room" else 0.1  # an object's volume also holds some of its table
+        if len(points) and (scan.stage.surface.point_distances(points) < 0.03**2).mean() < least_share:
+            raise ValueError(
                 f"The frames of {self.name} do not lie on its mesh. Check data.rig.depth_scale and the intrinsics, "
-                "and that the poses go from camera to world, with z forward and y down.",
-                stacklevel=1,
+                "and that the poses go from camera to world, with z forward and y down."
             )
 
 
@@ -178,9 +178,9 @@ def _lacks_intrinsics(folder: Path, remedy: str) -> ValueError:
     )
 
 
-def _check_cameras(name: str, read: Callable[[int], Capture], views: list[int]) -> None:
-    """Warn if a few of the frames show that the intrinsics or the depth scale are wrong."""
+def _check_cameras(read: Callable[[int], Capture], views: list[int]) -> None:
+    """Raise if a few of the frames show that the intrinsics or the depth scale are wrong."""
     if captures := [read(views[index]) for index in spread_evenly(len(views))]:
         first = captures[0]
-        if message := off_centre_warning(first.intrinsics, *first.depth.shape) or depth_scale_warning(captures):
-            warnings.warn(f"{name}: {message}", stacklevel=3)
+        if message := image_size_mistake(first.intrinsics, *first.depth.shape) or depth_scale_mistake(captures):
+            raise ValueError(message)

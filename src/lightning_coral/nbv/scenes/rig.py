@@ -94,7 +94,7 @@ class Rig:
     @property
     def key(self) -> dict[str, Any]:
         """The settings that name a cache entry. Optional ones count only when set, so adding one renames no entry."""
-        settings = asdict(self) | ({"depth_scale": None} if self.depth_scale == 0.001 else {})  # the released default
+        settings = asdict(self) | ({"depth_scale": None} if self.depth_scale == 0.001 else {})  # most layouts' own
         return {name: x for name, x in settings.items() if name in _ALWAYS_IN_KEY or x != getattr(Rig, name)}
 
     def limit(self, depths: np.ndarray, unit: float = 1.0) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.observation import inside
 
 _REACH = 0.5  # how far a candidate may look beyond what is known, as a share of its size
+_LOOSE = 0.15  # a volume is loose if all that is known spans less than this share of it
 _PIXELS, _LEAST_PIXELS = 640 * 480, 96 * 72  # that a guess reads of all captures together, and of each
 
 
@@ -42,6 +44,21 @@ def volume_in_sight(captures: Sequence[Capture], candidates: np.ndarray, layout:
     reach = np.median(np.linalg.norm(points[:: len(points) // 1000 + 1, None] - earlier, axis=-1).min(1))
     ahead = eyes + candidates[:, :3, 2] * np.minimum(reach, _REACH * np.ptp(np.vstack([points, eyes]), axis=0))
     return room_volume(np.concatenate([points, eyes, earlier, ahead]))
+
+
+def tightened(volume: np.ndarray, captures: Sequence[Capture], candidates: np.ndarray, layout: str) -> np.ndarray:
+    """The volume or, if it is many times larger than all that is known in it, the part round that.
+
+    A scorer's grid spans the volume, so in a very loose one the whole scene would fall into a few voxels.
+    """
+    pixels = max(_LEAST_PIXELS // len(captures), 1200)
+    known = inside(volume, np.concatenate([capture.thinned(pixels).points() for capture in captures]))
+    if layout == "room":
+        known = np.vstack([known, candidates[:, :3, 3]])
+    if not len(known) or not 0 < np.ptp(known, axis=0).max() < _LOOSE * np.ptp(volume, axis=0).max():
+        return volume
+    guess = object_volume(known) if layout == "object" else volume_in_sight(captures, candidates, layout)
+    return guess.clip(*volume)
 
 
 def _sound_points(captures: Sequence[Capture]) -> np.ndarray:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from lightning_coral.archives import check_archive
+from lightning_coral.migrations.view_scorer import upgrade_checkpoint
 from lightning_coral.nbv.scorer.network import FORMAT_VERSION, ViewNetwork, class_name
-from lightning_coral.nbv.scorer.view_scorer import ViewScorer
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not a view scorer's checkpoint. Load other modules with `load_from_checkpoint`.")
     if version != FORMAT_VERSION:
         raise ValueError(f"{path} has format {version}. Upgrade lightning-coral to read it.")
-    return checkpoint
+    return upgrade_checkpoint(checkpoint)
 
 
 def restore_scorer(checkpoint: dict[str, Any], network: type[ViewNetwork] | None = None) -> ViewNetwork:
@@ -58,7 +58,7 @@ def trained_captures(checkpoint: dict[str, Any]) -> int | None:
 
 def _stored_class(checkpoint: dict[str, Any]) -> type[ViewNetwork]:
     """It must have been imported, because a file imports nothing."""
-    name = checkpoint.get("view_scorer_class", class_name(ViewScorer))
+    name = checkpoint["view_scorer_class"]
     classes = {class_name(network): network for network in _subclasses(ViewNetwork)}
     if name not in classes:
         raise ValueError(
