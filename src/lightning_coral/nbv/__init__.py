@@ -6,6 +6,7 @@ from lightning_coral.nbv.planning.heuristic import Heuristic
 from lightning_coral.nbv.planning.results import Rollouts
 from lightning_coral.nbv.planning.rollout import roll_out
 from lightning_coral.nbv.planning.view_planner import RankedView, ViewPlanner
+from lightning_coral.nbv.scanning.ground_robot import GroundRobot
 from lightning_coral.nbv.scanning.robot import SimulatedRobot
 from lightning_coral.nbv.scanning.scanner import NextView, Scanner
 from lightning_coral.nbv.scenes.cameras import Capture, look_at
@@ -18,6 +19,7 @@ from lightning_coral.nbv.scorer.raw_state import RawState
 __all__ = [
     "Capture",
     "CellScorer",
+    "GroundRobot",
     "Heuristic",
     "NextView",
     "Observation",

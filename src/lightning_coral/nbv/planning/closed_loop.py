@@ -12,7 +12,7 @@ from lightning_coral.nbv.planning.heuristic import Heuristic
 from lightning_coral.nbv.planning.measures import ScanMeter
 from lightning_coral.nbv.planning.planners import Planner, frontier, random
 from lightning_coral.nbv.scanning.robot import SimulatedRobot
-from lightning_coral.nbv.scanning.routes import path_length
+from lightning_coral.nbv.scanning.paths import path_length
 from lightning_coral.nbv.scanning.scanner import Scanner
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.scans import Scan, Stage

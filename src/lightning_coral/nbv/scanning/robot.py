@@ -1,6 +1,6 @@
 """A simulated robot with a depth camera, to try a `Scanner` on a mesh."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from lightning_coral.files import StrPath
 from lightning_coral.geometry.input_checks import as_mesh
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv.planning.export import export_scan
+from lightning_coral.nbv.scanning.ground_robot import GroundRobot
+from lightning_coral.nbv.scanning.paths import along, path_length
 from lightning_coral.nbv.scanning.pictures import plot_scan
-from lightning_coral.nbv.scanning.routes import along, path_length
+from lightning_coral.nbv.scanning.simulated_floor import SimulatedFloor
 from lightning_coral.nbv.scenes.cameras import Capture
 from lightning_coral.nbv.scenes.observation import Observation, inside
 from lightning_coral.nbv.scenes.poses import reachable, sample_poses
@@ -23,12 +25,13 @@ _GAP_SAMPLES = 500  # along the volume's length
 
 
 class SimulatedRobot:
-    """A flying depth camera in a mesh. It follows any path, and measures how near to the mesh that came.
+    """A depth camera in a mesh. It follows any path, and measures how near to the mesh that came.
 
     Args:
         vertices: The mesh's vertices, `[V, 3]`.
         faces: Its triangles, `[F, 3]`.
         rig: The `layout`, the `up` axis and the sensor, as in `data.rig`.
+        robot: A `GroundRobot`, or None for a camera that flies.
         volume: The working volume's corners, `[2, 3]`. By default that is a box round the whole mesh.
         seed: The seed of the first pose and of the sensor's noise.
 
@@ -37,17 +40,31 @@ class SimulatedRobot:
         up: The up direction, `[3]`.
         captures: The views so far.
         paths: The way `[N, 3]` to each of them. The first has no length.
-        gaps: The least distance from each path to the mesh.
+        gaps: The least distance to the mesh along each path: the camera's, or that of a `GroundRobot`'s cylinder to
+            all but the floor.
     """
 
     def __init__(
-        self, vertices: Any, faces: Any, rig: Mapping[str, Any] | None = None, *, volume: Any = None, seed: Any = 0
+        self,
+        vertices: Any,
+        faces: Any,
+        rig: Mapping[str, Any] | None = None,
+        *,
+        robot: GroundRobot | None = None,
+        volume: Any = None,
+        seed: Any = 0,
     ) -> None:
         vertices, faces = as_mesh(vertices, faces)
-        self._rig, self._surface, self._rng = Rig(**rig or {}), Surface(vertices, faces), np.random.default_rng(seed)
-        fit = room_volume if self._rig.layout == "room" else object_volume
-        self.volume = fit(vertices[np.unique(faces)]) if volume is None else to_float64(volume)
+        self._rig = Rig(**rig or {})
+        self._surface = Surface(vertices, faces)
+        self._rng = np.random.default_rng(seed)
+        if volume is None:
+            fit = room_volume if self._rig.layout == "room" else object_volume
+            volume = fit(vertices[np.unique(faces)])
+        self.volume = to_float64(volume)
         self.up = self._rig.upright[:, 2]
+        self._floor = robot and SimulatedFloor(vertices, faces, self._rig, robot)
+
         self.captures: list[Capture] = []
         self.paths: list[np.ndarray] = []
         self.gaps: list[float] = []
@@ -58,15 +75,12 @@ class SimulatedRobot:
         Args:
             clearance: The scanner's clearance.
         """
-        poses = sample_poses(self._rig, self.volume, self._rng)
-        is_clear = self._surface.point_distances(poses[:, :3, 3]) > (2.5 * clearance) ** 2
-        for pose in poses[is_clear & reachable(self._rig, self._surface, poses, self.volume)]:
-            self._rig.limit(ahead := self._surface.cast(pose[:3, 3], pose[None, :3, 2]))
-            if 0 < ahead[0] < np.inf:
-                return self.go_and_look(pose[None, :3, 3], pose)
+        poses = self._floor.starts(self.volume, clearance, self._rng) if self._floor else self._starts(clearance)
+        for pose in poses:
+            return self.go_and_look(pose[None, :3, 3], pose)
         raise ValueError(
-            f"No first pose sees the mesh and has 2.5 clearances of {clearance:g} round it. Check the layout, and that "
-            "the clearance and the sensor's range are in the mesh's units."
+            f"No first pose sees the mesh and has the room that a clearance of {clearance:g} needs, on a floor if the "
+            "robot rolls. Check the layout, and that the clearance and the sensor's range are in the mesh's units."
         )
 
     def go_and_look(self, path: np.ndarray, pose: np.ndarray) -> Capture:
@@ -76,13 +90,12 @@ class SimulatedRobot:
             path: The way's corners, `[N, 3]`.
             pose: The camera-to-world matrix at its end.
         """
-        rig, step = self._rig, np.ptp(self.volume, axis=0).max() / _GAP_SAMPLES
-        trace = along(path, np.arange(0, path_length(path) + step, step))
+        rig = self._rig
         depth = rig.sensor.render(self._surface, pose, rig.noise, self._rng).depth
         rig.limit(depth)
         self.captures.append(Capture(depth, rig.sensor.intrinsics, pose, rig.max_depth))
         self.paths.append(path)
-        self.gaps.append(float(np.sqrt(self._surface.point_distances(trace).min())))
+        self.gaps.append(self._least_gap(path))
         return self.captures[-1]
 
     def export(self, path: StrPath) -> None:
@@ -97,3 +110,23 @@ class SimulatedRobot:
         """A picture of the cloud and of the robot's way, from above and from the side."""
         cloud = inside(self.volume, np.concatenate([capture.points() for capture in self.captures]))
         return plot_scan(cloud, self.paths, np.array([capture.pose for capture in self.captures]), self._rig.upright)
+
+    def _starts(self, clearance: float) -> Iterator[np.ndarray]:
+        """Poses in the air that have room, and a surface straight ahead."""
+        poses = sample_poses(self._rig, self.volume, self._rng)
+        eyes = poses[:, :3, 3]
+        has_room = self._surface.point_distances(eyes) > (2.5 * clearance) ** 2
+        if self._rig.layout == "room":
+            has_room &= eyes @ self.up > (self.volume @ self.up).min() + 1.5 * clearance
+        for pose in poses[has_room & reachable(self._rig, self._surface, poses, self.volume)]:
+            ahead = self._surface.cast(pose[:3, 3], pose[None, :3, 2])
+            self._rig.limit(ahead)
+            if 0 < ahead[0] < np.inf:
+                yield pose
+
+    def _least_gap(self, path: np.ndarray) -> float:
+        spacing = np.ptp(self.volume, axis=0).max() / _GAP_SAMPLES
+        trace = along(path, np.arange(0, path_length(path) + spacing, spacing))
+        if self._floor:
+            return float(self._floor.gaps(trace).min())
+        return float(np.sqrt(self._surface.point_distances(trace).min()))

@@ -1,106 +1,159 @@
 """The shortest ways from the camera to every waypoint that it can reach."""
 
-from itertools import product
+import heapq
+import itertools
+import math
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import dijkstra
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
-from lightning_coral.nbv.scanning.free_space import STRIDE, FreeSpace
+from lightning_coral.geometry.kernels.jit import kernel
+from lightning_coral.nbv.scanning.collisions import lattice_distances
+from lightning_coral.nbv.scanning.evidence_map import GLIMPSED, UNSEEN
+from lightning_coral.nbv.scanning.obstacles import HOPEFUL, STRICT, Obstacles
+from lightning_coral.nbv.scanning.space import Space
 
-_STEPS = [step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)]
-_ENDS = {-1: (slice(1, None), slice(-1)), 0: (slice(None), slice(None)), 1: (slice(-1), slice(1, None))}
-_LEG = 2.5  # how far a node off the lattice looks for waypoints, in their spacing
-_TRAIL, _AHEAD = 4, np.array([0, 1.8, 3.6])  # the latest poses, and the clearances along their axes, that are nodes
+_MOVES = np.array([move for move in itertools.product((-1, 0, 1), repeat=3) if any(move)])
+_FIRST_LEG = 6.0  # how many voxels farther than the nearest waypoint the camera looks for others
+_MARGIN = 1.5  # voxels. Nearer to a surface than this, space is hard to see through.
+_TOLLS = {GLIMPSED: 0.15, UNSEEN: 1.0}  # what a way through such voxels costs more, as a share of its length
+_TOLL_NEAR_SURFACES = 0.5
 
 
 class Routes:
-    """Paths that keep the clearance. A camera that stands too near to something may leave, but comes no nearer.
+    """Ways on a lattice of waypoints, in the world's coordinates.
+
+    Args:
+        space: The map and the camera's bounds.
+        obstacles: What is in the way.
+        level: With `HOPEFUL`, ways may also lead through space that has yet to be looked at.
+        heights: The least and the greatest height of a waypoint.
 
     Attributes:
-        places: The positions `[N, 3]` that can be reached. The first is the camera's own.
-        lengths: For each, a length `[N]` that its path does not exceed.
+        places: The positions `[N, 3]` that can be reached and have been seen. The first is the camera's own.
+        lengths: For each, about the length `[N]` of the way there. A stretch that must first be looked at counts more.
     """
 
-    def __init__(self, space: FreeSpace, poses: np.ndarray) -> None:
-        self._space, self.spacing = space, STRIDE * space.voxel
-        distances = np.where(space.holds(space.waypoints), space.distances(space.waypoints), 0)
-        is_free = distances >= space.radius
-        # The way out of a narrow view is along its axis, which the lattice would miss.
-        eyes, aims = poses[-_TRAIL:, None, :3, 3], poses[-_TRAIL:, None, :3, 2]
-        axes = (eyes + _AHEAD[:, None] * space.radius * aims).reshape(-1, 3)
-        axes = axes[space.is_free(axes) & space.holds(axes)]
-        self._nodes = np.vstack([poses[-1, :3, 3], space.waypoints[is_free], axes])
-        edges = self._lattice_edges(distances, np.cumsum(is_free).reshape(is_free.shape))
-        edges += [self._legs(node) for node in (0, *range(is_free.sum() + 1, len(self._nodes)))]
-        sources, targets, lengths = map(np.concatenate, zip(*edges, strict=True))
-        graph = coo_array((lengths, (sources.astype(np.int32), targets.astype(np.int32))), (len(self._nodes),) * 2)
-        lengths, self._previous = dijkstra(graph.tocsr(), directed=False, indices=0, return_predecessors=True)
-        self._reached = np.flatnonzero(lengths < np.inf)
-        self.places, self.lengths = self._nodes[self._reached], lengths[self._reached]
-        self._tree = KDTree(self.places, balanced_tree=False, compact_nodes=False)
+    def __init__(self, space: Space, obstacles: Obstacles, level: int, heights: tuple[float, float]) -> None:
+        self.obstacles = obstacles
+        self._level = level
+        self._stride = obstacles.body.stride
+        self._first = obstacles.to_grid(space.start).astype(int) % self._stride
+        self.spacing = self._stride * space.map.voxel
+
+        states = obstacles.grid[tuple(slice(first, None, self._stride) for first in self._first)]
+        reach = obstacles.radius + max(_MARGIN, self._stride)
+        gaps = lattice_distances(obstacles.grid, level, self._first, self._stride, reach)
+        self._shape = gaps.shape
+
+        nodes = np.flatnonzero(gaps >= obstacles.radius)
+        positions = obstacles.to_world(self._centres(nodes))
+        rises = positions @ space.map.frame[:, 2]
+        is_allowed = space.holds(positions) & (heights[0] <= rises) & (rises <= heights[1])
+        gaps.flat[nodes[~is_allowed]] = 0
+        nodes = nodes[is_allowed]
+
+        tolls = self._tolls(states, gaps)
+        costs = self._first_legs(nodes, tolls)
+        self._previous = _dijkstra(costs, gaps, tolls, obstacles.radius, self._stride, _MOVES)
+
+        is_place = (costs.flat[nodes] < np.inf) & (states.flat[nodes] <= GLIMPSED)
+        self._nodes = nodes[is_place]
+        self.places = np.vstack([space.camera, positions[is_allowed][is_place]])
+        self.lengths = np.append(0, costs.flat[self._nodes] * space.map.voxel)
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
-        """The numbers of the places that are about the nearest to `points` `[..., 3]`."""
-        return self._tree.query(points, eps=0.5)[1]
+        """The numbers of the places at the waypoints nearest to `points` `[N, 3]`, or -1 where those are none."""
+        indices = np.round((self.obstacles.to_grid(points) - 0.5 - self._first) / self._stride).astype(int)
+        nodes = np.ravel_multi_index(tuple(indices.T), self._shape, mode="clip")
+        numbers = np.full(self._shape, -1)
+        numbers.flat[self._nodes] = np.arange(1, len(self.places))
+        return numbers.flat[nodes]
 
-    def path(self, place: int, max_length: float = np.inf) -> np.ndarray:
-        """The corners `[N, 3]` of the way to a place, or of its first `max_length`. It cuts past what it can."""
-        nodes = [self._reached[place]]
-        while nodes[-1] != 0:
+    def path(self, place: int) -> np.ndarray:
+        """The way to a place, in the coordinates of the obstacles. It cuts past the waypoints that it can."""
+        corners = [self.obstacles.camera]
+        if place == 0:
+            return np.array(corners * 2)
+
+        nodes = [self._nodes[place - 1]]
+        while self._previous[nodes[-1]] >= 0:
             nodes.append(self._previous[nodes[-1]])
-        corners, rest = [self._nodes[0]], self._nodes[nodes[-2::-1] or [0]]
+        rest = self._centres(np.array(nodes[::-1]))
         while len(rest):
-            farthest = np.flatnonzero(self._is_clear(corners[-1], rest, self._space.radius)).max(initial=0)
+            farthest = self._farthest_in_sight(corners[-1], rest)
             corners.append(rest[farthest])
             rest = rest[farthest + 1 :]
-        path = np.array(corners)
-        is_within = _lengths_along(path) <= max_length
-        if is_within.all():
-            return path
-        end = along(path, np.array([max_length - 1e-6 * max_length]))  # so that rounding cannot make it too long
-        return np.vstack([path[is_within], end])
+        return np.array(corners)
 
-    def _lattice_edges(self, distances: np.ndarray, numbers: np.ndarray) -> list[tuple[np.ndarray, ...]]:
-        """Two neighbours are joined if they keep so much more than the clearance that the line between them does."""
-        edges: list[tuple[np.ndarray, ...]] = []
-        for step in _STEPS:
-            here, there = zip(*(_ENDS[offset] for offset in step), strict=True)
-            length = self.spacing * np.linalg.norm(step)
-            is_open = np.minimum(distances[here], distances[there]) >= np.hypot(self._space.radius, length / 2)
-            edges.append((numbers[here][is_open], numbers[there][is_open], np.full(is_open.sum(), length)))
-        return edges
+    def _centres(self, nodes: np.ndarray) -> np.ndarray:
+        return self._first + self._stride * np.column_stack(np.unravel_index(nodes, self._shape)) + 0.5
 
-    def _legs(self, node: int) -> tuple[np.ndarray, ...]:
-        """The edges from a node off the lattice to those round it."""
-        space, start = self._space, self._nodes[node]
-        [lengths] = cdist([start], self._nodes)
-        lengths[[0, node]] = np.inf
-        near = np.flatnonzero(lengths < lengths.min() + _LEG * self.spacing)
-        here = space.distances(start[None])[0]
-        least = max(here - space.voxel / 4, space.voxel) if node == 0 and here < space.radius else space.radius
-        near = near[self._is_clear(start, self._nodes[near], least)]
-        return np.full_like(near, node), near, lengths[near]
+    def _tolls(self, states: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """The cost of a unit of length at each waypoint."""
+        tolls = np.ones(self._shape)
+        if self._level == HOPEFUL:
+            for state, toll in _TOLLS.items():
+                tolls += toll * (states == state)
+            tolls += _TOLL_NEAR_SURFACES * (gaps < self.obstacles.radius + _MARGIN)
+        return tolls
 
-    def _is_clear(self, start: np.ndarray, ends: np.ndarray, least: float) -> np.ndarray:
-        """Whether the lines from `start` to `ends` `[N, 3]` stay at least this far from all blocked voxels."""
-        step = self._space.voxel / 2
-        count = int(np.linalg.norm(ends - start, axis=1).max(initial=0) / step) + 2
-        distances = self._space.distances(np.linspace(start, ends, count)[1:])
-        return (distances >= np.hypot(least, step / 2)).all(0)
+    def _first_legs(self, nodes: np.ndarray, tolls: np.ndarray) -> np.ndarray:
+        """The cost of going straight from the camera to each waypoint round it, and inf for all others."""
+        camera = self.obstacles.camera
+        centres = self._centres(nodes)
+        lengths = np.linalg.norm(centres - camera, axis=1)
+        costs = np.full(self._shape, np.inf)
+        for near in np.flatnonzero(lengths < lengths.min(initial=np.inf) + _FIRST_LEG):
+            if self.obstacles.is_open(np.array([camera, centres[near]]), self._level):
+                costs.flat[nodes[near]] = lengths[near] * tolls.flat[nodes[near]]
+        return costs
 
-
-def path_length(path: np.ndarray) -> float:
-    """The length of a path `[N, 3]`."""
-    return float(_lengths_along(path)[-1])
+    def _farthest_in_sight(self, start: np.ndarray, waypoints: np.ndarray) -> int:
+        """The number of a late waypoint to which the way is straight. To the first it always is."""
+        last = len(waypoints) - 1
+        while last > 0:
+            line = np.array([start, waypoints[last]])
+            if self.obstacles.is_open(line, STRICT):
+                break
+            if self._level == HOPEFUL and self.obstacles.is_open(line, HOPEFUL, _MARGIN):
+                break
+            last = 2 * last // 3
+        return last
 
 
-def along(path: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The points `[M, 3]` that lie these lengths `[M]` along a path."""
-    return np.column_stack([np.interp(lengths, _lengths_along(path), coordinates) for coordinates in path.T])
+@kernel
+def _dijkstra(
+    costs: np.ndarray, gaps: np.ndarray, tolls: np.ndarray, radius: float, stride: int, moves: np.ndarray
+) -> np.ndarray:
+    """Lower the lattice's `costs` to those of the cheapest ways, and return each node's predecessor on them.
 
+    Two neighbours are joined if their `gaps` to the obstacles are so wide that the line between them keeps the radius.
+    """
+    nx, ny, nz = costs.shape
+    flat_costs = costs.reshape(-1)
+    previous = np.full(costs.size, -1)
+    lengths = stride * np.sqrt((moves**2).sum(1))
+    least_gaps = np.sqrt(radius**2 + lengths**2 / 4)
+    queue = [(flat_costs[node], node) for node in range(costs.size) if flat_costs[node] < math.inf]
+    heapq.heapify(queue)
 
-def _lengths_along(path: np.ndarray) -> np.ndarray:
-    return np.append(0, np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum())
+    while queue:
+        cost, node = heapq.heappop(queue)
+        if cost > flat_costs[node]:
+            continue
+        i = node // (ny * nz)
+        j = node // nz % ny
+        k = node % nz
+        for move in range(len(moves)):
+            x = i + moves[move, 0]
+            y = j + moves[move, 1]
+            z = k + moves[move, 2]
+            if not (0 <= x < nx and 0 <= y < ny and 0 <= z < nz):
+                continue
+            total = cost + lengths[move] * tolls[x, y, z]
+            if total < costs[x, y, z] - 1e-6 and min(gaps[i, j, k], gaps[x, y, z]) >= least_gaps[move]:
+                neighbour = (x * ny + y) * nz + z
+                costs[x, y, z] = total
+                previous[neighbour] = node
+                heapq.heappush(queue, (total, neighbour))
+    return previous

@@ -2,36 +2,29 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from lightning_coral.arrays import to_float64, to_numpy
-from lightning_coral.nbv.planning.planners import Planner, checked_scores
+from lightning_coral.files import StrPath
+from lightning_coral.nbv.planning.planners import Planner
 from lightning_coral.nbv.planning.view_planner import ViewPlanner
-from lightning_coral.nbv.scanning.free_space import FreeSpace, check_room
-from lightning_coral.nbv.scanning.memory import Memory
-from lightning_coral.nbv.scanning.proposals import Proposals
-from lightning_coral.nbv.scanning.routes import Routes, path_length
-from lightning_coral.nbv.scanning.search import Choice, Search
-from lightning_coral.nbv.scanning.sieve import Sieve
-from lightning_coral.nbv.scenes.cameras import Capture, normalize
+from lightning_coral.nbv.scanning.arguments import as_points
+from lightning_coral.nbv.scanning.depth_filter import without_strays
+from lightning_coral.nbv.scanning.ground_robot import GroundRobot
+from lightning_coral.nbv.scanning.next_step import NextStep
+from lightning_coral.nbv.scanning.scan_file import read_scan, write_scan
+from lightning_coral.nbv.scanning.settings import Settings, default_thinnest
+from lightning_coral.nbv.scanning.space import check_room
+from lightning_coral.nbv.scanning.start_checks import check_start, lack_of_room
+from lightning_coral.nbv.scanning.state import ScanState
+from lightning_coral.nbv.scenes.cameras import Capture
 from lightning_coral.nbv.scenes.conventions import convention_mistake, refuse
-from lightning_coral.nbv.scenes.observation import as_volume, inside
-from lightning_coral.nbv.scenes.rig import check_layout
-from lightning_coral.nbv.scorer.prospects import Prospects
+from lightning_coral.nbv.scenes.observation import inside
 
-_CHECKED = 8  # the first captures, in which a wrong depth scale would show
-_NOTHING_REACHABLE = (
-    "No new pose is reachable. Check that `reachable` and the planner allow some, and that `clearance` leaves the "
-    "robot room to move."
-)
-_HEMMED_IN = (
-    "No other place is reachable, and turning adds little. Check that `clearance` leaves the robot room to move, and "
-    "that the sensor measures what is round it."
-)
+_CHECKED_PLACES = 4  # the first that captures come from. A wrong depth scale shows only between two of them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +35,8 @@ class NextView:
         pose: The camera-to-world matrix `[4, 4]` to take the next capture from.
         path: The corners `[N, 3]` of the way from the camera's position to the pose's. Follow it in straight lines.
         rri: The share of the error that a `ViewPlanner` expects the view to remove, or another planner's score.
-        interval: The bounds that should hold the true RRI with a probability of 80%. They are NaN for other planners.
+        interval: The bounds that should hold the true RRI with a probability of 80%. They are NaN for other planners,
+            and where a `ViewPlanner` has none that hold.
     """
 
     pose: np.ndarray
@@ -54,30 +48,36 @@ class NextView:
 class Scanner:
     """Leads a robot with a depth camera through an unknown room or round an object, until the scan is done.
 
-    It maps the free space, proposes poses that can be reached, refines those that the planner likes, and finds the way
-    there. It is no safety system: it knows nothing of glass, thin wires, moving things, or the robot's arm.
+    It maps the free space, proposes poses that can be reached, lets a planner choose among them, and finds the way
+    there. It is no safety system: it cannot see glass, and knows nothing of the robot's arm.
 
     Args:
         planner: A `ViewPlanner`, a `Heuristic`, or anything else that scores the candidates of an `Observation`.
         volume: The lower and upper corners `[2, 3]` of a box round what is to be scanned. In a room, the camera stays
             inside. Round an object, the space outside is free unless a capture shows something there.
         up: The world's up direction, `[3]`. All proposed cameras are upright.
-        clearance: The distance that paths keep from all that has been seen, and from unknown space. The first pose
-            must have 2.5 clearances of free space round it.
+        clearance: The distance that the robot keeps from all that has been seen, and from unknown space. The first
+            pose must have 2.5 clearances of empty space round it.
+        robot: A `GroundRobot`, or None for a camera that flies.
+        thinnest: The width of the thinnest thing to avoid. Space is free only where the sensor would have shown one.
+            The default is 0.015, for metres. With a clearance above 2, which is in other units, it is 7.5% of that.
         max_step: The longest path to a view. A place farther away is reached over several views.
-        travel_cost: The score that each unit of a path's length must pay for.
-        reachable: Your own test of camera poses `[N, 4, 4]`, which returns `[N]` truth values.
+        travel_cost: The score that each unit of a path's length must pay for. By default, a room's views are chosen by
+            their score for the distance, and an object's by their score alone.
+        reachable: Your own test of camera poses `[N, 4, 4]`, which returns `[N]` truth values. Paths keep to the
+            heights at which it allows any.
         seed: The seed of the proposals.
         layout: "room" or "object". By default that is the planner's `layout`. If it has none, it is "room" if the
             first pose lies in the volume.
-        check: Whether to refuse captures that seem to have other units or another convention.
+        check: Whether to refuse captures that seem to have other units or another convention, and a start that seems
+            to have no room.
 
     Attributes:
         stop_reason: Why `next_view` last returned None, in words. It is None while the scan goes on.
 
     >>> from lightning_coral.nbv import Heuristic, look_at
     >>> scanner = Scanner(Heuristic("room"), [[0, 0, 0], [4, 3, 2]], up=[0, 0, 1], clearance=0.2)
-    >>> scanner.add(Capture(np.full((48, 64), 2.9), [40, 40, 31.5, 23.5], look_at([1, 1.5, 1], [4, 1.5, 1])))
+    >>> scanner.add(Capture(np.full((240, 320), 2.9), [200, 200, 159.5, 119.5], look_at([1, 1.5, 1], [4, 1.5, 1])))
     >>> scanner.is_free([[3, 1.5, 1], [3.8, 1.5, 1], [0.3, 1.5, 1]])
     array([ True, False, False])
     >>> scanner.next_view().path[0]
@@ -91,8 +91,10 @@ class Scanner:
         *,
         up: Any,
         clearance: float,
+        robot: GroundRobot | None = None,
+        thinnest: float | None = None,
         max_step: float | None = None,
-        travel_cost: float = 0.0,
+        travel_cost: float | None = None,
         reachable: Callable[[np.ndarray], Any] | None = None,
         seed: int = 0,
         layout: str | None = None,
@@ -104,45 +106,38 @@ class Scanner:
             )
         if not (reachable is None or callable(reachable)):
             raise ValueError(f"`reachable` must be a function of poses [N, 4, 4], or None, got {reachable!r}.")
-        if not (isinstance(seed, int | np.integer) and seed >= 0):
-            raise ValueError(f"`seed` must be an integer of at least 0, got {seed!r}.")
-        self._planner, self._reachable, self._seed = planner, reachable, seed
-        self._volume, self._up = as_volume(volume), _as_direction(up)
-        self._clearance = _as_number("clearance", clearance, "a length above 0", lambda x: 0 < x < math.inf)
-        max_step = math.inf if max_step is None else max_step
-        self._max_step = _as_number("max_step", max_step, "a length above 0, or None", lambda x: x > 0)
-        self._travel_cost = _as_number("travel_cost", travel_cost, "at least 0", lambda x: 0 <= x < math.inf)
-        self._layout = layout or getattr(planner, "layout", None)
-        if self._layout and check_layout(self._layout) == "room":
-            check_room(self._volume, self._clearance)
-        self._memory = Memory(self._volume)
-        self._space: FreeSpace | None = None
-        self._tried = np.empty((0, 4, 4))  # the poses that were taken, and those that were asked for instead
-        self._asked: Choice | None = None
-        self._goal: np.ndarray | None = None  # a pose more than one step away, to which the robot is on its way
-        self._check, self._is_held_up = check, False
+        if thinnest is None:
+            thinnest = default_thinnest(clearance)
+        if max_step is None:
+            max_step = math.inf
+        layout = layout or getattr(planner, "layout", None)
+
+        self._planner = planner
+        self._reachable = reachable
+        self._settings = Settings(volume, up, clearance, robot, thinnest, max_step, travel_cost, seed, layout, check)
+        self._scan: ScanState | None = None
         self.stop_reason: str | None = None
+        if layout == "room":
+            check_room(self._settings)
 
     def add(self, capture: Capture) -> None:
         """Take in a capture. The camera is now where it was taken, which need not be where it was sent.
 
         Args:
-            capture: A `Capture`. Give it the sensor's `max_depth`, if it has one.
+            capture: A `Capture`. Give it the sensor's `max_depth`, if it has one. One that is refused changes nothing.
         """
         if not isinstance(capture, Capture):
             raise ValueError(f"`add` takes one Capture(depth, intrinsics, pose), got {type(capture).__name__}.")
         if not capture.depth.size:
             raise ValueError("The depth image has no pixels. If the sensor returned nothing, give an image of zeros.")
-        if self._check and len(earlier := self._memory.album) < _CHECKED:
-            refuse(convention_mistake([*earlier, capture], volume=self._volume, up=self._up))
-        space, points = self._space or self._first_map(capture.pose[:3, 3]), capture.points()
-        space.add(capture, points)
-        asked, goal = (self._asked.pose, self._asked.goal) if self._asked else (capture.pose, None)
-        has_arrived = math.dist(asked[:3, 3], capture.pose[:3, 3]) < min(self._clearance, self._max_step / 2)
-        self._goal, self._is_held_up = goal, not has_arrived
-        self._memory.add(capture, points, in_passing=goal is not None and has_arrived)
-        self._tried = np.concatenate([self._tried, [asked, capture.pose]])
-        self._space, self._asked, self.stop_reason = space, None, None
+        capture = without_strays(capture)
+        points = capture.points()
+        if self._settings.check:
+            self._check_conventions(capture)
+
+        self._scan = self._scan or self._begin(capture, points)
+        self._scan.add(capture, points)
+        self.stop_reason = None
 
     def next_view(self, *, stop: bool = True) -> NextView | None:
         """Choose where to look next, and the way there.
@@ -153,90 +148,113 @@ class Scanner:
         Returns:
             The view, or None if there is none worth taking. `stop_reason` then says why.
         """
-        if self._space is None:
+        scan = self._scan
+        if scan is None:
             raise ValueError("The scanner does not know where the camera is. `add` a first capture.")
-        memory, rng = self._memory, np.random.default_rng([self._seed, len(self._tried)])
-        poses = np.array([capture.pose for capture in memory.album])
-        if not self._space.leads_back_from(position := poses[-1, :3, 3]):
+        scan.asked = None
+        if not scan.space.is_on_the_map():
             self.stop_reason = (
-                f"No pose is reachable from {position.round(3).tolist()}, which is off the map. Check the pose's "
-                "units, or bring the camera back and `add` a capture."
+                f"No pose is reachable from {scan.space.camera.round(3).tolist()}, which is off the map. Check the "
+                "pose's units, or bring the camera back and `add` a capture."
             )
             return None
-        routes = Routes(self._space, poses)
-        proposals = Proposals(routes, poses[-1], self._volume, layout := str(self._layout), self._up, rng)
-        is_stalled, prospects = memory.is_stalled(layout), memory.grid.derived(Prospects)
-        explores = is_stalled and layout == "room"
-        sieve = Sieve(prospects, memory.sensor, self._space, self._tried, self._reachable, explores)
-        search = Search(proposals, sieve, partial(self._scores, rng=rng), self._max_step, self._travel_cost)
-        self._asked, self.stop_reason = None, _NOTHING_REACHABLE
-        if not (choice := search.choose(self._goal, is_stalled)):
+
+        planning = NextStep(scan, self._planner, self._reachable)
+        step = planning.plan(stop=stop)
+        if isinstance(step, str):
+            self.stop_reason = step
             return None
-        path, stall = routes.path(choice.place, self._max_step), memory.reason_to_stop(layout)
-        if stall and len(routes.places) == 1:
-            stall = _HEMMED_IN
-        self.stop_reason = self._reason_to_stop(choice, path_length(path), stall) if stop else None
-        if self.stop_reason:
-            return None
-        self._asked, (rri, lower, upper) = choice, (choice.score, math.nan, math.nan)
-        if isinstance(self._planner, ViewPlanner) and len(memory.grid.points):
-            [[rri, lower, upper]] = self._planner.predict(memory.observe(choice.pose[None], rng))
-        return NextView(choice.pose.copy(), path, float(rri), (float(lower), float(upper)))
+        self.stop_reason = None
+        scan.asked = step
+
+        prediction = [step.score, math.nan, math.nan]
+        if isinstance(self._planner, ViewPlanner) and len(scan.memory.grid.points):
+            [prediction] = self._planner.predict(scan.memory.observe(step.pose[None], planning.rng))
+        rri, lower, upper = map(float, prediction)
+        return NextView(step.pose.copy(), step.path.copy(), rri, (lower, upper))
 
     def points(self) -> np.ndarray:
-        """The cloud in the volume so far, `[N, 3]`, with one point in each of about 16 million cubes."""
-        return self._memory.cloud.points()
+        """The cloud in the volume, `[N, 3]`, with one point in each of about 16 million cubes, less what has gone."""
+        return self._scan.memory.points() if self._scan else np.empty((0, 3))
 
     def is_free(self, points: Any) -> np.ndarray:
-        """Whether points are known to be free, with the clearance, `[...]`. Before the first capture, none is.
+        """Whether the robot is known to keep its clearance at points, `[...]`. Before the first capture, it is at none.
 
         Args:
-            points: Positions in the world, `[..., 3]`.
+            points: Positions of the camera in the world, `[..., 3]`. For a `GroundRobot`, their height does not count.
         """
-        points = to_float64(points)
-        points = points.reshape(0, 3) if points.shape == (0,) else points
-        if points.shape[-1:] != (3,):
-            raise ValueError(f"`points` must have the shape [..., 3], got {list(points.shape)}.")
-        is_free, is_finite = np.zeros(points.shape[:-1], bool), np.isfinite(points).all(-1)
-        if self._space:
-            is_free[is_finite] = self._space.is_free(points[is_finite])
+        points = as_points("points", points)
+        is_free = np.zeros(points.shape[:-1], bool)
+        if self._scan:
+            space = self._scan.space
+            obstacles = space.obstacles()
+            is_mapped = space.is_mapped(points)
+            is_free[is_mapped] = obstacles.are_free(obstacles.to_grid(points[is_mapped]))
         return is_free[()]
 
-    def _first_map(self, start: np.ndarray) -> FreeSpace:
-        is_inside = len(inside(self._volume, start[None])) > 0
-        layout = self._layout or ("room" if is_inside else "object")
-        if layout == "room" and not is_inside:
-            raise ValueError(
-                f"The first pose, at {start.round(3).tolist()}, lies outside the room's volume "
-                f"{self._volume.tolist()}. Give a `volume` that holds the camera, and poses from camera to world."
-            )
-        if layout == "room":
-            check_room(self._volume, self._clearance)
-        self._layout = layout
-        return FreeSpace(self._volume, layout, start, self._clearance)
+    def is_clear(self, path: Any) -> bool:
+        """Whether a path keeps the clearance, given all captures so far, such as those that were added on its way.
 
-    def _scores(self, poses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if not len(self._memory.grid.points):  # a planner needs a point to go by, so the sieve's order stands
-            return np.zeros(len(poses))
-        name = getattr(self._planner, "__name__", type(self._planner).__name__)
-        return checked_scores(name, self._planner, self._memory.observe(poses, rng))
+        Args:
+            path: The corners `[N, 3]` of a view's path, or of what is left of it. If it starts at the camera and that
+                is too near to something, it may leave but come no nearer.
+        """
+        path = as_points("path", path)
+        if path.ndim != 2 or not len(path):
+            raise ValueError(f"`path` must have the shape [N, 3], with at least one point, got {list(path.shape)}.")
+        if self._scan is None:
+            return False
+        space = self._scan.space
+        if not (space.is_mapped(path) | (path == space.camera).all(1)).all():
+            return False
+        obstacles = space.obstacles()
+        return obstacles.keeps_clearance(obstacles.to_grid(np.vstack([path, path[-1]])))
 
-    def _reason_to_stop(self, choice: Choice, length: float, stall: str | None) -> str | None:
-        if choice.goal is not None:  # the scan goes on for the sake of that, unless the robot does not get there
-            return stall if self._is_held_up else None
-        is_too_far = 0 <= choice.score < self._travel_cost * length
-        return "No reachable view is expected to gain what the way there costs." if is_too_far else stall
+    def save(self, path: StrPath) -> None:
+        """Write the scan and its settings to a file. The planner and `reachable` are not saved.
 
+        Args:
+            path: The file. It is replaced at once, so a process that is killed leaves the earlier one whole.
+        """
+        settings = self._scan.settings if self._scan else self._settings
+        write_scan(Path(path).expanduser(), settings, self._scan, has_reachable=self._reachable is not None)
 
-def _as_number(name: str, value: Any, expected: str, is_valid: Callable[[float], bool]) -> float:
-    number = to_numpy(value)
-    if number.shape or number.dtype.kind not in "iuf" or not is_valid(float(to_float64(number))):
-        raise ValueError(f"`{name}` must be {expected}, got {value!r}.")
-    return float(number)
+    @classmethod
+    def load(cls, path: StrPath, planner: Planner, *, reachable: Callable[[np.ndarray], Any] | None = None) -> Self:
+        """The scanner that `save` wrote. It goes on as that one would have.
 
+        Args:
+            path: The file.
+            planner: The planner, as for `Scanner`.
+            reachable: Your test of poses, which must be given again if the scanner had one.
+        """
+        settings, scan, had_reachable = read_scan(Path(path).expanduser())
+        if had_reachable and reachable is None:
+            raise ValueError(f"The scanner in {path} had a `reachable`, which no file can hold. Give it to `load`.")
+        scanner = cls(planner, **vars(settings), reachable=reachable)
+        scanner._scan = scan
+        return scanner
 
-def _as_direction(up: Any) -> np.ndarray:
-    vector = np.empty(0) if isinstance(up, str) else to_float64(up)
-    if vector.shape != (3,) or not np.isfinite(vector).all() or not vector.any():
-        raise ValueError(f"`up` must be a direction such as [0, 0, 1], got {up!r}.")
-    return normalize(vector)
+    def _check_conventions(self, capture: Capture) -> None:
+        """Compare a capture with the first from each earlier place, until there are a few of those."""
+        captures = [*self._scan.memory.captures, capture] if self._scan else [capture]
+        firsts = captures[:1]
+        for other in captures[1:]:
+            if math.dist(other.pose[:3, 3], firsts[-1].pose[:3, 3]) > self._settings.clearance:
+                firsts.append(other)
+            if len(firsts) > _CHECKED_PLACES:
+                return
+        if len(captures) <= _CHECKED_PLACES or firsts[-1] is capture:
+            refuse(convention_mistake(captures, volume=self._settings.volume, up=self._settings.up))
+
+    def _begin(self, capture: Capture, points: np.ndarray) -> ScanState:
+        settings = self._settings
+        start = capture.pose[:3, 3]
+        if settings.layout is None:
+            settings = replace(settings, layout="room" if len(inside(settings.volume, start[None])) else "object")
+        if settings.layout == "room":
+            check_room(settings)
+            check_start(settings, capture)
+        if settings.check:
+            refuse(lack_of_room(settings, capture, points))
+        return ScanState(settings, start)

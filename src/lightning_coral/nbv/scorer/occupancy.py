@@ -8,11 +8,12 @@ import numpy as np
 from lightning_coral.nbv.scenes.cameras import Capture
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.blind_spots import BlindSpots
-from lightning_coral.nbv.scorer.voxel_kernels import SURFACE, UNSEEN, carve, distance_transform_pass
+from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, SURFACE, UNSEEN, carve, distance_transform_pass
 
 RESOLUTION = 48  # voxels along the working volume's longest side
 FOCAL = 83.0  # A point weighs what it would in a sensor of this focal length, so that resolution does not matter.
 MAX_PIXELS = 128 * 96
+_STATE = ("occupancy", "density", "poses", "max_depth", "points", "sightlines", "weights")
 
 Result = TypeVar("Result")
 
@@ -60,6 +61,28 @@ class OccupancyGrid:
             kept = priorities > threshold
             self.points, self.sightlines = self.points[kept], self.sightlines[kept]
             self.weights = self.weights[kept] * np.maximum(threshold / shares[kept], 1)
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        """Keep only these of the points. A voxel that loses all of its own becomes empty."""
+        changed = self._cells(self.points[~is_kept])
+        self.points = self.points[is_kept]
+        self.sightlines = self.sightlines[is_kept]
+        self.weights = self.weights[is_kept]
+        density = np.bincount(self._cells(self.points), self.weights, self.occupancy.size)[changed]
+        self.density.flat[changed] = density
+        self.occupancy.flat[changed[density == 0]] = EMPTY
+        self._derived.clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the captures have added."""
+        return {name: getattr(self, name) for name in _STATE} | {"blind_spots": dict(vars(self.blind_spots))}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The reverse of `state_dict`."""
+        for name in _STATE:
+            setattr(self, name, state[name])
+        vars(self.blind_spots).update(state["blind_spots"])
+        self._derived.clear()
 
     def derived(self, make: Callable[..., Result], *arguments: Any) -> Result:
         """`make(self, *arguments)`, which is computed once for all the candidates that are scored before an `add`."""

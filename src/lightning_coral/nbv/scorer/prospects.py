@@ -34,11 +34,6 @@ class Prospects:
         """What each of the poses `[C, 4, 4]` may add, from so few rays that thousands can be tried."""
         return self._render(poses, sensor, 6, self._max_depth)[:, _WITH_MISSES]
 
-    def openings(self, poses: np.ndarray, sensor: Sensor) -> np.ndarray:
-        """As quickly, the `frontier` in sight, less the share of it from which the sensor has returned nothing."""
-        left, hoped, frontier = self._render(poses, sensor, 6, self._max_depth).T[:3]
-        return frontier * np.divide(left, hoped, out=np.ones(len(poses)), where=hoped > left)
-
     def frontier(self, poses: np.ndarray, sensor: Sensor) -> np.ndarray:
         """The area in sight, in voxels, of the border between the empty and the unknown space."""
         return self._render(poses, sensor, 27, self._max_depth)[:, _FRONTIER]
