@@ -1,6 +1,10 @@
 """Each layout is written here as its publishers describe it, from captures whose values are known."""
 
+import runpy
 import shutil
+import struct
+import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -131,15 +135,44 @@ def test_a_sequence_shares_its_scenes_files_unless_it_has_a_mesh(original, captu
     assert [source.name for source in mesh_sources(folder)] == ["seq-01", "seq-02", "seq-03"]
 
 
-def test_scannets_meshes_and_lost_frames(original, captures, tmp_path):
+def test_scannets_meshes_and_lost_frames(original, captures, tmp_path, capsys):
     scannet_python(folder := tmp_path / "scene0000_00", captures)
     shutil.copy(original[0] / "mesh.ply", folder / "scene0000_00_vh_clean_2.ply")
     for other in ("_vh_clean.ply", "_vh_clean_2.labels.ply", ".sens"):
         (folder / f"scene0000_00{other}").touch()
     (folder / "pose/0.txt").write_text("-inf -inf -inf -inf\n" * 4)
     (folder / "pose/1.txt").write_text("-1.#INF -1.#INF -1.#INF -1.#INF\n" * 4)
-    assert_same(views(folder, tmp_path / "cache"), captures[2:])
-    assert_same(read_recording(folder), captures[2:])
+    (folder / "pose/2.txt").write_text("-nan(ind) -nan(ind) nan(snan) -nan(ind)\n" * 4)
+    (folder / "pose/3.txt").write_text("0 0 0 0\n" * 4)
+    assert_same(views(folder, tmp_path / "cache"), captures[4:])
+    assert_same(read_recording(folder), captures[4:])
+    assert capsys.readouterr().err.count("Left out 4 of the 12 frames") == 2
+
+
+def test_3dmatchs_demo_keeps_its_intrinsics_above_the_frames(captures, tmp_path):
+    three_d_match(tmp_path, captures[:5])
+    assert_same(read_recording((tmp_path / "seq-01").rename(tmp_path / "rgbd-frames")), captures[:5])
+
+
+def test_our_exporter_unpacks_a_scannet_file(captures, tmp_path):
+    intrinsics = padded(captures[0].intrinsics)
+    matrices = np.array([2 * intrinsics, np.eye(4), intrinsics, np.eye(4)], "<f4").tobytes()
+    content = struct.pack("<IQ", 4, 6) + b"sensor" + matrices + struct.pack("<2i4IfQ", 2, 1, 128, 96, 64, 48, 1000, 3)
+    for capture in captures[:3]:
+        depth = zlib.compress(np.where(capture.depth < 13, capture.depth * 1000, 0).round().astype("<u2").tobytes())
+        content += capture.pose.astype("<f4").tobytes() + struct.pack("<4Q", 0, 0, 4, len(depth)) + b"jpeg" + depth
+    export = runpy.run_path(Path(__file__).parents[3] / "scripts/export_scannet.py")["export"]
+
+    (tmp_path / "scene.sens").write_bytes(content[:-9])
+    with pytest.raises(ValueError, match="cut off"):
+        export(tmp_path / "scene.sens")
+    assert [path.name for path in tmp_path.iterdir()] == ["scene.sens"]
+
+    (tmp_path / "scene.sens").write_bytes(content)
+    export(tmp_path / "scene.sens")
+    assert_same(read_recording(tmp_path), captures[:3])
+    with pytest.raises(FileExistsError):
+        export(tmp_path / "scene.sens")
 
 
 def test_tums_images_without_a_pose_are_left_out(captures, tmp_path):

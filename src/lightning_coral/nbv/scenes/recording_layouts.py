@@ -66,7 +66,7 @@ def _read_7_scenes(folder: Path) -> Frames:
         image for sequence in sequences for image in _numbered(sequence.rglob("[!.]*.depth.png"))
     ]
     poses = [image.with_name(image.name.removesuffix(".depth.png") + ".pose.txt") for image in images]
-    return _with_pose_files(folder, images, poses)
+    return _with_pose_files(folder, images, poses, f"../{INTRINSICS}")  # where 3DMatch's demo keeps them
 
 
 def _read_scannet_python_export(folder: Path) -> Frames:
@@ -123,14 +123,15 @@ def _with_pose_files(folder: Path, images: list[Path], poses: list[Path], *intri
 
 def _read_pose(path: Path) -> np.ndarray:
     numbers = read_numbers(path)
-    if not np.isfinite(numbers).all():
+    is_zero = numbers.size >= 12 and not numbers.ravel()[:12].any()
+    if is_zero or not np.isfinite(numbers).all():  # the tracker was lost
         return np.full((4, 4), np.nan)
     return as_poses(numbers.reshape(4, 4) if numbers.size == 16 else numbers, str(path))
 
 
 def _find_intrinsics(folder: Path, *names: str) -> tuple[np.ndarray | None, list[Path]]:
     """The first intrinsics that there are, and their file in a list."""
-    for path in (parent / name for parent in scene_folders(folder) for name in (INTRINSICS, *names)):
+    for path in (parent / name for name in (INTRINSICS, *names) for parent in scene_folders(folder)):
         if path.exists():
             return _checked_intrinsics(read_numbers(path), path), [path]
     return None, []

@@ -1,6 +1,7 @@
 """A recorded sequence of depth images with their poses: as captures, and with a reference mesh as a scene."""
 
 import hashlib
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from lightning_coral.files import StrPath
 from lightning_coral.geometry.threads import thread_map
@@ -61,6 +63,7 @@ def read_recording(
         return Capture.from_image(frames.images[view], intrinsics, frames.poses[view], scale=scale, max_depth=max_depth)
 
     views = [view for view in range(start, len(frames.images), step) if np.isfinite(frames.poses[view]).all()]
+    _report_lost(str(folder), frames.poses[start::step])
     _check_cameras(read, views)
     return map(read, views)
 
@@ -89,7 +92,7 @@ class Recording:
         return replace(rig, depth_scale=rig.depth_scale or self._frames.scale)
 
     def scan(self, mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
-        """The frames. One whose pose is not finite, as trackers write when they are lost, is invalid."""
+        """The frames. One whose pose is zero or not finite, as trackers write when they are lost, is invalid."""
         frames = self._frames
         images, poses = frames.images[:: rig.frame_step], frames.poses[:: rig.frame_step]
         if len(images) > MAX_VIEWS:
@@ -97,6 +100,7 @@ class Recording:
             raise ValueError(f"It has {len(images):,} frames, over the limit of {MAX_VIEWS:,}. {remedy}")
         if (intrinsics := rig.intrinsics if frames.intrinsics is None else frames.intrinsics) is None:
             raise _lacks_intrinsics(self.path, "set data.rig.intrinsics=[fx,fy,cx,cy]")
+        _report_lost(self.name, poses)
         valid = np.isfinite(poses).all((1, 2))
         poses, scale = np.where(valid[:, None, None], poses, np.eye(4)), rig.depth_scale or frames.scale
 
@@ -176,6 +180,11 @@ def _lacks_intrinsics(folder: Path, remedy: str) -> ValueError:
         f"{folder} lacks the depth camera's intrinsics. Save them there as {INTRINSICS}, or {remedy}. As fx, fy, cx "
         "and cy, 7-Scenes publishes [585, 585, 320, 240], and TUM RGB-D recommends [525, 525, 319.5, 239.5]."
     )
+
+
+def _report_lost(name: str, poses: np.ndarray) -> None:
+    if lost := np.count_nonzero(~np.isfinite(poses).all((1, 2))):
+        tqdm.write(f"Left out {lost:,} of the {len(poses):,} frames of {name}, which have no pose.", file=sys.stderr)
 
 
 def _check_cameras(read: Callable[[int], Capture], views: list[int]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 _SEPARATORS = str.maketrans(",;[]", "    ")
-_WINDOWS_NOT_FINITE = re.compile(r"1\.#(INF|IND|QNAN)\d*")  # as programs built with older Microsoft compilers print
+_WINDOWS_NOT_FINITE = re.compile(r"1\.#(INF|IND|QNAN)\d*|nan\(\w*\)")  # as Microsoft's compilers print them
 
 
 def read_lines(path: Path) -> list[str]:
