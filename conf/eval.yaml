@@ -17,6 +17,8 @@ rollout:
   threshold: null # of F-score and coverage; null for 1% of the working volume's length
   discount: 0.9 # of discounted_rri
   clearance: null # close the loop: each planner drives a Scanner that keeps this distance, instead of picking from a list
+  robot: null # that scanner's GroundRobot, as in {radius: 0.2, camera_height: 0.5}; null for a camera that flies
+  thinnest: null # the width of the thinnest thing that it must avoid; null for 0.015
 
 hydra:
   help:

@@ -20,7 +20,7 @@ from lightning_coral.geometry import load_mesh
 from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 from lightning_coral.nbv import Capture, Heuristic, Scanner, SimulatedRobot, ViewPlanner
 from lightning_coral.nbv.planning.planners import frontier
-from lightning_coral.nbv.scanning.routes import path_length
+from lightning_coral.nbv.scanning.paths import path_length
 from lightning_coral.nbv.scenes.poses import sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.volumes import object_volume

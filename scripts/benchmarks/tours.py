@@ -1,15 +1,19 @@
 """Whole scans of generated rooms: how near the paths come to the mesh, how long they are, and what they cover.
 
-Each scan is kept as a file in `--results`. The flying scans also run on commit a392d76, which gives the baseline.
+Each scan is kept as a file in `--results`. For the baseline, run this on commit a392d76 with `--only-compared`, and
+give that folder as `--baseline`.
 """
 
+import argparse
 import json
 import time
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from oracle_views import print_header, print_row
 
 from lightning_coral import nbv
 from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
@@ -18,6 +22,7 @@ ROOMS = {"test": range(10_000, 10_050), "design": (0, *range(3001, 3012))}
 CLEARANCE = 0.2
 MAX_VIEWS = 400
 STRAY_SHARE = 0.001
+COMPARED = {96: 16, 640: 4}  # by the images' width, the rooms that the pretrained planner flies through
 
 
 class Case(NamedTuple):
@@ -75,9 +80,84 @@ def scan(case: Case, max_views: int = MAX_VIEWS) -> dict:
     return found | {"gaps": robot.gaps, "stop_reason": scanner.stop_reason}
 
 
-def kept_scan(case: Case, results: Path) -> dict:
-    file = results / f"{'-'.join(map(str, case))}.json"
+def file_of(case: Case, results: Path) -> Path:
+    return results / f"{'-'.join(map(str, case))}.json"
+
+
+def kept_scan(case: Case, results: Path) -> dict | None:
+    """The scan, or None if the robot finds no place to start in that room."""
+    file = file_of(case, results)
     if not file.exists():
         results.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(scan(case)))
+        try:
+            file.write_text(json.dumps(scan(case)))
+        except ValueError as error:
+            if "No first pose" not in str(error):
+                raise
+            file.write_text("null")
     return json.loads(file.read_text())
+
+
+def clean_cases(rooms: list[int]) -> list[Case]:
+    """The compared scans first. `Heuristic` leads the others, as it is quicker."""
+    compared = [Case(room, width) for width, count in COMPARED.items() for room in rooms[:count]]
+    large = [Case(room, 640, "heuristic", rolls=True) for room in rooms[:8]]
+    small = [Case(room, 96, "heuristic", rolls) for room, rolls in product(rooms, (True, False))]
+    return compared + large + [case for case in small if case._replace(planner="pretrained") not in compared]
+
+
+def report_safety(scans: dict[Case, dict]) -> None:
+    print_header("robot", "width", "scans", "least gap", "coverage with strays", "in the worst room", "views")
+    for rolls, width in product((False, True), COMPARED):
+        chosen = {case: found for case, found in scans.items() if (case.rolls, case.width) == (rolls, width)}
+        clean = [case for case in chosen if not case.strays]
+        coverages = np.array([[chosen[x._replace(strays=s)]["coverage"][-1] for s in (False, True)] for x in clean])
+        least = min(min(found["gaps"]) for found in chosen.values()) / CLEARANCE
+        shares = [coverages[:, 1].sum() / coverages[:, 0].sum(), (coverages[:, 1] / coverages[:, 0]).min()]
+        views = np.median([len(found["gaps"]) for found in chosen.values()])
+        print_row(["rolls" if rolls else "flies", width, len(chosen), f"{least:.2f}", *np.round(shares, 3), views])
+
+
+def distance_to(found: dict, coverage: float) -> float:
+    reached = np.flatnonzero(np.array(found["coverage"]) >= coverage)
+    return found["distance"][reached[0]] if len(reached) else np.inf
+
+
+def report_tours(scans: dict[Case, dict], baseline: Path) -> None:
+    """Medians over the rooms. The mark is 95% of the baseline's final coverage."""
+    print_header("width", "scanner", "way to the mark", "whole way", "coverage", "views", "a view", "least gap")
+    for width in COMPARED:
+        cases = [case for case in scans if case.width == width and file_of(case, baseline).exists()]
+        old = [json.loads(file_of(case, baseline).read_text()) for case in cases]
+        marks = [0.95 * found["coverage"][-1] for found in old]
+        ways = []
+        for name, tours in {"baseline": old, "ours": [scans[case] for case in cases]}.items():
+            ways.append(np.array([*map(distance_to, tours, marks)]))
+            rows = [[x["distance"][-1], x["coverage"][-1], len(x["gaps"]), np.median(x["seconds"])] for x in tours]
+            least = min(min(found["gaps"]) for found in tours) / CLEARANCE
+            print_row([width, name, f"{np.median(ways[-1]):.1f}", *np.median(rows, 0).round(3), f"{least:.2f}"])
+        print("Our way to the mark over the baseline's, in each room:", np.sort(ways[1] / ways[0]).round(2))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=ROOMS, default="test")
+    parser.add_argument("--results", type=Path, default=Path("outputs/tours"), help="empty it if the code changes")
+    parser.add_argument("--baseline", type=Path, help="the results of another commit")
+    parser.add_argument("--only-compared", action="store_true", help="make only the scans that a baseline needs")
+    args = parser.parse_args()
+
+    cases = clean_cases(list(ROOMS[args.split]))
+    if args.only_compared:
+        cases = [case for case in cases if case.planner == "pretrained"]
+    else:
+        cases = [case._replace(strays=strays) for case, strays in product(cases, (False, True))]
+    scans = {case: found for case in cases if (found := kept_scan(case, args.results))}
+    if not args.only_compared:
+        report_safety(scans)
+    if args.baseline:
+        report_tours(scans, args.baseline)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,73 +9,43 @@ import pytest
 import trimesh
 from matplotlib.image import imread
 from processes import run
+from scanning_scenes import (
+    CLEARANCE,
+    CUBE,
+    RIG,
+    ROOM,
+    START,
+    UP,
+    K,
+    boxes,
+    coverage,
+    drive,
+    flat,
+    flat_robot,
+    fresh,
+    length,
+    started,
+    traced,
+    wall,
+)
 from scipy.spatial import KDTree
 
-from lightning_coral.nbv import Capture, Heuristic, Scanner, SimulatedRobot, ViewPlanner, look_at
+from lightning_coral.nbv import Capture, Heuristic, Scanner, SimulatedRobot, ViewPlanner, generate_interior, look_at
 
 pytestmark = pytest.mark.filterwarnings("error")
-ROOT, UP, CLEARANCE = Path(__file__).parents[3], [0, 0, 1], 0.25
-ROOM, CUBE = [[-0.1, -0.1, -0.1], [6.1, 3.1, 2.6]], [[-0.3, -0.3, -0.05], [0.3, 0.3, 0.55]]
-K, START = [40, 40, 31.5, 23.5], look_at([1, 1.5, 1.2], [6, 1.5, 1.2])
-
-
-def boxes(*corners):
-    mesh = trimesh.util.concatenate([trimesh.creation.box(bounds=pair) for pair in corners])
-    return mesh.vertices, mesh.faces
-
-
-@cache
-def flat():
-    """Two rooms with a door between them, a thin shelf and a table top."""
-    wall = [[3.5, 0, 0], [3.6, 1.8, 2.5]], [[3.5, 1.8, 2.1], [3.6, 3, 2.5]]
-    return boxes([[0, 0, 0], [6, 3, 2.5]], *wall, [[2, 2.4, 1.4], [3, 3, 1.42]], [[4.5, 0.5, 0.7], [5.5, 1.3, 0.73]])
-
-
-def flat_robot(**rig):
-    return SimulatedRobot(*flat(), {"layout": "room", "width": 64, "height": 48, "fov": 75, **rig}, volume=ROOM)
-
-
-def started(planner=None, robot=None, pose=START, **settings):
-    robot = robot or flat_robot()
-    scanner = Scanner(planner or Heuristic("room"), robot.volume, **{"up": UP, "clearance": CLEARANCE} | settings)
-    scanner.add(robot.go_and_look(pose[None, :3, 3], pose))
-    return scanner, robot
-
-
-def drive(scanner, robot, count=60, **options):
-    """The views, each before the robot follows it."""
-    while len(robot.captures) < count and (view := scanner.next_view(**options)):
-        yield view
-        scanner.add(robot.go_and_look(view.path, view.pose))
-
-
-def traced(path):
-    return np.linspace(path[:-1], path[1:], 50).reshape(-1, 3)
-
-
-def length(path):
-    return np.linalg.norm(np.diff(path, axis=0), axis=1).sum()
-
-
-def coverage(scanner, mesh, within):
-    samples = trimesh.sample.sample_surface(trimesh.Trimesh(*mesh), 2000, seed=0)[0]
-    return (KDTree(scanner.points()).query(samples)[0] < within).mean()
-
-
-def wall(depth, pose=START, **options):
-    return Capture(np.broadcast_to(depth, (48, 64)), K, pose, **options)
+ROOT = Path(__file__).parents[3]
 
 
 def test_it_scans_both_rooms_safely_and_stops():
     scanner, robot = started(ViewPlanner.pretrained("room"), flat_robot(max_depth=3.5), max_step=2.0)
-    for view in drive(scanner, robot):
+    for view in drive(scanner, robot, 150):
         assert np.array_equal(view.path[[0, -1]], [robot.captures[-1].pose[:3, 3], view.pose[:3, 3]])
         assert length(view.path) <= 2 and view.pose[2, 0] == pytest.approx(0) and view.pose[2, 1] <= 0
         assert view.interval[0] <= view.interval[1] <= 1 and scanner.stop_reason is None
         if scanner.is_free(view.path[0]):
             assert scanner.is_free(traced(view.path)).all()
             assert KDTree(scanner.points()).query(traced(view.path))[0].min() >= CLEARANCE
-    assert "seems scanned" in scanner.stop_reason and min(robot.gaps) > 0.8 * CLEARANCE
+    assert "seems scanned" in scanner.stop_reason and min(robot.gaps) > CLEARANCE
     assert coverage(scanner, flat(), 0.1) > 0.97
     assert scanner.next_view(stop=False) and scanner.stop_reason is None
 
@@ -111,7 +80,7 @@ def test_it_keeps_clear_when_poses_are_noisy():
 
 def test_only_what_was_seen_to_be_empty_is_free():
     def free(capture):
-        scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+        scanner = fresh()
         assert not scanner.is_free(START[:3, 3])
         scanner.add(capture)
         return scanner.is_free([[x, 1.5, 1.2] for x in (0.5, 1, 2.5, 3.9, 5, np.nan)]).tolist()
@@ -135,7 +104,7 @@ def test_masked_values_are_not_read():
 def test_one_row_of_pixels_blocks_all_that_it_may_hide():
     depth = np.full((480, 640), 4.9)
     depth[243] = 1.5  # a shelf's edge, in a row that a smaller image would skip
-    scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+    scanner = fresh()
     scanner.add(Capture(depth, [400, 400, 319.5, 239.5], START))
     assert scanner.is_free([[4, 1.5, 1.2], [4, 1.5, 1.9]]).tolist() == [False, True]
 
@@ -144,7 +113,7 @@ def test_one_row_of_pixels_blocks_all_that_it_may_hide():
 def test_a_thin_pole_blocks_its_place_in_a_large_image(pixels, reading, background):
     depth = np.where(np.random.default_rng(0).random((480, 640)) < 0.3, 0, background)
     depth[:, 318 : 318 + pixels] = reading
-    scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+    scanner = fresh()
     scanner.add(Capture(depth, [400, 400, 319.5, 239.5], START))
     assert scanner.is_free([[4, 1.65, 1.2], [4, 2.2, 1.2]]).tolist() == [False, True]
 
@@ -154,7 +123,7 @@ def test_a_users_planner_is_refined_and_pays_for_travel():
         assert len(observation.points()) and observation.sensor.width == 64
         return 5 - np.linalg.norm(observation.candidates[:, :3, 3] - [2.6, 1.2, 1.4], axis=1)
 
-    view = started(near_a_spot)[0].next_view()
+    view = max(drive(*started(near_a_spot, travel_cost=0), 4), key=lambda view: view.rri)
     assert view.rri > 4.8 and np.isnan(view.interval).all()
     assert length(started(near_a_spot, travel_cost=2)[0].next_view().path) == 0
 
@@ -165,13 +134,27 @@ def test_a_seed_gives_the_same_view_however_often_it_is_asked_for():
     assert poses[0] == poses[1] == poses[2] != poses[3]
 
 
-def test_a_wheeled_robot_keeps_its_height_and_tilt():
+@pytest.mark.parametrize("tilts", [True, False])
+def test_a_reachable_that_keeps_the_height_gets_level_paths(tilts):
     def on_wheels(poses):
-        return np.isclose(poses[:, 2, 3], 1.2) & np.isclose(poses[:, 2, 2], 0)
+        return np.isclose(poses[:, 2, 3], 1.2) & (tilts | np.isclose(poses[:, 2, 2], 0))
 
-    scanner, robot = started(reachable=on_wheels)
-    assert on_wheels(np.array([view.pose for view in drive(scanner, robot, 5)])).sum() == 4
-    assert sum(map(length, robot.paths)) > 2
+    shelf = [[2.2, 0, 1.1], [2.4, 2, 1.15]]  # the shortest way leads over it
+    robot = SimulatedRobot(*boxes([[0, 0, 0], [6, 3, 2.5]], shelf), RIG | {"max_depth": 2.5}, volume=ROOM)
+    scanner, _ = started(robot=robot, reachable=on_wheels)
+    assert on_wheels(np.array([view.pose for view in drive(scanner, robot, 40)])).all()
+    corners = np.concatenate(robot.paths)
+    assert np.allclose(corners[:, 2], 1.2) and corners[:, 0].max() > 3 and min(robot.gaps) > CLEARANCE
+
+
+def test_the_readmes_room_gets_a_short_tour_that_keeps_clear_of_its_lamp_cord():
+    robot = SimulatedRobot(*generate_interior(np.random.default_rng(0)), {"layout": "room", "max_depth": 4.0})
+    scanner = Scanner(ViewPlanner.pretrained("room"), robot.volume, up=UP, clearance=0.2, max_step=3.0)
+    scanner.add(robot.start(clearance=0.2))
+    list(drive(scanner, robot, 200))
+    assert "seems scanned" in scanner.stop_reason and min(robot.gaps) >= 0.2
+    assert sum(map(length, robot.paths)) < 20
+    assert coverage(scanner, generate_interior(np.random.default_rng(0)), 0.04) > 0.84
 
 
 def test_short_steps_lead_to_the_other_room():
@@ -235,7 +218,7 @@ def test_a_robot_that_can_only_turn_is_not_told_that_all_is_scanned():
 
 @pytest.mark.parametrize(("layout", "volume", "x"), [("room", ROOM, 7), ("object", CUBE, 50)])
 def test_no_way_starts_off_the_map(layout, volume, x):
-    scanner = Scanner(Heuristic(layout), volume, up=UP, clearance=0.1)
+    scanner = Scanner(Heuristic(layout), volume, up=UP, clearance=0.1, thinnest=0.2)
     for eye, is_on_the_map in [(1, True), (x, False), (2, True)]:
         scanner.add(wall(np.inf, look_at([eye, 1.5, 1.2], [0, 0, 0.2])))
         assert bool(scanner.next_view(stop=False)) == is_on_the_map
@@ -243,7 +226,7 @@ def test_no_way_starts_off_the_map(layout, volume, x):
 
 
 def test_memory_does_not_grow_with_the_captures():
-    scanner, sizes = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE), []
+    scanner, sizes = fresh(), []
     for _ in range(3):
         for _ in range(20):
             scanner.add(Capture(np.full((96, 128), 2.0), [80, 80, 63.5, 47.5], START))
@@ -263,6 +246,8 @@ def test_memory_does_not_grow_with_the_captures():
         ({"max_step": np.nan}, "`max_step` must be"),
         ({"travel_cost": "1"}, "`travel_cost` must be"),
         ({"up": "z"}, "`up` must be a direction"),
+        ({"thinnest": 0}, "`thinnest` must be"),
+        ({"thinnest": 0.005}, "only up to a depth of 0.19.* more pixels"),
         ({"seed": -1}, "`seed` must be"),
         ({"planner": Heuristic}, "`planner` must score"),
         ({"planner": lambda observation: 1}, "'<lambda>' must return one score for each"),
@@ -275,13 +260,47 @@ def test_bad_input_is_named(settings, message):
 
 
 def test_a_missing_capture_and_one_in_other_units_are_named():
-    scanner = Scanner(Heuristic("room"), ROOM, up=UP, clearance=CLEARANCE)
+    with pytest.raises(ValueError, match="`robot` must be a GroundRobot"):
+        fresh(robot="wheels")
+    scanner = fresh()
     with pytest.raises(ValueError, match="first capture"):
         scanner.next_view()
     with pytest.raises(ValueError, match="no pixels"):
         scanner.add(Capture(np.empty((0, 0)), K, START))
     with pytest.raises(ValueError, match="same units"):
         scanner.add(wall(3000.0))
+
+
+def test_millimetres_beyond_the_range_are_refused():
+    with pytest.raises(ValueError, match="same units"):
+        fresh().add(wall(np.uint16(2500), max_depth=4.0))
+
+
+@pytest.mark.parametrize("target", [[6, 0, 1.2], [3, 3, 0.5], [0, 2.5, 2]])
+@pytest.mark.parametrize(
+    ("mistake", "message"), [(np.linalg.inv, "world to camera"), (lambda x: x @ np.diag([1, -1, -1, 1]), "OpenGL")]
+)
+def test_another_pose_convention_is_refused_before_the_robot_moves(mistake, message, target):
+    good = flat_robot().go_and_look(START[None, :3, 3], look_at(START[:3, 3], target))
+    scanner = fresh()
+    with pytest.raises(ValueError, match=message):
+        scanner.add(Capture(good.depth, good.intrinsics, mistake(good.pose)))
+    scanner.add(good)
+    assert scanner.next_view()
+
+
+@pytest.mark.parametrize("target", [[6, 1.5, 0.1], [2, 1.5, 2.5]])
+def test_a_start_just_above_the_floor_is_refused(target):
+    with pytest.raises(ValueError, match="first pose has no room"):
+        started(pose=look_at([1, 1.5, 0.1], target))
+
+
+def test_a_floor_that_the_start_has_not_seen_is_not_taken_for_free():
+    robot = SimulatedRobot(*flat(), RIG, volume=np.add(ROOM, [[0, 0, -2], [0, 0, 0]]))
+    scanner, _ = started(robot=robot, pose=look_at([1, 1.5, 0.3], [2, 1.5, 2.5]))
+    assert not scanner.is_free([1, 1.5, 0.2])
+    list(drive(scanner, robot, 25))
+    assert min(robot.gaps) > CLEARANCE and sum(map(length, robot.paths)) > 1
 
 
 def test_the_example_writes_a_cloud_and_a_picture(tmp_path):

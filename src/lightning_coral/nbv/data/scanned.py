@@ -1,6 +1,7 @@
 """Training views that a `Scanner` chose, so that a scorer learns on the poses and the long scans that it will meet."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,9 @@ def scanned(mesh: Mesh, rig: Rig, clearance: float, rng: np.random.Generator, va
         offered.append(observation.candidates)
         return heuristic(observation)
 
-    scanner = Scanner(planner, robot.volume, up=robot.up, clearance=clearance, layout=rig.layout)
+    # No robot follows these paths, so no view is spent on keeping them short or clear of thin things.
+    unhindered: dict[str, Any] = {"thinnest": np.inf, "travel_cost": 0, "check": False}
+    scanner = Scanner(planner, robot.volume, up=robot.up, clearance=clearance, layout=rig.layout, **unhindered)
     scanner.add(robot.start(clearance))
     while len(robot.captures) < rig.views // VIEWS_PER_STEP and (view := scanner.next_view(stop=False)):
         scanner.add(robot.go_and_look(view.path, view.pose))

@@ -3,49 +3,76 @@
 Coordinates are in voxels. A voxel is blocked if its state is at least `level`.
 """
 
+import math
+
 import numpy as np
 
 from lightning_coral.geometry.kernels.jit import kernel
+from lightning_coral.nbv.scanning.evidence_map import FREE, SURFACE
 
 STEP = 0.5  # between the points at which a path is tested
+_LEAVING = 0.3  # the share of its way by which a sphere that starts too near to something must get farther from it
 _FAR = 10_000
+
+Sphere = tuple[float, float, float, float, float]  # the centre, and the radii for unknown voxels and for surfaces
+
+
+def gaps_round(states: np.ndarray, point: np.ndarray, radius: float) -> tuple[float, float]:
+    """From a point to the nearest unknown voxel and to the nearest surface, but no more than `radius`."""
+    point = point.clip(0, states.shape)
+    first = np.floor(point - radius).astype(int).clip(min=0)
+    window = states[tuple(map(slice, first, np.ceil(point + radius).astype(int)))]
+
+    def gap(is_counted: np.ndarray) -> float:
+        offsets = np.abs(first + np.argwhere(is_counted) + 0.5 - point) - 0.5
+        return float(np.linalg.norm(offsets.clip(min=0), axis=1).min(initial=radius))
+
+    return gap((window > FREE) & (window < SURFACE)), gap(window >= SURFACE)
 
 
 @kernel
 def touched_voxels(
-    states: np.ndarray, level: int, path: np.ndarray, radius: float, escape: np.ndarray, limit: int
+    states: np.ndarray, level: int, path: np.ndarray, radius: float, start: Sphere, limit: int
 ) -> np.ndarray:
-    """The first `limit` blocked voxels that a ball touches along a path `[N, 3]`, as rows (length, i, j, k).
+    """The first `limit` blocked voxels that a sphere touches along a path `[N, 3]`, as rows (length, i, j, k).
 
-    A voxel that is already too near to the point `escape` counts only if the path comes nearer still.
+    Near to `start`, the sphere is smaller: it has the radii given there, and grows to `radius` as it moves away.
     """
     found = np.empty((limit, 4))
     count = 0
-    before = escape
+    before = (0.0, 0.0, 0.0, 0.0, 0.0)
     travelled = 0.0
     for leg in range(len(path) - 1):
-        length = np.sqrt(((path[leg + 1] - path[leg]) ** 2).sum())
+        dx = path[leg + 1, 0] - path[leg, 0]
+        dy = path[leg + 1, 1] - path[leg, 1]
+        dz = path[leg + 1, 2] - path[leg, 2]
+        length = math.sqrt(dx * dx + dy * dy + dz * dz)
         steps = int(length / STEP) + 1
         for step in range(steps + 1):
-            point = path[leg] + (path[leg + 1] - path[leg]) * (step / steps)
-            added = _add_touched(states, level, point, radius, escape, before, found[count:])
+            x = path[leg, 0] + dx * step / steps
+            y = path[leg, 1] + dy * step / steps
+            z = path[leg, 2] + dz * step / steps
+            growth = _LEAVING * math.sqrt((x - start[0]) ** 2 + (y - start[1]) ** 2 + (z - start[2]) ** 2)
+            sphere = _in_map(states, (x, y, z, min(start[3] + growth, radius), min(start[4] + growth, radius)))
+
+            added = _add_touched(states, level, sphere, before, found[count:])
             found[count : count + added, 0] = travelled + length * step / steps
             count += added
             if count == limit:
                 return found
-            before = point
+            before = sphere
         travelled += length
     return found[:count]
 
 
 @kernel
 def are_clear(states: np.ndarray, level: int, points: np.ndarray, radius: float) -> np.ndarray:
-    """Whether balls round points `[N, 3]` touch no blocked voxel."""
-    nowhere = np.full(3, np.inf)
+    """Whether spheres round points `[N, 3]` touch no blocked voxel."""
     found = np.empty((1, 4))
     is_clear = np.empty(len(points), np.bool_)
     for n in range(len(points)):
-        is_clear[n] = not _add_touched(states, level, points[n], radius, nowhere, nowhere, found)
+        sphere = _in_map(states, (points[n, 0], points[n, 1], points[n, 2], radius, radius))
+        is_clear[n] = not _add_touched(states, level, sphere, (0.0, 0.0, 0.0, 0.0, 0.0), found)
     return is_clear
 
 
@@ -75,27 +102,25 @@ def _distance_pass(squared: np.ndarray, first: int, stride: int, reach: int) -> 
 
 
 @kernel
-def _add_touched(
-    states: np.ndarray,
-    level: int,
-    point: np.ndarray,
-    radius: float,
-    escape: np.ndarray,
-    before: np.ndarray,
-    found: np.ndarray,
-) -> int:
-    """List the blocked voxels that a ball touches at `point` and did not touch at `before`, and return their number."""
-    x = min(max(point[0], 0.0), states.shape[0])  # a point beyond the map meets what has collected on its side
-    y = min(max(point[1], 0.0), states.shape[1])
-    z = min(max(point[2], 0.0), states.shape[2])
+def _in_map(states: np.ndarray, sphere: Sphere) -> Sphere:
+    """A sphere beyond the map moves to its side, where the points from out there have collected."""
+    x = min(max(sphere[0], 0.0), states.shape[0])
+    y = min(max(sphere[1], 0.0), states.shape[1])
+    z = min(max(sphere[2], 0.0), states.shape[2])
+    return x, y, z, sphere[3], sphere[4]
+
+
+@kernel
+def _add_touched(states: np.ndarray, level: int, sphere: Sphere, before: Sphere, found: np.ndarray) -> int:
+    """List the blocked voxels that a sphere touches and the one `before` it did not, and return their number."""
+    x, y, z = sphere[:3]
+    reach = max(sphere[3], sphere[4])
     count = 0
-    for i in range(max(int(x - radius), 0), min(int(x + radius) + 1, states.shape[0])):
-        for j in range(max(int(y - radius), 0), min(int(y + radius) + 1, states.shape[1])):
-            for k in range(max(int(z - radius), 0), min(int(z + radius) + 1, states.shape[2])):
-                if states[i, j, k] < level:
-                    continue
-                least = min(radius**2, _squared_gap(escape[0], escape[1], escape[2], i, j, k) - 1e-6)
-                if _squared_gap(x, y, z, i, j, k) < least <= _squared_gap(before[0], before[1], before[2], i, j, k):
+    for i in range(max(int(x - reach), 0), min(int(x + reach) + 1, states.shape[0])):
+        for j in range(max(int(y - reach), 0), min(int(y + reach) + 1, states.shape[1])):
+            for k in range(max(int(z - reach), 0), min(int(z + reach) + 1, states.shape[2])):
+                state = states[i, j, k]
+                if state >= level and _touches(sphere, i, j, k, state) and not _touches(before, i, j, k, state):
                     found[count, 1] = i
                     found[count, 2] = j
                     found[count, 3] = k
@@ -106,6 +131,8 @@ def _add_touched(
 
 
 @kernel
-def _squared_gap(x: float, y: float, z: float, i: int, j: int, k: int) -> float:
-    """From a point to a voxel."""
-    return max(i - x, x - i - 1, 0.0) ** 2 + max(j - y, y - j - 1, 0.0) ** 2 + max(k - z, z - k - 1, 0.0) ** 2
+def _touches(sphere: Sphere, i: int, j: int, k: int, state: int) -> bool:
+    x, y, z = sphere[:3]
+    radius = sphere[4] if state >= SURFACE else sphere[3]
+    squared_gap = max(i - x, x - i - 1, 0.0) ** 2 + max(j - y, y - j - 1, 0.0) ** 2 + max(k - z, z - k - 1, 0.0) ** 2
+    return squared_gap < radius**2 - 1e-6

@@ -33,7 +33,7 @@ class Cloud:
         fresh = np.flatnonzero(~is_filled[cubes])
         cubes, firsts = np.unique(cubes[fresh], return_index=True)
         is_filled[cubes] = True
-        self._parts.append(points[fresh[firsts]])
+        self._parts.append(points[fresh[np.sort(firsts)]])
 
     def points(self) -> np.ndarray:
         """All that were kept, `[N, 3]`."""

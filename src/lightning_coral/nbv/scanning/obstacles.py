@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from lightning_coral.nbv.scanning.bodies import Ball
-from lightning_coral.nbv.scanning.collisions import STEP, are_clear, touched_voxels
+from lightning_coral.nbv.scanning.collisions import STEP, are_clear, gaps_round, touched_voxels
 from lightning_coral.nbv.scanning.evidence_map import GLIMPSED, HIDDEN, EvidenceMap
 
 # The least states that block a way:
 STRICT = GLIMPSED  # that the robot is to take
 HOPEFUL = HIDDEN  # that it is to look along first
 
-_NOWHERE = np.full(3, np.inf)
+_FULL_SIZE = (0.0, 0.0, 0.0, math.inf, math.inf)  # a start that spares nothing
 
 
 class Obstacles:
@@ -22,7 +22,7 @@ class Obstacles:
         world: The map.
         states: The states to take for the map's voxels.
         body: The robot's shape.
-        camera: Its position in the world. If that is too near to something, a path may leave but come no nearer.
+        camera: Its position in the world. If that is too near to something, a path may only move away.
     """
 
     def __init__(self, world: EvidenceMap, states: np.ndarray, body: Ball, camera: np.ndarray) -> None:
@@ -33,6 +33,8 @@ class Obstacles:
         self.camera = self.to_grid(camera)
         self._least_gap = body.radius / world.voxel
         self.radius = math.hypot(self._least_gap, STEP / 2)  # which keeps that gap between the tested points too
+        x, y, z = self.camera.tolist()
+        self._start = (x, y, z, *gaps_round(self.grid, self.camera, self.radius + 1))
 
     def to_grid(self, points: np.ndarray) -> np.ndarray:
         """World points `[..., 3]` in the grid's coordinates."""
@@ -48,12 +50,12 @@ class Obstacles:
 
     def keeps_clearance(self, path: np.ndarray) -> bool:
         """Whether it does so along a path that has been planned, or that a user has made."""
-        escape = self.camera if math.dist(path[0], self.camera) < STEP else _NOWHERE
-        return not len(touched_voxels(self.grid, STRICT, path, self._least_gap, escape, 1))
+        start = self._start if math.dist(path[0], self.camera) < STEP else _FULL_SIZE
+        return not len(touched_voxels(self.grid, STRICT, path, self._least_gap, start, 1))
 
     def is_open(self, path: np.ndarray, level: int, margin: float = 0.0) -> bool:
         """Whether a way may be planned along a path."""
-        return not len(touched_voxels(self.grid, level, path, self.radius + margin, self.camera, 1))
+        return not len(touched_voxels(self.grid, level, path, self.radius + margin, self._start, 1))
 
     def touched(
         self, path: np.ndarray, level: int, limit: int, radius: float | None = None
@@ -63,7 +65,7 @@ class Obstacles:
         With a `radius` in place of the body's, no cell is spared for being near to the camera.
         """
         if radius is None:
-            rows = touched_voxels(self.grid, level, path, self.radius, self.camera, limit)
+            rows = touched_voxels(self.grid, level, path, self.radius, self._start, limit)
         else:
-            rows = touched_voxels(self.grid, level, path, radius, _NOWHERE, limit)
+            rows = touched_voxels(self.grid, level, path, radius, _FULL_SIZE, limit)
         return rows[:, 0], rows[:, 1:].astype(int)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-_STALLS = {"room": (16, 0.005), "object": (4, 0.05)}  # so many views have added less than this share of the surface
+_STALLS = {"room": (16, 0.01), "object": (4, 0.05)}  # so many views have added less than this share of the surface
 _IN_PASSING = 0.2  # what a view counts for that was taken on the way to another
 
 
@@ -21,10 +21,12 @@ class Progress:
     def stall(self, layout: str) -> str | None:
         """Why more views are not worth taking, if that is so."""
         count, share = _STALLS[layout]
-        earlier = [area for area, views in zip(self.covered, self.views, strict=True) if views <= self.views[-1] - count]
+        earlier = [
+            area for area, views in zip(self.covered, self.views, strict=True) if views <= self.views[-1] - count
+        ]
         if not earlier or self.covered[-1] - earlier[-1] > share * self.covered[-1]:
             return None
         if not self.covered[-1]:
             taken = len(self.views) - 1
             return f"None of {taken} views has shown a point in the volume. Check the sensor and the units."
-        return f"All that is reachable seems scanned: the last {count} views added under {share:.1%} to the surface."
+        return f"All that is reachable seems scanned: the last {count} views added under {share:.0%} to the surface."

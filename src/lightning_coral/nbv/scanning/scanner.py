@@ -197,7 +197,7 @@ class Scanner:
 
         Args:
             path: The corners `[N, 3]` of a view's path, or of what is left of it. If it starts at the camera and that
-                is too near to something, it may leave but come no nearer.
+                is too near to something, it may only move away.
         """
         path = as_points("path", path)
         if path.ndim != 2 or not len(path):

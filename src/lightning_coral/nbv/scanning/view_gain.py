@@ -32,7 +32,7 @@ class ViewGain:
         corners = world.to_map(box_corners(volume))
         self._corner = corners.min(0).astype(int)
         end = corners.max(0).astype(int) + 1
-        self._side = max(round((end - self._corner).max() / _BLOCKS), 2)
+        self._side = max(round((end - self._corner).max() / _BLOCKS), 1)
         self._max_depth = (max_depth or np.inf) / world.voxel / self._side
 
         blocks = _coarsen(world.states, self._corner, end, self._side)
