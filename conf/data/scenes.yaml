@@ -8,8 +8,9 @@ drop_duplicates: true # meshes that seem to be copies count as one scene; with f
 split: 0 # which sixth is tested
 cache_dir: .label-cache
 
-surface_samples: null # measure completeness on this many points spread evenly by area, instead of on the faces
-rig: # the labels depend on these, on surface_samples and on the mesh alone; lengths are in the meshes' units
+surface_samples: null # the points, spread evenly by area, on which completeness is measured; null for 10,000
+weighting: null # measure on the triangles instead: "face" counts each once, as ARIA-NBV does, and "area" by its area
+rig: # the labels depend on these, on the two above and on the mesh alone; lengths are in the meshes' units
   layout: object # cameras all round that look in, or "room": cameras inside
   up: z # the meshes' up axis: x, y, z, -x, -y or -z
   views: 128 # poses drawn for each scene
@@ -27,7 +28,6 @@ rig: # the labels depend on these, on surface_samples and on the mesh alone; len
   depth_scale: null # the length of one step in a recording's depth images; null for their layout's own
   frame_step: 1 # use every n-th frame of a recording
 
-weighting: face # or "area", which weights completeness by triangle area
 train_states: null # of each scene; null for 48 of a generated one, and 9,600 over all meshes (16 to 400 each)
 val_states: 8
 test_states: 32

@@ -17,6 +17,7 @@ from lightning_coral.geometry.surface import Surface
 from lightning_coral.geometry.threads import thread_map
 from lightning_coral.metrics import DistanceBreakdown, RriConfig, RriResult, compute_rri
 
+_SURFACE_SAMPLES = 100_000
 _MAX_SURFACE_SAMPLES = 10_000_000
 
 
@@ -25,19 +26,19 @@ class RriOracle:
 
         rri = (D_before - D_after) / (D_before + epsilon)
 
-    D is accuracy plus completeness, as in `point_mesh_distance`. "Before" is the cloud so far, and "after" is its union
-    with one candidate. The mesh's search index is built once, and all work is done on the CPU in float64. An oracle can
-    be pickled, and used in `DataLoader` workers.
+    D is accuracy plus completeness: the mean squared distances from the cloud to the mesh, and from points spread
+    evenly over the mesh to the cloud. "Before" is the cloud so far, and "after" is its union with one candidate. The
+    mesh's search index is built once, and all work is done on the CPU in float64. An oracle can be pickled, and used in
+    `DataLoader` workers.
 
     Args:
         vertices: The mesh's vertex positions, as a tensor or array of shape `[V, 3]`.
         faces: The mesh's triangles, as integer indices into `vertices`, of shape `[F, 3]`. A face that a NumPy mask
             hides, or whose vertex it hides, is left out.
-        weighting: How triangles count in completeness and recall. `"face"` counts each once, and `"area"` weights each
-            by its area. With `surface_samples` no triangle is counted, so both give the same result.
-        surface_samples: If it is given, completeness and recall are measured from this many fixed points, spread evenly
-            by area, instead of from the triangles. They then depend neither on how the mesh is cut, nor in their cost
-            on the number of faces. With a crop, all the points lie inside it. At most 10 million are allowed.
+        weighting: Measure completeness and recall from the triangles instead, so that they depend on how the mesh is
+            cut. `"face"` counts each once, as PyTorch3D and ARIA-NBV do, and `"area"` weights each by its area.
+        surface_samples: The number of points from which completeness and recall are measured: 100,000 by default, and
+            at most 10 million. If it is given, `weighting` has no effect. With a crop, all the points lie inside it.
         voxel_size: The edge length of a voxel. If it is given, the clouds before and after are replaced by the mean of
             their points in each voxel.
         crop: The `(lower, upper)` corners of an axis-aligned box, which may be infinite. Only the points inside it, and
@@ -52,8 +53,8 @@ class RriOracle:
     Example:
         >>> vertices = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 2], [1, 0, 2], [0, 1, 2]])
         >>> oracle = RriOracle(vertices, torch.tensor([[0, 1, 2], [3, 4, 5]]))
-        >>> oracle.score(vertices[:3], [vertices[3:], vertices[:1]]).rri
-        tensor([1., 0.])
+        >>> oracle.score(vertices[:3], [vertices[3:], vertices[:1]]).rri.round(decimals=2)
+        tensor([0.9200, 0.0000])
     """
 
     def __init__(
@@ -61,19 +62,19 @@ class RriOracle:
         vertices: Array,
         faces: Array,
         *,
-        weighting: Literal["face", "area"] = "face",
+        weighting: Literal["face", "area"] | None = None,
         surface_samples: int | None = None,
         voxel_size: float | None = None,
         crop: Corners | None = None,
         fscore_thresholds: Sequence[float] = (),
         config: RriConfig = RriConfig(),  # noqa: B008 (frozen)
     ) -> None:
-        if weighting not in ("face", "area"):
-            raise ValueError(f"`weighting` must be 'face' or 'area', got {weighting!r}.")
+        if weighting not in (None, "face", "area"):
+            raise ValueError(f"`weighting` must be 'face' or 'area', or None for surface samples, got {weighting!r}.")
         if surface_samples is not None and not _is_sample_count(surface_samples):
             raise ValueError(
-                f"`surface_samples` must be an integer from 1 to {_MAX_SURFACE_SAMPLES:,}, such as 100_000, or None to "
-                f"measure by faces, got {surface_samples!r}."
+                f"`surface_samples` must be an integer from 1 to {_MAX_SURFACE_SAMPLES:,}, such as 100_000, or None, "
+                f"got {surface_samples!r}."
             )
         if voxel_size is not None and not 0 < voxel_size < math.inf:
             raise ValueError(f"`voxel_size` must be a positive length or None, got {voxel_size!r}.")
@@ -91,12 +92,12 @@ class RriOracle:
             faces, areas = self._crop.faces(vertices, faces)
             self._surface = Surface(vertices, faces)
         # Completeness and recall are measured from the targets, which are the faces or the samples.
-        if surface_samples is None:
+        if weighting is not None and surface_samples is None:
             self._targets = self._surface
             self._weights = self._targets.pack(areas if weighting == "area" else 1.0)
         else:
             inside = (vertices, faces) if self._crop is None else self._crop.mesh(vertices, faces)
-            self._targets = SurfaceSamples(sample_surface(*inside, int(surface_samples)))
+            self._targets = SurfaceSamples(sample_surface(*inside, int(surface_samples or _SURFACE_SAMPLES)))
             self._weights = self._targets.pack(1.0)
         self._total_weight = self._weights.sum()
         if not self._total_weight:

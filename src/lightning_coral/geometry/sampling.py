@@ -20,7 +20,7 @@ def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.nd
     areas = np.concatenate(thread_map(lambda s: triangle_areas(vertices.take(faces[s], axis=0)), jobs))
     ends = np.cumsum(areas)
     if not areas.any():
-        raise ValueError("The faces to be sampled have no area. Measure by faces instead, or check mesh and crop.")
+        raise ValueError("The faces to be sampled have no area. Use `weighting='face'`, or check mesh and crop.")
     # Even steps could fall in with a pattern in the faces, and always hit the tops of a row of shelves.
     places = (np.arange(count) + 1 - np.random.default_rng(0).random(count)) / count * ends[-1]
     owners = np.searchsorted(ends, places)

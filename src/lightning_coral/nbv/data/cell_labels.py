@@ -9,7 +9,7 @@ from lightning_coral.nbv.data.states import State
 from lightning_coral.nbv.scorer.cells import N_CELLS, Cells
 
 
-def cell_labels(cells: Cells, state: State, weighting: str) -> dict[str, Tensor]:
+def cell_labels(cells: Cells, state: State, weighting: str | None) -> dict[str, Tensor]:
     """Each cell's error `[N]`, up to a factor, and the share of it that each candidate removes, `[C, N]`."""
     labels = state.labels
     places, weights = cells.holding(cells.grid.to_voxels(labels.positions)), labels.weights(weighting)

@@ -14,7 +14,7 @@ from lightning_coral.migrations.view_scorer import upgrade_scene_data
 from lightning_coral.nbv.data.label_cache import LabelCache, Scene
 from lightning_coral.nbv.data.loaders import stage_states, state_loader
 from lightning_coral.nbv.data.provenance import Provenance
-from lightning_coral.nbv.data.settings import absolute, check_settings, plain_rig
+from lightning_coral.nbv.data.settings import SURFACE_SAMPLES, absolute, check_settings, plain_rig
 from lightning_coral.nbv.data.splits import split_scenes
 from lightning_coral.nbv.data.states import States, StateTargets
 from lightning_coral.nbv.scenes.duplicates import SignatureSet, drop_duplicates
@@ -37,7 +37,8 @@ class SceneData(LightningDataModule):
         split: Which sixth is tested. Splits 0 to 4 test different scenes and validate on the same ones.
         rig: The robot's `layout`, `up`, `views`, `width`, `height`, `fov`, `noise`, `seed`, `intrinsics`, `near`,
             `far`, `max_depth`, `clearance`, `poses`, `depth_scale` and `frame_step`, as in `conf/data/scenes.yaml`.
-        weighting: Whether completeness counts each "face" once, or by its "area".
+        weighting: Measure completeness on the triangles, and count each "face" once, as ARIA-NBV does, or by its
+            "area". By default it is measured on surface samples, which do not depend on how a mesh is cut.
         train_states: How many training states to draw from each scene. By default that is 48 for generated scenes,
             and 9,600 over all meshes (16 to 400 each).
         val_states: How many states to draw from each validation scene.
@@ -49,7 +50,7 @@ class SceneData(LightningDataModule):
         batch_size: The number of states in a batch.
         num_workers: The number of loader processes. With 0, the features are computed in threads.
         memory_gb: How many gigabytes of features to keep between epochs. The rest is computed again.
-        surface_samples: Measure completeness on this many points spread evenly by area, instead of on the faces.
+        surface_samples: The number of those samples, by default 10,000. If it is given, `weighting` has no effect.
         varied: Train for any robot. Generated rooms are furnished, generated scenes get sensors of many kinds, and
             some training states get a loose or a guessed volume.
         train_captures: The numbers of captured views from which each training state draws its own. The default is 1
@@ -72,7 +73,7 @@ class SceneData(LightningDataModule):
         generated: int = 60,
         split: int = 0,
         rig: Mapping[str, Any] | None = None,
-        weighting: str = "face",
+        weighting: str | None = None,
         train_states: int | None = None,
         val_states: int = 8,
         test_states: int = 32,
@@ -97,6 +98,8 @@ class SceneData(LightningDataModule):
         self.save_hyperparameters(logger=False)
         self.settings: Any = self.hparams
         check_settings(self.settings)
+        if weighting is None and surface_samples is None:
+            surface_samples = SURFACE_SAMPLES
         self.cache = LabelCache(cache_dir, Rig(**rig), surface_samples)
         self.skipped: dict[str, str] = {}
         self._labelled: set[str] = set()

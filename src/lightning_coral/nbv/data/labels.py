@@ -109,11 +109,11 @@ class SceneLabels:
         captures = [Capture(self.depths[view] * self.scale, self.intrinsics, poses[view], reach) for view in captured]
         return Observation(captures, poses[candidates], self.origin + self.scale * self.volume, rng=rng)
 
-    def weights(self, weighting: str) -> np.ndarray:
+    def weights(self, weighting: str | None) -> np.ndarray:
         """How much each face counts in completeness, up to a factor."""
         return self.areas if weighting == "area" else np.ones_like(self.areas)
 
-    def score(self, captured: Sequence[int], candidates: np.ndarray, weighting: str = "face") -> RriResult:
+    def score(self, captured: Sequence[int], candidates: np.ndarray, weighting: str | None = None) -> RriResult:
         """What `RriOracle.score` gives for the candidate views, starting from the captured ones."""
         views = list(captured)
         nearest = self.face_distances[views].min(0)

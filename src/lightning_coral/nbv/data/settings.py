@@ -14,6 +14,7 @@ from lightning_coral.nbv.scorer.inputs import INPUTS
 
 TRAINING_CAPTURES = (1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 7)
 TEST_CAPTURES = (1, 2, 3, 4)
+SURFACE_SAMPLES = 10_000
 _RANGES = {
     "generated": (2, MAX_GENERATED),
     "surface_samples": (100, 10_000_000),
@@ -42,7 +43,7 @@ def check_settings(settings: Mapping[str, Any]) -> None:
         require(name, is_valid, "a list of numbers of views, such as [1,2,3,4]")
     for name in ("varied", "drop_duplicates"):
         require(name, isinstance(settings[name], bool), "true or false")
-    require("weighting", settings["weighting"] in ("face", "area"), "'face' or 'area'")
+    require("weighting", settings["weighting"] in (None, "face", "area"), "'face' or 'area', or null")
     require("inputs", settings["inputs"] in (None, *INPUTS), f"one of {list(INPUTS)}, or null")
     require("memory_gb", isinstance(settings["memory_gb"], Real), "a number of gigabytes")
 

@@ -44,7 +44,7 @@ class States:
         captures: Sequence[int],
         candidates: int,
         training: bool,
-        weighting: str,
+        weighting: str | None,
         seed: int,
         vary_volume: str | None = None,
         scan_length: int = 0,

@@ -16,7 +16,7 @@ _DEFAULT_THRESHOLD = 0.02  # in the labels' coordinates, so 1% of the working vo
 class ScanMeter:
     """Measures sequences of views of one scene. `threshold` and all results are in the mesh's units."""
 
-    def __init__(self, surface: Surface, labels: SceneLabels, weighting: str, threshold: float | None) -> None:
+    def __init__(self, surface: Surface, labels: SceneLabels, weighting: str | None, threshold: float | None) -> None:
         self._labels, self._surface = labels, surface
         self._weights = labels.weights(weighting) / labels.weights(weighting).sum(dtype=np.float64)
         self._threshold = _DEFAULT_THRESHOLD if threshold is None else threshold / labels.scale

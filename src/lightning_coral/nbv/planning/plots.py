@@ -47,7 +47,7 @@ def draw_error_curves(axes: Axes, rollouts: Rollouts, title: str, by_distance: b
         text.set_parse_math(False)
 
 
-def plot_scene(scorer: ViewPlanner, scene: Scene, rig: Rig, weighting: str) -> Figure:
+def plot_scene(scorer: ViewPlanner, scene: Scene, rig: Rig, weighting: str | None) -> Figure:
     """The cloud of two views, and the other views coloured by predicted and by true RRI."""
     labels = scene.labels()
     captured = labels.starts[:2].tolist()

@@ -16,10 +16,11 @@ from lightning_coral.geometry.threads import thread_map
 from lightning_coral.nbv.data.datamodule import SceneData
 from lightning_coral.nbv.data.label_cache import Scene
 from lightning_coral.nbv.data.labels import SceneLabels
-from lightning_coral.nbv.planning.closed_loop import ClosedLoop, scanner_baselines
+from lightning_coral.nbv.planning.closed_loop import ClosedLoop, as_robot, scanner_baselines
 from lightning_coral.nbv.planning.measures import ScanMeter
 from lightning_coral.nbv.planning.planners import BASELINES, ORACLE, Planner, baselines, checked_scores
 from lightning_coral.nbv.planning.results import Rollouts
+from lightning_coral.nbv.scanning.ground_robot import GroundRobot
 from lightning_coral.nbv.scanning.robot import SimulatedRobot
 
 MAX_COUNT = 1000  # of views, and of starts
@@ -37,6 +38,8 @@ def roll_out(
     threshold: float | None = None,
     discount: float = 0.9,
     clearance: float | None = None,
+    robot: GroundRobot | Mapping[str, Any] | None = None,
+    thinnest: float | None = None,
 ) -> Rollouts:
     """Scan each test scene with your planners, the baselines and the oracle, one view at a time.
 
@@ -57,11 +60,13 @@ def roll_out(
         discount: The factor by which each RRI in `discounted_rri` counts less than the one before it.
         clearance: Close the loop. Each planner then drives a `Scanner` with this clearance, and with `max_step` and
             `cost_per_metre` as its `travel_cost`. The baselines are "heuristic", "frontier" and "random".
+        robot: In a closed loop, a `GroundRobot` or a mapping of its arguments. With None, the camera flies.
+        thinnest: In a closed loop, the width of the thinnest thing to avoid, as for `Scanner`.
 
     Returns:
         The picks and the measures of every scan.
     """
-    check_settings(views, starts, max_step, cost_per_metre, threshold, discount, clearance)
+    check_settings(views, starts, max_step, cost_per_metre, threshold, discount, clearance, robot, thinnest)
     check_names(planners, clearance)
     if scenes is None:
         data.prepare_test_data()
@@ -92,11 +97,21 @@ def roll_out(
                 for taken in each_start(name, partial(picker.scan, name, planner)):
                     record(name, taken, meter(taken))
         else:
-            loop = ClosedLoop(scene, settings, views, clearance, max_step, cost_per_metre)
+            loop = ClosedLoop(
+                scene,
+                settings,
+                data.cache.surface_samples,
+                views,
+                clearance,
+                max_step,
+                cost_per_metre,
+                as_robot(robot),
+                thinnest,
+            )
             for name, driver in {**planners, **untrained}.items():
-                for robot in each_start(name, partial(loop.scan, driver)):
-                    record(name, list(range(len(robot.captures))), loop.measure(robot, threshold))
-                    robots.setdefault(name, robot)
+                for driven in each_start(name, partial(loop.scan, driver)):
+                    record(name, list(range(len(driven.captures))), loop.measure(driven, threshold))
+                    robots.setdefault(name, driven)
 
     def arrays(rows: Mapping[str, list]) -> dict[str, np.ndarray]:
         return {name: np.reshape(part, (len(scenes), starts, views)) for name, part in rows.items()}
@@ -122,6 +137,8 @@ def check_settings(
     threshold: float | None,
     discount: float,
     clearance: float | None = None,
+    robot: GroundRobot | Mapping[str, Any] | None = None,
+    thinnest: float | None = None,
 ) -> None:
     """Refuse settings of `roll_out` that are out of range."""
     if not all(isinstance(n, int) and 1 <= n <= MAX_COUNT for n in (views, starts)):
@@ -129,7 +146,10 @@ def check_settings(
             f"The rollout's `views` and `starts` must be integers of at least 1 and at most {MAX_COUNT}, got {views!r} "
             f"and {starts!r}."
         )
-    for name, length in (("max_step", max_step), ("threshold", threshold), ("clearance", clearance)):
+    if (as_robot(robot) or thinnest) and clearance is None:
+        raise ValueError("The rollout's `robot` and `thinnest` are a scanner's. Give a `clearance` to drive one.")
+    lengths = {"max_step": max_step, "threshold": threshold, "clearance": clearance, "thinnest": thinnest}
+    for name, length in lengths.items():
         if not (length is None or (isinstance(length, Real) and length > 0)):
             raise ValueError(f"The rollout's `{name}` must be a length above 0, or null, got {length!r}.")
     if not (isinstance(cost_per_metre, Real) and 0 <= cost_per_metre < math.inf):
@@ -144,7 +164,7 @@ class _Picker:
 
     scene: Scene
     labels: SceneLabels
-    weighting: str
+    weighting: str | None
     seed: int
     views: int
     max_step: float
