@@ -58,7 +58,7 @@ class Workload:
         return torch.cat([self.base, *self.candidates])
 
     def score(self, **options: object) -> RriResult:
-        return RriOracle(self.vertices, self.faces, **options).score(self.base, self.candidates)
+        return RriOracle(self.vertices, self.faces, **{"weighting": "face"} | options).score(self.base, self.candidates)
 
     def share_of_diagonal(self, share: float) -> float:
         return share * (self.vertices.amax(0) - self.vertices.amin(0)).norm().item()

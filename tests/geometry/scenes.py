@@ -89,7 +89,7 @@ class Labels:
 
     def __init__(self):
         self.mesh = soup(scattered(np.random.default_rng(0), 50, 0.2))
-        self.oracle = RriOracle(*self.mesh)
+        self.oracle = RriOracle(*self.mesh, weighting="face")
 
     def __len__(self):
         return 4

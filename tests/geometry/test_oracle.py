@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_coral.geometry import RriOracle
+from lightning_coral.nbv import generate_interior
 from lightning_coral.geometry.crop import Crop
 from lightning_coral.geometry.sampling import sample_surface
 from lightning_coral.geometry.surface import Surface
@@ -24,8 +25,8 @@ def case(make=scenes.blob, seed=0):
     return vertices, faces, base, views
 
 
-def score(vertices, faces, base, views, **options):
-    oracle = RriOracle(torch.tensor(vertices), torch.tensor(faces), **options)
+def score(vertices, faces, base, views, weighting="face", **options):
+    oracle = RriOracle(torch.tensor(vertices), torch.tensor(faces), weighting=weighting, **options)
     return oracle.score(torch.tensor(base), [torch.tensor(view) for view in views])
 
 
@@ -114,7 +115,7 @@ def test_padding_is_never_read():
     vertices, faces, base, views = case()
     views.append(np.empty((0, 3)))
     padded = pad_sequence([torch.tensor(view) for view in views], batch_first=True, padding_value=math.nan)
-    oracle = RriOracle(torch.tensor(vertices), torch.tensor(faces))
+    oracle = RriOracle(torch.tensor(vertices), torch.tensor(faces), weighting="face")
     for lengths in ([60, 1, 25, 0], torch.tensor([60, 1, 25, 0])):
         assert_same(
             oracle.score(torch.tensor(base), padded, lengths), score(vertices, faces, base, views), rtol=0, atol=0
@@ -166,7 +167,7 @@ def test_the_octants_of_space_share_out_each_faces_area():
 
 def test_results_follow_the_dtype_of_the_points_and_carry_no_gradient():
     vertices, faces, base, views = case()
-    result = RriOracle(torch.tensor(vertices), torch.tensor(faces), fscore_thresholds=[0.1]).score(
+    result = RriOracle(torch.tensor(vertices), torch.tensor(faces), weighting="face", fscore_thresholds=[0.1]).score(
         torch.tensor(base).float().requires_grad_(), [torch.tensor(view) for view in views]
     )
     assert {(field.dtype, field.requires_grad) for field in vars(result).values()} == {(torch.float32, False)}
@@ -177,7 +178,9 @@ def test_results_follow_the_dtype_of_the_points_and_carry_no_gradient():
 def test_an_oracle_survives_pickling_and_changes_to_its_inputs(surface_samples):
     vertices, faces, base, views = case()
     expected = score(vertices, faces, base, views, surface_samples=surface_samples)
-    oracle = RriOracle(torch.from_numpy(vertices), torch.from_numpy(faces), surface_samples=surface_samples)
+    oracle = RriOracle(
+        torch.from_numpy(vertices), torch.from_numpy(faces), weighting="face", surface_samples=surface_samples
+    )
     vertices[:], faces[:] = 0, 0
     assert_same(pickle.loads(pickle.dumps(oracle)).score(base, views), expected, rtol=0, atol=0)
 
@@ -185,7 +188,9 @@ def test_an_oracle_survives_pickling_and_changes_to_its_inputs(surface_samples):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_in_and_out():
     vertices, faces, base, views = case()
-    oracle = RriOracle(torch.tensor(vertices).cuda(), torch.tensor(faces).cuda(), fscore_thresholds=[0.1])
+    oracle = RriOracle(
+        torch.tensor(vertices).cuda(), torch.tensor(faces).cuda(), weighting="face", fscore_thresholds=[0.1]
+    )
     padded = pad_sequence([torch.tensor(view) for view in views], batch_first=True).cuda()
     result = oracle.score(torch.tensor(base).cuda(), padded, torch.tensor([60, 1, 25]).cuda())
     assert_same(result, score(vertices, faces, base, views, fscore_thresholds=[0.1]).to("cuda"))
@@ -278,6 +283,22 @@ def test_surface_samples_find_the_gaps_in_large_faces_however_they_are_cut():
     for _ in range(3):
         vertices, faces = trimesh.remesh.subdivide(vertices, faces, np.flatnonzero(vertices[faces, 1].mean(1) < 0))
     np.testing.assert_allclose(score(vertices, faces, base, views, **options).rri, result.rri, atol=0.002)
+
+
+def test_by_default_a_room_has_the_same_rri_however_it_is_cut():
+    vertices, faces = generate_interior(np.random.default_rng(0))
+    points = trimesh.sample.sample_surface(trimesh.Trimesh(vertices, faces), 5000, seed=0)[0]
+    x, y, z = (points - points.mean(0)).T
+    base, views = points[x < -0.5], [points[y > 0], points[z > 0.5], points[x > 0.5]]
+    finer = vertices, faces
+    for _ in range(2):
+        finer = trimesh.remesh.subdivide(*finer, np.flatnonzero(finer[0][finer[1], 2].mean(1) > 1.5))
+
+    def change(**options):
+        before, after = (RriOracle(*mesh, **options).score(base, views).rri for mesh in ((vertices, faces), finer))
+        return (before - after).abs().max()
+
+    assert change() < 0.003 and change(weighting="face") > 0.03
 
 
 def test_all_surface_samples_lie_inside_the_crop():

@@ -116,6 +116,20 @@ def test_far_more_captures_than_in_training_get_no_interval(planners, observatio
     assert best.rri > 0 and np.isnan(best.interval).all()
 
 
+def test_images_with_a_real_sensors_holes_get_no_interval(planners, observations):
+    def with_a_hole(depth):
+        depth = depth.copy()
+        depth[10:20, 10:20] = 0
+        return depth
+
+    seen = observations["room"]
+    whole, holed = (
+        planners["room"].rank(captures, seen.candidates, volume=seen.volume)[0]
+        for captures in (seen.captures, with_depths(seen, with_a_hole))
+    )
+    assert np.isfinite(whole.interval).all() and holed.rri > 0 and np.isnan(holed.interval).all()
+
+
 def test_looking_ahead_orders_the_views_as_a_roll_out_does(planners, observations):
     seen, planner = observations["object"], planners["object"]
     greedy, ahead = (

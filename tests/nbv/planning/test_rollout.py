@@ -109,3 +109,17 @@ def test_the_export_holds_the_cloud_and_the_cameras(rollouts, tmp_path):
 def test_mistakes_name_their_cause(data, planners, settings, message):
     with pytest.raises(ValueError, match=message):
         roll_out(planners, data, **settings)
+
+
+def test_a_ground_robot_drives_the_closed_loop(tmp_path):
+    trimesh.creation.box(bounds=[[0, 0, 0], [5, 4, 2.5]]).export(tmp_path / "room.ply")
+    rig = RIG | {"layout": "room", "max_depth": 2.5}
+    data = SceneData(test_meshes=tmp_path / "room.ply", rig=rig, surface_samples=500, cache_dir=tmp_path / ".cache")
+    robot = {"radius": 0.2, "camera_height": 0.5, "tilts": [-20, 20]}
+    rollouts = roll_out({}, data, views=5, starts=1, clearance=0.2, robot=robot, thinnest=0.1)
+    ways = np.concatenate([path for driven in rollouts.robots.values() for path in driven.paths])
+    assert np.allclose(ways[:, 2], 0.5) and np.ptp(ways, axis=0).max() > 0.5
+    with pytest.raises(ValueError, match="Give a `clearance`"):
+        roll_out({}, data, robot=robot)
+    with pytest.raises(ValueError, match="arguments of a GroundRobot"):
+        roll_out({}, data, clearance=0.2, robot={"radius": 0.2})

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -52,6 +52,14 @@ class RankedView:
     interval: tuple[float, float]
 
 
+class _State(NamedTuple):
+    """An observation, as the scorer reads it."""
+
+    inputs: Any  # a batch of one
+    factors: np.ndarray  # [C]: of the candidates' RRIs
+    is_familiar: bool  # whether it is so like the training states that intervals hold
+
+
 class ViewPlanner:
     """Ranks candidate poses by the share of the reconstruction error that a view from there should remove.
 
@@ -65,7 +73,8 @@ class ViewPlanner:
         max_captures: The most captures that it saw in training, if not the default 7. With over three times as many,
             there is no interval.
         temper: Whether to lower the RRIs of views that look where the sensor has measured nothing before, and of those
-            that are like a capture after the first `max_captures`. The pretrained planners do.
+            that are like a capture after the first `max_captures`. The pretrained planners do. Once the images
+            have holes, as a real sensor's do, there is then no interval.
     """
 
     def __init__(
@@ -99,7 +108,7 @@ class ViewPlanner:
 
     @torch.no_grad()
     def __call__(self, observation: Observation) -> np.ndarray:
-        return self._plan(*self._inputs(observation))
+        return self._plan(self._state(observation))
 
     @torch.no_grad()
     def rank(
@@ -139,10 +148,10 @@ class ViewPlanner:
             return []
         poses = as_candidates(given[indices])
         observation = self._observe(captures, poses, None if volume is None else as_volume(volume), check)
-        inputs, factors = self._inputs(observation)
-        rri, lower, upper = self._predict(observation, inputs, factors, confidence).T.tolist()
+        state = self._state(observation)
+        rri, lower, upper = self._predict(state, confidence).T.tolist()
         views = [RankedView(indices[i], pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
-        scores = self._plan(inputs, factors).tolist() if look_ahead else list(rri)
+        scores = self._plan(state).tolist() if look_ahead else list(rri)
         for i in np.flatnonzero(_already_captured(observation)).tolist():  # training offers no view twice
             views[i], scores[i] = RankedView(indices[i], poses[i], 0.0, (0.0, 0.0)), 0.0
         return [views[i] for i in np.argsort(np.negative(scores), kind="stable")]
@@ -155,7 +164,7 @@ class ViewPlanner:
             observation: The captures, the candidates and the volume.
             confidence: The probability that each interval is meant to hold.
         """
-        return self._predict(observation, *self._inputs(observation), confidence)
+        return self._predict(self._state(observation), confidence)
 
     def _observe(
         self, captures: list[Capture], poses: np.ndarray, volume: np.ndarray | None, check: bool
@@ -177,28 +186,31 @@ class ViewPlanner:
             warnings.warn(message, stacklevel=4)
         return observation
 
-    def _plan(self, inputs: Any, factors: np.ndarray) -> np.ndarray:
-        return to_float64(self.scorer.plan(inputs)[0]) * factors
+    def _plan(self, state: _State) -> np.ndarray:
+        return to_float64(self.scorer.plan(state.inputs)[0]) * state.factors
 
-    def _predict(self, observation: Observation, inputs: Any, factors: np.ndarray, confidence: float) -> np.ndarray:
-        outputs = self.scorer(inputs)[0]
+    def _predict(self, state: _State, confidence: float) -> np.ndarray:
+        outputs = self.scorer(state.inputs)[0]
         columns = np.full((3, len(outputs)), math.nan)
         columns[0] = to_float64(self.scorer.expected_rri(outputs))
-        if self.scorer.loss is not None and len(observation.captures) <= 3 * self.max_captures:
+        if self.scorer.loss is not None and state.is_familiar:
             prediction = self.scorer.loss.decode(outputs)
             if self.scorer.loss.calibration is None:
                 prediction = prediction.uncalibrated()
             columns[1:] = to_float64(prediction.interval(confidence)).clip(max=1)
-        return (columns * factors).T
+        return (columns * state.factors).T
 
-    def _inputs(self, observation: Observation) -> tuple[Any, np.ndarray]:
-        """A batch of one state, and the factors of its candidates' RRIs."""
+    def _state(self, observation: Observation) -> _State:
         factors = np.ones(len(observation.candidates))
+        is_familiar = len(observation.captures) <= 3 * self.max_captures
         if self.temper:
             observation = MappedObservation(observation, grid_of(observation))
             factors = tempering(observation, self.layout, self.max_captures)
+            is_familiar &= not observation.grid.blind_spots.misses.any()
+
         inputs = INPUTS[self.scorer.inputs](observation)
-        return type(inputs)(*(part[None].to(self.scorer.device) for part in inputs)), factors
+        batch = type(inputs)(*(part[None].to(self.scorer.device) for part in inputs))
+        return _State(batch, factors, is_familiar)
 
 
 def _already_captured(observation: Observation) -> np.ndarray:

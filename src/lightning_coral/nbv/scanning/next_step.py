@@ -127,5 +127,7 @@ class NextStep:
         return reason
 
     def _is_hemmed_in(self) -> bool:
+        if self._scan.came_by_path:
+            return False
         routes = self._routes(self._scan.space.map.states, STRICT)
         return bool(routes.lengths.max() < self._settings.clearance)

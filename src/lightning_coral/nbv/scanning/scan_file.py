@@ -72,6 +72,7 @@ def _to_plain(scan: ScanState) -> dict[str, Any]:
         "tried": scan.tried,
         "asked": scan.asked and scan.asked._asdict(),
         "goal": scan.goal,
+        "came_by_path": scan.came_by_path,
     }
 
 
@@ -81,6 +82,7 @@ def _from_plain(settings: Settings, stored: dict[str, Any]) -> ScanState:
     scan.tried = stored["tried"]
     scan.asked = stored["asked"] and Step(**stored["asked"])
     scan.goal = stored["goal"]
+    scan.came_by_path = stored["came_by_path"]
 
     memory = scan.memory
     memory.captures = [Capture(**capture) for capture in stored["captures"]]
