@@ -10,11 +10,11 @@ from scipy.spatial import KDTree
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_coral.geometry import RriOracle
-from lightning_coral.nbv import generate_interior
 from lightning_coral.geometry.crop import Crop
 from lightning_coral.geometry.sampling import sample_surface
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.metrics import RriConfig
+from lightning_coral.nbv import generate_interior
 
 
 def case(make=scenes.blob, seed=0):

@@ -9,10 +9,11 @@ from lightning_coral.nbv.planning.view_planner import RankedView, ViewPlanner
 from lightning_coral.nbv.scanning.ground_robot import GroundRobot
 from lightning_coral.nbv.scanning.robot import SimulatedRobot
 from lightning_coral.nbv.scanning.scanner import NextView, Scanner
-from lightning_coral.nbv.scenes.cameras import Capture, look_at
-from lightning_coral.nbv.scenes.interiors import generate_interior
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.pinhole import look_at
+from lightning_coral.nbv.scenes.generators.interiors import generate_interior
 from lightning_coral.nbv.scenes.observation import Observation
-from lightning_coral.nbv.scenes.recordings import read_recording
+from lightning_coral.nbv.scenes.recordings.recording import read_recording
 from lightning_coral.nbv.scorer import CellScorer, ViewNetwork, ViewScorer
 from lightning_coral.nbv.scorer.raw_state import RawState
 

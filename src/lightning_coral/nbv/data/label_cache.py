@@ -21,9 +21,9 @@ from lightning_coral.geometry.surface import Surface
 from lightning_coral.migrations.label_cache import upgrade_entry
 from lightning_coral.nbv.data.labels import SceneLabels
 from lightning_coral.nbv.data.scanned import scanned
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
 from lightning_coral.nbv.scenes.duplicates import Signature, signature
-from lightning_coral.nbv.scenes.generated import Mesh
+from lightning_coral.nbv.scenes.generators.simple_scenes import Mesh
 from lightning_coral.nbv.scenes.indoors import is_room
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
 from lightning_coral.nbv.scenes.poses import given_poses
@@ -192,7 +192,7 @@ def _bounds(vertices: np.ndarray, faces: np.ndarray) -> list[list[float]]:
 def _code_digest() -> str:
     """Stands for the code that reads and generates meshes. While it stays the same, no mesh needs to be compared."""
     package = Path(__file__).parents[2]
-    files = sorted([*package.glob("geometry/**/*.py"), *package.glob("nbv/scenes/*.py")])
+    files = sorted([*package.glob("geometry/**/*.py"), *package.glob("nbv/scenes/**/*.py")])
     return _hash([file.read_text("utf-8") for file in files])
 
 

@@ -15,10 +15,10 @@ import torch
 from lightning_coral import DistanceBreakdown, RriResult, compute_rri
 from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 from lightning_coral.geometry.threads import thread_map
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scenes.observation import Observation, inside
 from lightning_coral.nbv.scenes.scans import Scan, check_size
-from lightning_coral.nbv.scenes.sensor import Sensor
 
 MIN_USABLE_VIEWS = 4
 _MIN_POINTS = 8

@@ -8,7 +8,7 @@ import numpy as np
 from lightning_coral.nbv.planning.heuristic import Heuristic
 from lightning_coral.nbv.scanning.robot import SimulatedRobot
 from lightning_coral.nbv.scanning.scanner import Scanner
-from lightning_coral.nbv.scenes.generated import Mesh
+from lightning_coral.nbv.scenes.generators.simple_scenes import Mesh
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.scans import Scan, render, set_stage

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib import colormaps
 
 from lightning_coral.files import StrPath
-from lightning_coral.nbv.scenes.cameras import Capture, ray_directions
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.pinhole import ray_directions
 from lightning_coral.nbv.scenes.observation import Observation, inside
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture, normalize, project
-from lightning_coral.nbv.scenes.conventions import OPENGL_CANDIDATES, REPAIRS, from_opengl, small_sample
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.conventions import OPENGL_CANDIDATES, REPAIRS, from_opengl, small_sample
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize, project
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scenes.observation import Observation, inside
-from lightning_coral.nbv.scenes.sensor import Sensor
 
 _ROOM_FOR_OBJECT = (
     "The captures look like a room's, but the scorer is for objects. Use `ViewPlanner.pretrained('room')`."

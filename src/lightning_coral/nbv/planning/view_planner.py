@@ -16,8 +16,8 @@ from lightning_coral.files import StrPath
 from lightning_coral.nbv.data.settings import TRAINING_CAPTURES
 from lightning_coral.nbv.planning.layout_checks import lacks_background, layout_mistake
 from lightning_coral.nbv.planning.tempering import tempering
-from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.conventions import convention_mistake, refuse
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.conventions import convention_mistake, refuse
 from lightning_coral.nbv.scenes.observation import Observation, as_candidates, as_captures, as_volume
 from lightning_coral.nbv.scenes.rig import check_layout
 from lightning_coral.nbv.scenes.volumes import guess_volume, tightened, volume_in_sight

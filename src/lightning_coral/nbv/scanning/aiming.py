@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lightning_coral.nbv.scanning.bodies import Ball, half_angles
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 _TILT_SPREAD = math.radians(8)  # between one fan and another
 

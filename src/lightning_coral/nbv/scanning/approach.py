@@ -13,8 +13,8 @@ from lightning_coral.nbv.scanning.obstacles import STRICT
 from lightning_coral.nbv.scanning.paths import along, first_part, path_length
 from lightning_coral.nbv.scanning.proposals import Proposals
 from lightning_coral.nbv.scanning.search import Goal
-from lightning_coral.nbv.scenes.cameras import project
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.pinhole import project
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 NO_VOXELS = np.empty((0, 3), int)
 _MOST_CELLS = 3000  # of those in the way, that are considered

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_coral.arrays import to_float64, to_numpy
-from lightning_coral.nbv.scenes.cameras import normalize
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
 
 
 def as_number(name: str, value: Any, expected: str, is_valid: Callable[[float], bool]) -> float:

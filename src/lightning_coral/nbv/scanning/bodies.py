@@ -16,7 +16,7 @@ from lightning_coral.nbv.scanning.evidence_map import (
     EvidenceMap,
 )
 from lightning_coral.nbv.scanning.ground_robot import GroundRobot
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 _VOXELS_PER_CLEARANCE = 4
 _VOXELS_PER_RADIUS = 8  # at most, of a cylinder

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from lightning_coral.geometry.kernels.jit import kernel
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
 from lightning_coral.nbv.scorer.blind_spots import find_holes
 from lightning_coral.nbv.scorer.occupancy import MAX_PIXELS
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from lightning_coral.geometry.kernels.jit import kernel
 from lightning_coral.nbv.scanning.depth_filter import focal_length, nearest_depths
-from lightning_coral.nbv.scenes.cameras import Capture, normalize
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
 from lightning_coral.nbv.scorer.occupancy import projection
 
 # A voxel's states, from the safest to the least safe. A path may touch only the first.

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from lightning_coral.nbv.scanning.evidence_map import EvidenceMap
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scenes.observation import Observation, inside
-from lightning_coral.nbv.scenes.sensor import Sensor
 from lightning_coral.nbv.scorer.occupancy import MAX_PIXELS, MappedObservation, OccupancyGrid
 
 _CUBES = 2**24

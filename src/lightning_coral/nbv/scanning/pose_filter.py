@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from lightning_coral.arrays import to_float64
 from lightning_coral.nbv.scanning.space import Space
-from lightning_coral.nbv.scenes.cameras import look_at
+from lightning_coral.nbv.scenes.cameras.pinhole import look_at
 
 _SAME_AIM = math.radians(12)
 _SAME_PLACE = 4.5  # voxels

@@ -10,8 +10,8 @@ from lightning_coral.nbv.scanning.aiming import Aiming
 from lightning_coral.nbv.scanning.pose_filter import PoseFilter
 from lightning_coral.nbv.scanning.routes import Routes
 from lightning_coral.nbv.scanning.view_gain import ViewGain
-from lightning_coral.nbv.scenes.cameras import normalize
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scorer.prospects import Prospects
 
 _LEAST_GAIN = 1e-9  # of a view that may be taken

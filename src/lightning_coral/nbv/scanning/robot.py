@@ -15,7 +15,7 @@ from lightning_coral.nbv.scanning.ground_robot import GroundRobot
 from lightning_coral.nbv.scanning.paths import along, path_length
 from lightning_coral.nbv.scanning.pictures import plot_scan
 from lightning_coral.nbv.scanning.simulated_floor import SimulatedFloor
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
 from lightning_coral.nbv.scenes.observation import Observation, inside
 from lightning_coral.nbv.scenes.poses import reachable, sample_poses
 from lightning_coral.nbv.scenes.rig import Rig

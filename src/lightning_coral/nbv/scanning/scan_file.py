@@ -16,8 +16,8 @@ from lightning_coral.nbv.scanning.ground_robot import GroundRobot
 from lightning_coral.nbv.scanning.progress import Progress
 from lightning_coral.nbv.scanning.settings import Settings
 from lightning_coral.nbv.scanning.state import ScanState
-from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 FORMAT_VERSION = 1
 

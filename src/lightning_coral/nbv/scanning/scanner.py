@@ -20,8 +20,8 @@ from lightning_coral.nbv.scanning.settings import Settings, default_thinnest
 from lightning_coral.nbv.scanning.space import check_room
 from lightning_coral.nbv.scanning.start_checks import check_start, lack_of_room
 from lightning_coral.nbv.scanning.state import ScanState
-from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.conventions import convention_mistake, refuse
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.conventions import convention_mistake, refuse
 from lightning_coral.nbv.scenes.observation import inside
 
 _CHECKED_PLACES = 4  # the first that captures come from. A wrong depth scale shows only between two of them.

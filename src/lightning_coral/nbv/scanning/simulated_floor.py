@@ -10,7 +10,7 @@ from lightning_coral.geometry.crop import Crop
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv.scanning.bodies import Cylinder
 from lightning_coral.nbv.scanning.ground_robot import GroundRobot
-from lightning_coral.nbv.scenes.cameras import look_at
+from lightning_coral.nbv.scenes.cameras.pinhole import look_at
 from lightning_coral.nbv.scenes.poses import sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
 

@@ -9,8 +9,8 @@ from lightning_coral.nbv.scanning.evidence_map import FREE, GIVEN_UP, SURFACE, U
 from lightning_coral.nbv.scanning.obstacles import Obstacles
 from lightning_coral.nbv.scanning.settings import Settings
 from lightning_coral.nbv.scanning.surroundings import Surroundings
-from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 _ORBIT = 1.5  # how far from an object's centre the camera goes, in lengths of the volume
 _VOXELS_ROUND_AN_OBJECT = 90**3

@@ -5,9 +5,9 @@ import numpy as np
 from lightning_coral.nbv.scanning.evidence_map import box_corners, sharp_range
 from lightning_coral.nbv.scanning.settings import Settings
 from lightning_coral.nbv.scanning.space import body_of
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scenes.observation import inside
-from lightning_coral.nbv.scenes.sensor import Sensor
 
 _NOISE = 0.04  # the share of the start's radius by which a point may seem too near
 _STRAYS = 8  # the points that may do so in any case

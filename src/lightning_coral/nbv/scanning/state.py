@@ -10,7 +10,7 @@ from lightning_coral.nbv.scanning.memory import Memory
 from lightning_coral.nbv.scanning.progress import Progress
 from lightning_coral.nbv.scanning.settings import Settings
 from lightning_coral.nbv.scanning.space import Space
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
 
 
 class ScanState:

@@ -6,7 +6,8 @@ import numpy as np
 
 from lightning_coral.nbv.scanning.depth_filter import nearest_depths
 from lightning_coral.nbv.scanning.evidence_map import EvidenceMap, box_corners
-from lightning_coral.nbv.scenes.cameras import Capture, normalize
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
 from lightning_coral.nbv.scorer.voxel_kernels import HIDDEN, UNSEEN, carve
 
 _MOST_PLANES = 3

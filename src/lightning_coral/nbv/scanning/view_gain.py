@@ -11,7 +11,7 @@ from lightning_coral.nbv.scanning.evidence_map import (
     EvidenceMap,
     box_corners,
 )
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 _BLOCKS = 64  # along the volume's longest side
 _OPACITY = 0.08  # the chance that a block of unknown space stops a ray

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import normalize
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
 from lightning_coral.nbv.scenes.scans import Stage
 
 

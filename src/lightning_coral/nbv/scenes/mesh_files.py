@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_coral.geometry import load_mesh, mesh_files
-from lightning_coral.nbv.scenes.generated import Mesh
+from lightning_coral.nbv.scenes.generators.simple_scenes import Mesh
 from lightning_coral.nbv.scenes.poses import given_poses
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.scans import Scan, simulate

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from lightning_coral.arrays import to_float64
-from lightning_coral.nbv.scenes.cameras import Capture, as_poses
-from lightning_coral.nbv.scenes.intrinsics import as_intrinsics
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.intrinsics import as_intrinsics
+from lightning_coral.nbv.scenes.cameras.pinhole import as_poses
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 
 @dataclass(init=False, eq=False)

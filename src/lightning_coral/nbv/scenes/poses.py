@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv.scenes.cameras import as_poses, look_at, normalize
+from lightning_coral.nbv.scenes.cameras.pinhole import as_poses, look_at, normalize
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.text_files import read_numbers
 

@@ -1,4 +1,4 @@
-"""The settings of the robot. `sensor.py`, `volumes.py` and `poses.py` do what they describe."""
+"""The settings of the robot. `cameras/`, `volumes.py` and `poses.py` do what they describe."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.intrinsics import as_intrinsics
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.intrinsics import as_intrinsics
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 LAYOUTS = ("object", "room")
 MAX_VIEWS, MAX_SIDE = 10_000, 4096

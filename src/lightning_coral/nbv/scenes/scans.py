@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.geometry.threads import thread_map
-from lightning_coral.nbv.scenes.generated import Mesh
+from lightning_coral.nbv.scenes.generators.simple_scenes import Mesh
 from lightning_coral.nbv.scenes.poses import reachable, sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.volumes import object_volume, room_volume

@@ -9,13 +9,13 @@ import numpy as np
 
 from lightning_coral.files import nearest_folder
 from lightning_coral.geometry import MESH_SUFFIXES
-from lightning_coral.nbv.scenes.generated import Mesh, generate_object, generate_room
-from lightning_coral.nbv.scenes.interiors import generate_interior
+from lightning_coral.nbv.scenes.generators.interiors import generate_interior
+from lightning_coral.nbv.scenes.generators.simple_scenes import Mesh, generate_object, generate_room
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
-from lightning_coral.nbv.scenes.other_layouts import refuse_depth_frames
 from lightning_coral.nbv.scenes.poses import given_poses
-from lightning_coral.nbv.scenes.recording_layouts import find_reader
-from lightning_coral.nbv.scenes.recordings import Recording
+from lightning_coral.nbv.scenes.recordings.layouts import find_reader
+from lightning_coral.nbv.scenes.recordings.other_layouts import refuse_depth_frames
+from lightning_coral.nbv.scenes.recordings.recording import Recording
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.scans import Scan, simulate
 from lightning_coral.nbv.scenes.varied import varied_scan

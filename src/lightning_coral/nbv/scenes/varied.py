@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture, look_at
-from lightning_coral.nbv.scenes.generated import Mesh
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.pinhole import look_at
+from lightning_coral.nbv.scenes.generators.simple_scenes import Mesh
 from lightning_coral.nbv.scenes.poses import reachable, sample_poses
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.scans import Scan, Stage, render, set_stage, simulate

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
 from lightning_coral.nbv.scenes.observation import inside
 
 _REACH = 0.5  # how far a candidate may look beyond what is known, as a share of its size

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_coral.nbv.scenes.cameras import normalize
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid, grid_of
 from lightning_coral.nbv.scorer.sight import patch_features

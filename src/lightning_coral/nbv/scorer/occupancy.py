@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture
+from lightning_coral.nbv.scenes.cameras.capture import Capture
 from lightning_coral.nbv.scenes.observation import Observation
 from lightning_coral.nbv.scorer.blind_spots import BlindSpots
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, SURFACE, UNSEEN, carve, distance_transform_pass

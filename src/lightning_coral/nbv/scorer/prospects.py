@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scorer.occupancy import OccupancyGrid
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, SURFACE, composite
 

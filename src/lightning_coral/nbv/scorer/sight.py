@@ -3,8 +3,8 @@
 import numpy as np
 
 from lightning_coral.geometry.kernels.jit import kernel
-from lightning_coral.nbv.scenes.cameras import normalize
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scorer.cells import SIDE, Cells
 from lightning_coral.nbv.scorer.occupancy import FOCAL, OccupancyGrid, PointStatistics
 from lightning_coral.nbv.scorer.voxel_kernels import HIDDEN, SURFACE, UNSEEN, count_crossed

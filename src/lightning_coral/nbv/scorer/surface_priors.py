@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.sensor import Sensor
+from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, composite
 

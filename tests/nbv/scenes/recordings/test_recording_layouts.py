@@ -161,7 +161,7 @@ def test_our_exporter_unpacks_a_scannet_file(captures, tmp_path):
     for capture in captures[:3]:
         depth = zlib.compress(np.where(capture.depth < 13, capture.depth * 1000, 0).round().astype("<u2").tobytes())
         content += capture.pose.astype("<f4").tobytes() + struct.pack("<4Q", 0, 0, 4, len(depth)) + b"jpeg" + depth
-    export = runpy.run_path(Path(__file__).parents[3] / "scripts/export_scannet.py")["export"]
+    export = runpy.run_path(Path(__file__).parents[4] / "scripts/export_scannet.py")["export"]
 
     (tmp_path / "scene.sens").write_bytes(content[:-9])
     with pytest.raises(ValueError, match="cut off"):

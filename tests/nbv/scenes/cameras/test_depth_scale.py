@@ -7,7 +7,7 @@ from small_scenes import shape, small_rig
 
 from lightning_coral.geometry.surface import Surface
 from lightning_coral.nbv import ViewPlanner, look_at
-from lightning_coral.nbv.scenes.depth_scale import depth_scale_mistake
+from lightning_coral.nbv.scenes.cameras.depth_scale import depth_scale_mistake
 from lightning_coral.nbv.scenes.sources import GeneratedScene
 
 

@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from lightning_coral.geometry import MESH_SUFFIXES
-from lightning_coral.nbv.scenes.cameras import as_poses
-from lightning_coral.nbv.scenes.intrinsics import as_intrinsics
+from lightning_coral.nbv.scenes.cameras.intrinsics import as_intrinsics
+from lightning_coral.nbv.scenes.cameras.pinhole import as_poses
 from lightning_coral.nbv.scenes.text_files import parse_numbers, read_lines, read_numbers
 
 INTRINSICS = "camera-intrinsics.txt"  # 3DMatch's file, which may be added to a folder of any layout

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.random import Generator
 
-from lightning_coral.nbv.scenes import furniture
-from lightning_coral.nbv.scenes.primitives import Triangles, bounds, box, join, lathe, place, rod
+from lightning_coral.nbv.scenes.generators import furniture
+from lightning_coral.nbv.scenes.generators.primitives import Triangles, bounds, box, join, lathe, place, rod
 
 # How often each kind is chosen on average, and its chance of standing against a wall.
 _KINDS = {

@@ -13,7 +13,7 @@ from lightning_coral.nbv import SceneData, ViewPlanner, read_recording
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.sources import mesh_sources
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[4]
 MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/planner.md").read_text("utf-8"), re.DOTALL)
 
 

@@ -14,14 +14,14 @@ from tqdm.auto import tqdm
 
 from lightning_coral.files import StrPath
 from lightning_coral.geometry.threads import thread_map
-from lightning_coral.nbv.scenes.cameras import Capture
-from lightning_coral.nbv.scenes.depth_scale import depth_scale_mistake, spread_evenly
-from lightning_coral.nbv.scenes.generated import Mesh
-from lightning_coral.nbv.scenes.intrinsics import image_size_mistake
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.depth_scale import depth_scale_mistake, spread_evenly
+from lightning_coral.nbv.scenes.cameras.intrinsics import image_size_mistake
+from lightning_coral.nbv.scenes.generators.simple_scenes import Mesh
 from lightning_coral.nbv.scenes.mesh_files import MeshFile
 from lightning_coral.nbv.scenes.observation import inside
-from lightning_coral.nbv.scenes.other_layouts import refuse_depth_frames
-from lightning_coral.nbv.scenes.recording_layouts import INTRINSICS, Frames, find_reader, meshes_in, scene_folders
+from lightning_coral.nbv.scenes.recordings.layouts import INTRINSICS, Frames, find_reader, meshes_in, scene_folders
+from lightning_coral.nbv.scenes.recordings.other_layouts import refuse_depth_frames
 from lightning_coral.nbv.scenes.rig import MAX_VIEWS, Rig
 from lightning_coral.nbv.scenes.scans import Scan, set_stage
 

@@ -5,9 +5,9 @@ import pytest
 
 from lightning_coral.geometry.input_checks import as_mesh
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv.scenes.interiors import generate_interior
+from lightning_coral.nbv.scenes.generators.interiors import generate_interior
+from lightning_coral.nbv.scenes.generators.primitives import as_indexed, box, panel, rod, subdivide
 from lightning_coral.nbv.scenes.poses import reachable, sample_poses
-from lightning_coral.nbv.scenes.primitives import as_indexed, box, panel, rod, subdivide
 from lightning_coral.nbv.scenes.rig import Rig
 from lightning_coral.nbv.scenes.volumes import room_volume
 

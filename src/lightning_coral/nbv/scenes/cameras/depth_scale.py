@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture, normalize, ray_directions
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize, ray_directions
 
 _MAX_COMPARED = 6  # captures, spread evenly from the first to the last
 _POINTS = 200  # of each

@@ -10,9 +10,10 @@ from itertools import permutations
 
 import numpy as np
 
-from lightning_coral.nbv.scenes.cameras import Capture, project
-from lightning_coral.nbv.scenes.depth_scale import depth_scale_mistake
-from lightning_coral.nbv.scenes.intrinsics import image_size_mistake
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.depth_scale import depth_scale_mistake
+from lightning_coral.nbv.scenes.cameras.intrinsics import image_size_mistake
+from lightning_coral.nbv.scenes.cameras.pinhole import project
 from lightning_coral.nbv.scenes.observation import inside
 
 _DEPTH_UNITS = (

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.random import Generator
 
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv.scenes.cameras import normalize
-from lightning_coral.nbv.scenes.furnishing import furnish
-from lightning_coral.nbv.scenes.furniture import curtain, railing, stairs
-from lightning_coral.nbv.scenes.primitives import (
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize
+from lightning_coral.nbv.scenes.generators.furnishing import furnish
+from lightning_coral.nbv.scenes.generators.furniture import curtain, railing, stairs
+from lightning_coral.nbv.scenes.generators.primitives import (
     Rectangle,
     Triangles,
     as_indexed,

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lightning_coral.geometry.surface import Surface
-from lightning_coral.nbv.scenes.cameras import Capture, normalize, ray_directions
+from lightning_coral.nbv.scenes.cameras.capture import Capture
+from lightning_coral.nbv.scenes.cameras.pinhole import normalize, ray_directions
 
 
 class Sensor(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from lightning_coral.nbv.scenes.primitives import Triangles, box, cushion, join, lathe, place, rod, sheet
+from lightning_coral.nbv.scenes.generators.primitives import Triangles, box, cushion, join, lathe, place, rod, sheet
 
 
 def clutter(rng: Generator, width: float, depth: float, height: float) -> Triangles:

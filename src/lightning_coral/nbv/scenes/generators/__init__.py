@@ -1,0 +1,1 @@
+"""Meshes of objects and furnished rooms, made from a seed."""

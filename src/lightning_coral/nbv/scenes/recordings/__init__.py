@@ -1,0 +1,1 @@
+"""Recorded depth images with their poses, in the layouts of public data sets."""
