@@ -20,9 +20,10 @@ from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 
 ROOMS = {"test": range(10_000, 10_050), "design": (0, *range(3001, 3012))}
 CLEARANCE = 0.2
-MAX_VIEWS = 400
+MAX_VIEWS = {"pretrained": 400, "heuristic": 100}
 STRAY_SHARE = 0.001
 COMPARED = {96: 16, 640: 4}  # by the images' width, the rooms that the pretrained planner flies through
+PAIRED = {640: 5, 96: 50}  # and those that are scanned with stray pixels and without
 
 
 class Case(NamedTuple):
@@ -47,8 +48,8 @@ def with_strays(capture: nbv.Capture, rng: np.random.Generator) -> nbv.Capture:
     return nbv.Capture(depth, capture.intrinsics, capture.pose, capture.max_depth)
 
 
-def scan(case: Case, max_views: int = MAX_VIEWS) -> dict:
-    """The measures after each view of a scan with the README's settings, which goes on until the scanner stops."""
+def scan(case: Case) -> dict:
+    """The measures after each view of a scan with the README's settings."""
     mesh = nbv.generate_interior(np.random.default_rng(case.room))
     rig = {"layout": "room", "max_depth": 4.0, "width": case.width, "height": case.width * 3 // 4}
     body = {"robot": nbv.GroundRobot(0.15, 0.6, top=0.9, tilts=(-45, -15, 15, 45))} if case.rolls else {}
@@ -70,7 +71,7 @@ def scan(case: Case, max_views: int = MAX_VIEWS) -> dict:
         scanner.add(told)
         view = scanner.next_view()
         found["seconds"].append(time.process_time() - began)
-        if view is None or len(robot.captures) == max_views:
+        if view is None or len(robot.captures) == MAX_VIEWS[case.planner]:
             break
         capture = robot.go_and_look(view.path, view.pose)
 
@@ -98,12 +99,17 @@ def kept_scan(case: Case, results: Path) -> dict | None:
     return json.loads(file.read_text())
 
 
-def clean_cases(rooms: list[int]) -> list[Case]:
-    """The compared scans first. `Heuristic` leads the others, as it is quicker."""
-    compared = [Case(room, width) for width, count in COMPARED.items() for room in rooms[:count]]
-    large = [Case(room, 640, "heuristic", rolls=True) for room in rooms[:8]]
-    small = [Case(room, 96, "heuristic", rolls) for room, rolls in product(rooms, (True, False))]
-    return compared + large + [case for case in small if case._replace(planner="pretrained") not in compared]
+def compared_cases(rooms: list[int]) -> list[Case]:
+    return [Case(room, width) for width, count in COMPARED.items() for room in rooms[:count]]
+
+
+def paired_cases(rooms: list[int]) -> list[Case]:
+    """Scans with strays and without. `Heuristic` leads them, as it is quicker."""
+    return [
+        Case(room, width, "heuristic", rolls, strays)
+        for width, count in PAIRED.items()
+        for room, rolls, strays in product(rooms[:count], (False, True), (False, True))
+    ]
 
 
 def report_safety(scans: dict[Case, dict]) -> None:
@@ -147,16 +153,15 @@ def main() -> None:
     parser.add_argument("--only-compared", action="store_true", help="make only the scans that a baseline needs")
     args = parser.parse_args()
 
-    cases = clean_cases(list(ROOMS[args.split]))
-    if args.only_compared:
-        cases = [case for case in cases if case.planner == "pretrained"]
-    else:
-        cases = [case._replace(strays=strays) for case, strays in product(cases, (False, True))]
-    scans = {case: found for case in cases if (found := kept_scan(case, args.results))}
-    if not args.only_compared:
-        report_safety(scans)
+    def scans_of(cases: list[Case]) -> dict[Case, dict]:
+        return {case: found for case in cases if (found := kept_scan(case, args.results))}
+
+    rooms = list(ROOMS[args.split])
+    compared = scans_of(compared_cases(rooms))
     if args.baseline:
-        report_tours(scans, args.baseline)
+        report_tours(compared, args.baseline)
+    if not args.only_compared:
+        report_safety(scans_of(paired_cases(rooms)))
 
 
 if __name__ == "__main__":

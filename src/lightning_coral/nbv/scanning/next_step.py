@@ -21,7 +21,7 @@ from lightning_coral.nbv.scorer.prospects import Prospects
 
 _HOPEFUL_TRIES = 3  # goals whose way cannot be looked at, before only known ways count
 _VIEW_COST = 0.025  # the way that one view is worth, in lengths of the volume
-_LEAST_RATE = 0.004  # the share that the known surface must grow by for each such length
+_LEAST_RATE = 0.001  # the share that the known surface must grow by for each such length
 
 _NOTHING_REACHABLE = (
     "No new pose is reachable. Check that `reachable` and the planner allow some, and that `clearance` leaves the "

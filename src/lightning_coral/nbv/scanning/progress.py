@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-_STALLS = {"room": (16, 0.01), "object": (4, 0.05)}  # so many views have added less than this share of the surface
+_STALLS = {"room": (20, 0.01), "object": (4, 0.05)}  # so many views have added less than this share of the surface
 _IN_PASSING = 0.2  # what a view counts for that was taken on the way to another
 
 
