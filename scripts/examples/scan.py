@@ -15,8 +15,9 @@ parser.add_argument(
 )
 parser.add_argument("--up", default="z", help="the mesh's up axis: x, y or z, or with a minus sign, as in --up=-y")
 parser.add_argument("--clearance", type=float, help="in the mesh's units; by default 3%% of its length")
+parser.add_argument("--thinnest", type=float, help="the thinnest thing to avoid; by default 7.5%% of the clearance")
 parser.add_argument("--max-depth", type=float, help="the sensor's range")
-parser.add_argument("--views", type=int, default=100, help="the most views to take")
+parser.add_argument("--views", type=int, default=300, help="the most views to take")
 parser.add_argument("--seed", type=int, default=0, help="of the generated room and of the first pose")
 parser.add_argument("--out", type=Path, default=Path("outputs/scan"), help="the folder for scan.ply and scan.png")
 args = parser.parse_args()
@@ -27,11 +28,13 @@ if args.mesh and not args.mesh.is_file():
 args.out.mkdir(parents=True, exist_ok=True)
 
 vertices, faces = load_mesh(args.mesh) if args.mesh else generate_interior(np.random.default_rng(args.seed))
-rig = {"layout": args.layout, "up": args.up, "max_depth": args.max_depth}
+rig = {"layout": args.layout, "up": args.up, "width": 320, "height": 240, "max_depth": args.max_depth}
 robot = SimulatedRobot(vertices, faces, rig, seed=args.seed)
 clearance = 0.03 * np.ptp(robot.volume, axis=0).max() if args.clearance is None else args.clearance
+thinnest = args.thinnest or 0.075 * clearance
 
-scanner = Scanner(ViewPlanner.pretrained(args.layout), robot.volume, up=robot.up, clearance=clearance)
+planner = ViewPlanner.pretrained(args.layout)
+scanner = Scanner(planner, robot.volume, up=robot.up, clearance=clearance, thinnest=thinnest)
 scanner.add(robot.start(clearance))
 print(f"Scanning with --layout={args.layout} and --up={args.up}.")
 while len(robot.captures) < args.views and (view := scanner.next_view()):

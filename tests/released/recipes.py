@@ -55,7 +55,7 @@ def predictions(module):
 
 
 def scene_data(folder):
-    return SceneData(folder / "meshes", rig=RIG, cache_dir=folder / "labels", **SCENES)
+    return SceneData(folder / "meshes", rig=RIG, weighting="face", cache_dir=folder / "labels", **SCENES)
 
 
 def resumed_scorer(folder):

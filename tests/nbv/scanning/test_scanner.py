@@ -311,7 +311,11 @@ def test_the_example_writes_a_cloud_and_a_picture(tmp_path):
         assert imread(tmp_path / name / "scan.png").std() > 0.05
 
 
-def test_the_manuals_example_runs():
-    code, names = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scanning.md").read_text("utf-8"), re.DOTALL)[0], {}
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, *others = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scanning.md").read_text("utf-8"), re.DOTALL)
+    names = {}
     exec(code.replace("while view := scanner.next_view()", "for view in [scanner.next_view()]"), names)
     assert len(names["robot"].captures) == 2 and len(names["scanner"].points()) > 1000
+    exec("".join(others), names)
+    assert names["scanner"].next_view().pose[2, 3] == pytest.approx(names["robot"].captures[0].pose[2, 3])
