@@ -125,7 +125,8 @@ def main() -> None:
 
     def room(name: str, samples: int | None) -> dict:
         rig = {"layout": "room", "up": "z" if name == "living_room" else "y"}
-        return cache | {"test_meshes": args.data / f"rooms/{name}.ply", "rig": rig, "surface_samples": samples}
+        measure = {"surface_samples": samples} if samples else {"weighting": "face"}
+        return cache | {"test_meshes": args.data / f"rooms/{name}.ply", "rig": rig, **measure}
 
     splits = [cache | {"meshes": args.data / "meshes", "split": split, "test_states": 16} for split in SPLITS]
     groups = {

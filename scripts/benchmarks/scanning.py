@@ -34,6 +34,10 @@ OBJECTS = {
     "design": ("ycb_mug", "ycb_scissors"),
 }
 CLEARANCE, MAX_STEP, SAMPLES = 0.2, 3.0, 20_000
+PLANNERS_SAY = {
+    "travel_cost": 0,
+    "thinnest": np.inf,
+}  # as in the plain loop, which heeds neither the way nor thin things
 
 
 def layout_of(name: str) -> str:
@@ -73,7 +77,7 @@ def robot_in(name: str, start: int, **sensor) -> tuple[SimulatedRobot, dict]:
     robot = SimulatedRobot(*mesh_of(name), {"layout": layout, "up": up_of(name), **sensor}, seed=start)
     clearance, max_step = (CLEARANCE, MAX_STEP) if layout == "room" else (0.05 * np.ptp(robot.volume[:, 0]), None)
     robot.start(clearance)
-    return robot, {"clearance": clearance, "max_step": max_step, "layout": layout, "seed": start}
+    return robot, {"clearance": clearance, "max_step": max_step, "layout": layout, "seed": start} | PLANNERS_SAY
 
 
 def on_a_table(name: str) -> tuple[SimulatedRobot, dict]:
@@ -87,7 +91,7 @@ def on_a_table(name: str) -> tuple[SimulatedRobot, dict]:
         robot = SimulatedRobot(*scene, {"up": up_of(name)}, volume=volume, seed=seed)
         if robot.start(clearance).pose[axis, 3] > volume[1, axis]:
             break
-    return robot, {"clearance": clearance, "layout": "object"}
+    return robot, {"clearance": clearance, "layout": "object"} | PLANNERS_SAY
 
 
 def drive(planner, robot: SimulatedRobot, settings: dict, views: int, pose_noise: float = 0) -> int | None:

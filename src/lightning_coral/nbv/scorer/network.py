@@ -100,6 +100,19 @@ class ViewNetwork(LightningModule):
         checkpoint["view_scorer_format"] = FORMAT_VERSION
         checkpoint["view_scorer_class"] = class_name(type(self))
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Refuse to resume on surface samples a run that learned from labels by faces."""
+        stored = checkpoint.get("datamodule_hyper_parameters", {})
+        data = getattr(self._trainer, "datamodule", None)
+        if data is None or self.trainer.state.fn != "fit" or stored.get("surface_samples"):
+            return
+        weighting = stored.get("weighting")
+        if weighting and data.hparams.get("weighting", weighting) is None:
+            raise ValueError(
+                f"This run measured RRI on the faces. To resume it, give SceneData(weighting={weighting!r}). To go on "
+                "with surface samples, begin a new run with `StartFrom`."
+            )
+
     def _outputs_and_penalty(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor | float]:
         """The outputs for a batch, and any loss of the network's own."""
         return self(batch["features"]), 0.0
