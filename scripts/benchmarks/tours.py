@@ -20,7 +20,7 @@ from lightning_coral.geometry.sampling import SurfaceSamples, sample_surface
 
 ROOMS = {"test": range(10_000, 10_050), "design": (0, *range(3001, 3012))}
 CLEARANCE = 0.2
-MAX_VIEWS = {"pretrained": 400, "heuristic": 100}
+MAX_VIEWS = {96: 60, 640: 40}  # of the paired scans, by the images' width. The compared ones run to their end.
 STRAY_SHARE = 0.001
 COMPARED = {96: 16, 640: 4}  # by the images' width, the rooms that the pretrained planner flies through
 PAIRED = {640: 5, 96: 50}  # and those that are scanned with stray pixels and without
@@ -71,7 +71,7 @@ def scan(case: Case) -> dict:
         scanner.add(told)
         view = scanner.next_view()
         found["seconds"].append(time.process_time() - began)
-        if view is None or len(robot.captures) == MAX_VIEWS[case.planner]:
+        if view is None or (case.planner == "heuristic" and len(robot.captures) == MAX_VIEWS[case.width]):
             break
         capture = robot.go_and_look(view.path, view.pose)
 
