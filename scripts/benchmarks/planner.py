@@ -71,7 +71,7 @@ def run_kitchen(settings: dict) -> list[list[str]]:
         data = SceneData(**settings, captures=captures, test_states=count)
         data.prepare_test_data()
         steps, shares = [single_steps(planner, data, given) for given in (True, False)], baseline_shares(data)
-        cells = [f"{found['share']:.3f} ({found['holds']:.0%}, warned {found['warns']:.0%})" for found in steps]
+        cells = [f"{found['share']:.3f}" for found in steps]
         rows.append([label, *cells, *(f"{shares[name]:.3f}" for name in ("heuristic", "coverage", "random"))])
     return rows
 
@@ -120,13 +120,12 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, help="another scorer to run on the objects")
     parser.add_argument("--plot", help="write the error curves of the objects and the test rooms to this file")
     args = parser.parse_args()
-    cache = {"cache_dir": args.cache_dir}
+    cache = {"cache_dir": args.cache_dir, "weighting": "face"}  # unless a number of samples is given
     SceneData(args.data / "meshes", **cache).prepare_data()
 
     def room(name: str, samples: int | None) -> dict:
         rig = {"layout": "room", "up": "z" if name == "living_room" else "y"}
-        measure = {"surface_samples": samples} if samples else {"weighting": "face"}
-        return cache | {"test_meshes": args.data / f"rooms/{name}.ply", "rig": rig, **measure}
+        return cache | {"test_meshes": args.data / f"rooms/{name}.ply", "rig": rig, "surface_samples": samples}
 
     splits = [cache | {"meshes": args.data / "meshes", "split": split, "test_states": 16} for split in SPLITS]
     groups = {
