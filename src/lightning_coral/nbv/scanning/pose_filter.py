@@ -51,7 +51,8 @@ class PoseFilter:
 
         # Most probes lie near the camera. They look as it does, at the middle of its bounds, or anywhere.
         shares = rng.random((len(layers), _PROBES, 1)) ** 2
-        eyes = space.map.to_map(space.camera + shares * (rng.uniform(*space.bounds, (_PROBES, 3)) - space.camera))
+        anywhere = rng.uniform(space.bounds[0], space.bounds[1], (_PROBES, 3))
+        eyes = space.map.to_map(space.camera + shares * (anywhere - space.camera))
         eyes[:, :, 2] = layers[:, None]
         eyes = space.map.to_world(eyes).reshape(-1, 3)
         aims = [np.broadcast_to(pose[:3, 2], eyes.shape), space.bounds.mean(0) - eyes, rng.normal(size=eyes.shape)]

@@ -57,7 +57,7 @@ class Surroundings:
         self.may_be_solid |= shadows == HIDDEN
 
     def _add_half_space(self, centre: np.ndarray, normal: np.ndarray) -> None:
-        x, y, z = np.indices(self.may_be_solid.shape, sparse=True)
+        x, y, z = np.ix_(*map(np.arange, self.may_be_solid.shape))
         heights = x * normal[0] + y * normal[1] + z * normal[2] + (0.5 - centre) @ normal
         self.may_be_solid |= heights < np.abs(normal).sum() / 2
 
