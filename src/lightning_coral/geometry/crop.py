@@ -43,7 +43,8 @@ class Crop:
 
     def _pieces(self, vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The part of the mesh that is inside, as triangles `[T, 3, 3]`, and the face that each was cut from."""
-        pieces, owners = vertices[faces], np.arange(len(faces))
+        pieces = vertices[faces]
+        owners = np.arange(len(faces))
         for axis in range(3):
             pieces, owners = _clip(pieces, owners, pieces[..., axis] - self.lower[axis])
             pieces, owners = _clip(pieces, owners, self.upper[axis] - pieces[..., axis])
@@ -58,7 +59,8 @@ class Crop:
 def _clip(triangles: np.ndarray, owners: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cut triangles down to where the height is not negative. Return the pieces, and the owner of each."""
     corners_inside = (heights >= 0).sum(1)
-    whole, cut = corners_inside == 3, np.flatnonzero(corners_inside % 3)
+    whole = corners_inside == 3
+    cut = np.flatnonzero(corners_inside % 3)
     # Corner a is inside and corner c outside. Where b is inside too, what remains is a quadrilateral.
     order = np.argsort(-heights[cut])
     a, b, c = triangles[cut[:, None], order].transpose(1, 0, 2)

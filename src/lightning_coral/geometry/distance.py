@@ -42,7 +42,8 @@ def point_mesh_distance(points: Tensor, vertices: Tensor, faces: Tensor) -> Dist
         >>> distance.accuracy, distance.completeness
         (tensor(5.), tensor(1.))
     """
-    cloud, (positions, triples) = as_cloud(points, "points"), as_mesh(vertices, faces)
+    cloud = as_cloud(points, "points")
+    positions, triples = as_mesh(vertices, faces)
     if not len(cloud):
         raise ValueError("`points` is empty or all masked, and a face has no distance to nothing. Pass at least one.")
     inputs = _as_tensor(points, cloud), _as_tensor(vertices, positions), torch.tensor(triples)
@@ -61,9 +62,11 @@ class _PointMeshDistance(torch.autograd.Function):
     def forward(ctx: Any, points: Tensor, vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
         cloud, positions = (np.ascontiguousarray(to_numpy(x, np.float64)) for x in (points, vertices))
         surface = Surface(positions, to_numpy(faces))
-        to_mesh, to_cloud = surface.nearest_faces(cloud), surface.nearest_points(cloud)
+        to_mesh = surface.nearest_faces(cloud)
+        to_cloud = surface.nearest_points(cloud)
         ctx.save_for_backward(points, vertices, faces)
-        ctx.nearest_faces, ctx.nearest_points = to_mesh.indices, to_cloud.indices
+        ctx.nearest_faces = to_mesh.indices
+        ctx.nearest_points = to_cloud.indices
         device, dtype = result_type(points)
         accuracy, completeness = (torch.tensor(x.distances.mean(), dtype=dtype).to(device) for x in (to_mesh, to_cloud))
         return accuracy, completeness
@@ -73,7 +76,9 @@ class _PointMeshDistance(torch.autograd.Function):
     def backward(ctx: Any, grad_accuracy: Tensor, grad_completeness: Tensor) -> tuple[Tensor, Tensor, None]:
         points, vertices, faces = ctx.saved_tensors
         cloud, positions = (to_numpy(x, np.float64) for x in (points, vertices))
-        grad_points, grad_vertices, triples = np.zeros_like(cloud), np.zeros_like(positions), to_numpy(faces)
+        grad_points = np.zeros_like(cloud)
+        grad_vertices = np.zeros_like(positions)
+        triples = to_numpy(faces)
         for upstream, point_ids, corner_ids in (
             (grad_accuracy, np.arange(len(cloud)), triples[ctx.nearest_faces]),
             (grad_completeness, ctx.nearest_points, triples),

@@ -50,7 +50,8 @@ def as_mesh(vertices: Array, faces: Array) -> tuple[np.ndarray, np.ndarray]:
 
     A face is left out if one of its indices is masked, or a coordinate of one of its vertices.
     """
-    given, faces = to_numpy(vertices), to_numpy(faces)
+    given = to_numpy(vertices)
+    faces = to_numpy(faces)
     vertices = as_coordinates(given, "vertices")
     if not faces.size:
         raise ValueError("`faces` is empty, and distances need at least one triangle. Mesh a point cloud first.")

@@ -55,7 +55,8 @@ def load_mesh(
         ValueError: If it is not a whole mesh, uses a feature that cannot be read, or is over a limit. The message gives
             its name and the cause.
     """
-    path, limits = Path(path), Limits(max_faces, max_bytes)
+    path = Path(path)
+    limits = Limits(max_faces, max_bytes)
     try:
         with np.errstate(all="ignore"):  # what is not finite is refused by name
             polygons = _read_polygons(path, limits)
@@ -90,7 +91,8 @@ def mesh_files(path: str | os.PathLike[str]) -> list[Path]:
 
 
 def _read_polygons(path: Path, limits: Limits) -> Polygons:
-    size, suffix = path.stat().st_size, path.suffix.lower()
+    size = path.stat().st_size
+    suffix = path.suffix.lower()
     if path.is_dir():
         raise UnusableFileError("is a folder. Pass one mesh file.")
     if suffix not in _READERS:

@@ -81,7 +81,9 @@ class RriOracle:
         thresholds = to_float64(fscore_thresholds)
         if thresholds.ndim != 1 or not (thresholds > 0).all():
             raise ValueError(f"`fscore_thresholds` must be a sequence of positive lengths, got {fscore_thresholds!r}.")
-        self._voxel_size, self._squared_taus, self._config = voxel_size, thresholds**2, config
+        self._voxel_size = voxel_size
+        self._squared_taus = thresholds**2
+        self._config = config
 
         vertices, faces = as_mesh(vertices, faces)
         self._crop = None if crop is None else Crop(crop)
@@ -133,7 +135,8 @@ class RriOracle:
         views = _unpad(candidates, lengths)
 
         fused = base if self._voxel_size is None else fuse(base, self._voxel_size)
-        point_totals, to_cloud = self._point_totals(fused), self._target_distances(fused)
+        point_totals = self._point_totals(fused)
+        to_cloud = self._target_distances(fused)
         before = self._scores(point_totals, to_cloud)
 
         def after(index: int) -> np.ndarray:
@@ -169,7 +172,8 @@ class RriOracle:
 
     def _scores(self, point_totals: np.ndarray, to_cloud: np.ndarray) -> np.ndarray:
         """Accuracy, completeness, and the F-score at each threshold."""
-        accuracy, precision = point_totals[1] / point_totals[0], point_totals[2:] / point_totals[0]
+        accuracy = point_totals[1] / point_totals[0]
+        precision = point_totals[2:] / point_totals[0]
         recall = np.array([self._weights[to_cloud < tau].sum() / self._total_weight for tau in self._squared_taus])
         fscores = 2 * precision * recall / np.where(precision > 0, precision + recall, 1)
         completeness = np.einsum("lw,lw", to_cloud, self._weights) / self._total_weight  # `@` would start BLAS threads.

@@ -15,7 +15,8 @@ def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.nd
     The faces are laid end to end and cut into `count` strips of equal area, each of which gets one point. Steps of the
     golden ratio place the points along their strips, so that a large face is covered without clumps or holes.
     """
-    vertices, faces = np.ascontiguousarray(vertices, np.float64), np.asarray(faces)
+    vertices = np.ascontiguousarray(vertices, np.float64)
+    faces = np.asarray(faces)
     jobs = chunks(len(faces), _FACES_PER_JOB)
     areas = np.concatenate(thread_map(lambda s: triangle_areas(vertices.take(faces[s], axis=0)), jobs))
     ends = np.cumsum(areas)
@@ -24,7 +25,8 @@ def sample_surface(vertices: np.ndarray, faces: np.ndarray, count: int) -> np.nd
     # Even steps could fall in with a pattern in the faces, and always hit the tops of a row of shelves.
     places = (np.arange(count) + 1 - np.random.default_rng(0).random(count)) / count * ends[-1]
     owners = np.searchsorted(ends, places)
-    corners, share = vertices[faces[owners]], np.minimum((ends[owners] - places) / areas[owners], 1)
+    corners = vertices[faces[owners]]
+    share = np.minimum((ends[owners] - places) / areas[owners], 1)
 
     # Strips run parallel to the shortest edge, which keeps the points of a sliver apart.
     opposite_edges = np.linalg.norm(np.roll(corners, 1, axis=1) - np.roll(corners, 2, axis=1), axis=2)

@@ -12,7 +12,8 @@ from lightning_coral.geometry.kernels.simd import WIDTH
 from lightning_coral.geometry.kernels.triangles import BASE, FRAME_ROWS, HEIGHT, gather_corners, pack_frames
 from lightning_coral.geometry.threads import chunks, thread_map
 
-_POINTS_PER_JOB, _LEAVES_PER_JOB = 8192, 4096
+_POINTS_PER_JOB = 8192
+_LEAVES_PER_JOB = 4096
 _NO_INDICES = np.empty((0, WIDTH))
 
 
@@ -35,9 +36,11 @@ class Surface:
     """
 
     def __init__(self, vertices: np.ndarray, faces: np.ndarray) -> None:
-        vertices, faces = np.ascontiguousarray(vertices, np.float64), np.ascontiguousarray(faces, np.int64)
+        vertices = np.ascontiguousarray(vertices, np.float64)
+        faces = np.ascontiguousarray(faces, np.int64)
         self._tree = build_tree(vertices, faces)
-        self._leaf_boxes, members = self._tree.leaf_boxes(), self._tree.members
+        self._leaf_boxes = self._tree.leaf_boxes()
+        members = self._tree.members
         self._corners = aligned_empty(len(members), 9, WIDTH)
         gather_corners(vertices, faces, members, self._corners)
         self._frames = aligned_empty(len(members), FRAME_ROWS, WIDTH)
@@ -49,8 +52,10 @@ class Surface:
 
     def nearest_faces(self, points: np.ndarray) -> Nearest:
         """For each point, the nearest face."""
-        points, tree = np.ascontiguousarray(points, np.float64), self._tree
-        distances, indices = np.empty(len(points)), np.empty(len(points), np.int64)
+        points = np.ascontiguousarray(points, np.float64)
+        tree = self._tree
+        distances = np.empty(len(points))
+        indices = np.empty(len(points), np.int64)
         thread_map(
             lambda s: nearest_faces(tree, self._frames, points[s], distances[s], indices[s], tree.new_stack()),
             chunks(len(points), _POINTS_PER_JOB),
@@ -59,7 +64,8 @@ class Surface:
 
     def nearest_points(self, points: np.ndarray) -> Nearest:
         """For each face, the nearest point."""
-        distances, indices = np.full(self._tree.members.shape, np.inf), np.full(self._tree.members.shape, -1.0)
+        distances = np.full(self._tree.members.shape, np.inf)
+        indices = np.full(self._tree.members.shape, -1.0)
         self.update_min_distances(distances, points, indices)
         return Nearest(self._unpack(distances), self._unpack(indices).astype(np.int64))
 
@@ -90,7 +96,8 @@ class Surface:
         tree = build_tree(points, items)
         blocks = aligned_empty(len(tree.members), 3, WIDTH)
         gather_corners(points, items, tree.members, blocks)
-        boxes, frames = self._leaf_boxes, self._frames
+        boxes = self._leaf_boxes
+        frames = self._frames
         thread_map(
             lambda s: nearest_points(boxes[s], frames[s], tree, blocks, packed[s], indices[s], tree.new_stack()),
             chunks(len(packed), _LEAVES_PER_JOB),
@@ -99,7 +106,8 @@ class Surface:
 
     def cast(self, origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """For each direction, the least t > 0 at which `origin + t * direction` is on the mesh, or inf."""
-        origin, directions = np.ascontiguousarray(origin, np.float64), np.ascontiguousarray(directions, np.float64)
+        origin = np.ascontiguousarray(origin, np.float64)
+        directions = np.ascontiguousarray(directions, np.float64)
         hits = np.empty(len(directions))
         thread_map(
             lambda s: first_hits(self._tree, self._corners, origin, directions[s], hits[s], self._tree.new_stack()),

@@ -11,7 +11,8 @@ from lightning_coral.geometry.kernels.simd import WIDTH, Lanes, first_lane, lane
 _BINS = 16
 
 # While building, a box is one vector, (lower xyz, item, -upper xyz, unused), so that `minimum` is the union.
-_ITEM, _UPPER = 3, 4
+_ITEM = 3
+_UPPER = 4
 
 
 class Tree(NamedTuple):
@@ -63,18 +64,24 @@ def build_tree(vertices: np.ndarray, items: np.ndarray) -> Tree:
 def _bound_items(vertices: np.ndarray, items: np.ndarray, records: np.ndarray) -> None:
     for item in range(len(items)):
         for axis in range(3):
-            lower, upper = np.inf, -np.inf
+            lower = np.inf
+            upper = -np.inf
             for corner in range(items.shape[1]):
                 value = vertices[items[item, corner], axis]
-                lower, upper = min(lower, value), max(upper, value)
-            records[item, axis], records[item, _UPPER + axis] = lower, -upper
-        records[item, _ITEM], records[item, WIDTH - 1] = item, 0.0
+                lower = min(lower, value)
+                upper = max(upper, value)
+            records[item, axis] = lower
+            records[item, _UPPER + axis] = -upper
+        records[item, _ITEM] = item
+        records[item, WIDTH - 1] = 0.0
 
 
 @inline
 def _cost(box: Lanes, count: int) -> float:
     """Half the box's area, times the leaves that `count` items need."""
-    x, y, z = lane(box, 0) + lane(box, 4), lane(box, 1) + lane(box, 5), lane(box, 2) + lane(box, 6)
+    x = lane(box, 0) + lane(box, 4)
+    y = lane(box, 1) + lane(box, 5)
+    z = lane(box, 2) + lane(box, 6)
     return (x * y + y * z + z * x) * ((count + WIDTH - 1) // WIDTH)
 
 
@@ -98,14 +105,26 @@ def _split(records: np.ndarray, begin: int, end: int, scratch: tuple[np.ndarray,
     x0 = y0 = z0 = np.inf
     x1 = y1 = z1 = -np.inf
     for i in range(begin, end):
-        x, y, z = _centre(records, i, 0), _centre(records, i, 1), _centre(records, i, 2)
-        x0, y0, z0 = x if x < x0 else x0, y if y < y0 else y0, z if z < z0 else z0
-        x1, y1, z1 = x if x > x1 else x1, y if y > y1 else y1, z if z > z1 else z1
-    axis, start, extent = 0, x0, x1 - x0
+        x = _centre(records, i, 0)
+        y = _centre(records, i, 1)
+        z = _centre(records, i, 2)
+        x0 = x if x < x0 else x0
+        y0 = y if y < y0 else y0
+        z0 = z if z < z0 else z0
+        x1 = x if x > x1 else x1
+        y1 = y if y > y1 else y1
+        z1 = z if z > z1 else z1
+    axis = 0
+    start = x0
+    extent = x1 - x0
     if y1 - y0 > extent:
-        axis, start, extent = 1, y0, y1 - y0
+        axis = 1
+        start = y0
+        extent = y1 - y0
     if z1 - z0 > extent:
-        axis, start, extent = 2, z0, z1 - z0
+        axis = 2
+        start = z0
+        extent = z1 - z0
     scale = (_BINS - 0.01) / extent
     if not 0 < scale < np.inf:  # The centres coincide, so any split is as good.
         middle = (begin + end) // 2
@@ -119,17 +138,23 @@ def _split(records: np.ndarray, begin: int, end: int, scratch: tuple[np.ndarray,
         store(bin_boxes, k, minimum(load(records, i), load(bin_boxes, k)))
         bin_counts[k] += 1
 
-    box, count = splat(np.inf), 0
+    box = splat(np.inf)
+    count = 0
     for b in range(_BINS - 1, 0, -1):
-        box, count = minimum(load(bin_boxes, b), box), count + bin_counts[b]
+        box = minimum(load(bin_boxes, b), box)
+        count = count + bin_counts[b]
         right_costs[b] = _cost(box, count)
-    box, count = splat(np.inf), 0
-    best, cut = np.inf, _BINS // 2
+    box = splat(np.inf)
+    count = 0
+    best = np.inf
+    cut = _BINS // 2
     for b in range(1, _BINS):
-        box, count = minimum(load(bin_boxes, b - 1), box), count + bin_counts[b - 1]
+        box = minimum(load(bin_boxes, b - 1), box)
+        count = count + bin_counts[b - 1]
         cost = _cost(box, count) + right_costs[b]
         if cost < best:
-            best, cut = cost, b
+            best = cost
+            cut = b
 
     # Swapping every record costs less than a branch that cannot be predicted.
     middle = begin
@@ -155,12 +180,19 @@ def _build(
 ) -> tuple[int, int, int]:
     """Fill the tree's arrays depth first, and return how many nodes and leaves it has, and its depth."""
     nodes = leaves = deepest = 0
-    pending[0, 0], pending[0, 1], pending[0, 2], pending[0, 3], pending[0, 4] = 0, len(records), 0, 0, 0
+    pending[0, 0] = 0
+    pending[0, 1] = len(records)
+    pending[0, 2] = 0
+    pending[0, 3] = 0
+    pending[0, 4] = 0
     top = 1
     while top:
         top -= 1
-        begin, end, depth = pending[top, 0], pending[top, 1], pending[top, 2]
-        parent, slot = pending[top, 3], pending[top, 4]
+        begin = pending[top, 0]
+        end = pending[top, 1]
+        depth = pending[top, 2]
+        parent = pending[top, 3]
+        slot = pending[top, 4]
         if end - begin <= WIDTH and depth:
             for i in range(WIDTH):
                 members[leaves, i] = records[begin + i, _ITEM] if begin + i < end else -1
@@ -168,20 +200,25 @@ def _build(
             leaves += 1
             continue
         children[parent, slot] = node = nodes
-        nodes, deepest = nodes + 1, max(deepest, depth)
+        nodes = nodes + 1
+        deepest = max(deepest, depth)
 
         # Split the costliest part until there is one for each child, or each fits a leaf.
-        parts[0, 0], parts[0, 1], count = begin, end, 1
+        parts[0, 0] = begin
+        parts[0, 1] = end
+        count = 1
         if end - begin <= WIDTH:
             store(part_boxes, 0, _union(records, begin, end))
         while count < WIDTH:
-            chosen, highest = -1, -1.0
+            chosen = -1
+            highest = -1.0
             for i in range(count):
                 size = parts[i, 1] - parts[i, 0]
                 if size > WIDTH:
                     cost = _cost(load(part_boxes, i), size) if count > 1 else 0.0
                     if chosen < 0 or cost > highest:
-                        chosen, highest = i, cost
+                        chosen = i
+                        highest = cost
             if chosen < 0:
                 break
             middle, left, right = _split(records, parts[chosen, 0], parts[chosen, 1], scratch)
@@ -198,8 +235,11 @@ def _build(
                 boxes[node, axis, i] = part_boxes[i, axis] if i < count else np.inf
                 boxes[node, 3 + axis, i] = -part_boxes[i, _UPPER + axis] if i < count else -np.inf
             if i < count:
-                pending[top, 0], pending[top, 1], pending[top, 2] = parts[i, 0], parts[i, 1], depth + 1
-                pending[top, 3], pending[top, 4] = node, i
+                pending[top, 0] = parts[i, 0]
+                pending[top, 1] = parts[i, 1]
+                pending[top, 2] = depth + 1
+                pending[top, 3] = node
+                pending[top, 4] = i
                 top += 1
     return nodes, leaves, deepest
 
@@ -211,17 +251,21 @@ def push_children(tree: Tree, node: int, keys: Lanes, mask: int, stack: tuple[np
     if not mask:
         return top
     i = first_lane(mask)
-    near, near_key = tree.children[np.uint64(node), np.uint64(i)], lane(keys, i)
+    near = tree.children[np.uint64(node), np.uint64(i)]
+    near_key = lane(keys, i)
     mask &= mask - 1
     while mask:
         i = first_lane(mask)
         mask &= mask - 1
-        child, key = tree.children[np.uint64(node), np.uint64(i)], lane(keys, i)
+        child = tree.children[np.uint64(node), np.uint64(i)]
+        key = lane(keys, i)
         if key < near_key:
             child, key, near, near_key = near, near_key, child, key
-        stacked_nodes[np.uint64(top)], stacked_keys[np.uint64(top)] = child, key
+        stacked_nodes[np.uint64(top)] = child
+        stacked_keys[np.uint64(top)] = key
         top += 1
-    stacked_nodes[np.uint64(top)], stacked_keys[np.uint64(top)] = near, near_key
+    stacked_nodes[np.uint64(top)] = near
+    stacked_keys[np.uint64(top)] = near_key
     return top + 1
 
 

@@ -28,7 +28,8 @@ from lightning_coral.geometry.kernels.vectors import Vector, box_distance, dot, 
 
 @inline
 def _point(points: np.ndarray, block: int, i: int) -> Vector:
-    b, j = np.uint64(block), np.uint64(i)
+    b = np.uint64(block)
+    j = np.uint64(i)
     return splat(points[b, 0, j]), splat(points[b, 1, j]), splat(points[b, 2, j])
 
 
@@ -74,7 +75,8 @@ def nearest_points(
         # Where the cloud is out of reach, this spares fetching the triangles from memory.
         if not box_distance(load_vector(tree.boxes, 0, 0), load_vector(tree.boxes, 0, 3), lower, upper) < reach:
             continue
-        triangles, middle = load_triangles(frames, leaf), subtract(upper, scale(subtract(upper, lower), 0.5))
+        triangles = load_triangles(frames, leaf)
+        middle = subtract(upper, scale(subtract(upper, lower), 0.5))
 
         # Neighbouring leaves have neighbouring answers, so the last pivot's block holds a good first one.
         offsets = subtract(load_vector(points, pivot_block, 0), middle)
@@ -85,21 +87,26 @@ def nearest_points(
         best, winners = minimum(found, best), where(found < best, tree.members[pivot_block, i], -1.0)
         reach = largest(best)
 
-        node, top = 0, 0
+        node = 0
+        top = 0
         while top >= 0:
             if node >= 0:
-                child_lower, child_upper = load_vector(tree.boxes, node, 0), load_vector(tree.boxes, node, 3)
+                child_lower = load_vector(tree.boxes, node, 0)
+                child_upper = load_vector(tree.boxes, node, 3)
                 gaps = box_distance(child_lower, child_upper, lower, upper)
                 open_children = (gaps < reach) & _may_beat_pivot(lower, upper, pivot, child_lower, child_upper)
                 node, top = pop_node(stack, push_children(tree, node, gaps, open_children, stack, top), reach)
                 continue
-            block, todo = load_vector(points, ~node, 0), 0
+            block = load_vector(points, ~node, 0)
+            todo = 0
             offsets = subtract(block, middle)
             to_middle = dot(offsets, offsets)
             if to_middle < pivot_distance:
                 pivot_distance = smallest(to_middle)
                 i = first_lane(to_middle <= pivot_distance)
-                pivot, pivot_block, todo = _point(points, ~node, i), ~node, 1 << i
+                pivot = _point(points, ~node, i)
+                pivot_block = ~node
+                todo = 1 << i
             todo |= _may_beat_pivot(lower, upper, pivot, block, block)
             todo &= box_distance(lower, upper, block, block) < reach
             while todo:

@@ -21,7 +21,8 @@ def nearest_faces(
         first_leaf = best_leaf
         best_lanes = triangle_distance(load_triangles(frames, first_leaf), point)
         best = smallest(best_lanes)
-        node, top = 0, 0
+        node = 0
+        top = 0
         while top >= 0:
             if node >= 0:
                 gaps = box_distance(load_vector(tree.boxes, node, 0), load_vector(tree.boxes, node, 3), point, point)
@@ -29,6 +30,9 @@ def nearest_faces(
             elif ~node != first_leaf:
                 found = triangle_distance(load_triangles(frames, ~node), point)
                 if found < best:
-                    best, best_lanes, best_leaf = smallest(found), found, ~node
+                    best = smallest(found)
+                    best_lanes = found
+                    best_leaf = ~node
             node, top = pop_node(stack, top, best)
-        distances[p], nearest[p] = best, tree.members[best_leaf, first_lane(best_lanes <= best)]
+        distances[p] = best
+        nearest[p] = tree.members[best_leaf, first_lane(best_lanes <= best)]

@@ -35,7 +35,9 @@ def first_hits(
 ) -> None:
     """Write the least t > 0 at which `origin + t * direction` lies on either side of a triangle, or inf."""
     for ray in range(len(directions)):
-        x, y, z = directions[ray, 0], directions[ray, 1], directions[ray, 2]
+        x = directions[ray, 0]
+        y = directions[ray, 1]
+        z = directions[ray, 2]
         inverse = 1.0 / x, 1.0 / y, 1.0 / z
         main = 0 if abs(x) > max(abs(y), abs(z)) else 1 if abs(y) > abs(z) else 2
         axes = (main + 1) % 3, (main + 2) % 3, main
@@ -44,7 +46,8 @@ def first_hits(
         shear = directions[ray, axes[0]] * step, directions[ray, axes[1]] * step, step
 
         best = np.inf
-        node, top = 0, 0
+        node = 0
+        top = 0
         while top >= 0:
             if node >= 0:
                 span = splat(0.0), splat(best)
@@ -57,7 +60,9 @@ def first_hits(
                 b = _project(corners, ~node, np.int64(3), axes, start, shear)
                 c = _project(corners, ~node, np.int64(6), axes, start, shear)
                 # Two triangles get exactly opposite values for the edge that they share.
-                u, v, w = b[0] * c[1] - b[1] * c[0], c[0] * a[1] - c[1] * a[0], a[0] * b[1] - a[1] * b[0]
+                u = b[0] * c[1] - b[1] * c[0]
+                v = c[0] * a[1] - c[1] * a[0]
+                w = a[0] * b[1] - a[1] * b[0]
                 inside = (minimum(minimum(u, v), w) >= 0.0) | (maximum(maximum(u, v), w) <= 0.0)
                 if inside:
                     t = (u * a[2] + v * b[2] + w * c[2]) / (u + v + w)

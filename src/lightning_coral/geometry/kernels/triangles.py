@@ -23,7 +23,13 @@ from lightning_coral.geometry.kernels.vectors import (
 )
 
 # The rows of a leaf in the packed array.
-ORIGIN, X_AXIS, Y_AXIS, BASE, APEX, HEIGHT, FRAME_ROWS = 0, 3, 6, 9, 10, 11, 12
+ORIGIN = 0
+X_AXIS = 3
+Y_AXIS = 6
+BASE = 9
+APEX = 10
+HEIGHT = 11
+FRAME_ROWS = 12
 
 _SMALLEST_NORMAL = float(np.finfo(np.float64).tiny)
 
@@ -58,10 +64,15 @@ def _unit(a: Vector, fallback: Vector) -> Vector:
 @kernel
 def pack_frames(corners: np.ndarray, frames: np.ndarray) -> None:
     """Turn `corners [leaves, 9, WIDTH]` into `frames [leaves, FRAME_ROWS, WIDTH]`."""
-    zero, one = splat(0.0), splat(1.0)
+    zero = splat(0.0)
+    one = splat(1.0)
     for leaf in range(len(corners)):
-        a, b, c = load_vector(corners, leaf, 0), load_vector(corners, leaf, 3), load_vector(corners, leaf, 6)
-        ab, bc, ca = subtract(b, a), subtract(c, b), subtract(a, c)
+        a = load_vector(corners, leaf, 0)
+        b = load_vector(corners, leaf, 3)
+        c = load_vector(corners, leaf, 6)
+        ab = subtract(b, a)
+        bc = subtract(c, b)
+        ca = subtract(a, c)
         from_b = dot(bc, bc) > dot(ab, ab)
         from_c = dot(ca, ca) > maximum(dot(ab, ab), dot(bc, bc))
         origin = choose(from_c, c, choose(from_b, b, a))
@@ -86,7 +97,8 @@ def pack_frames(corners: np.ndarray, frames: np.ndarray) -> None:
 
 @inline
 def load_triangles(frames: np.ndarray, leaf: int) -> Triangles:
-    x, y = load_vector(frames, leaf, X_AXIS), load_vector(frames, leaf, Y_AXIS)
+    x = load_vector(frames, leaf, X_AXIS)
+    y = load_vector(frames, leaf, Y_AXIS)
     base, apex, height = load_vector(frames, leaf, BASE)
     return Triangles(load_vector(frames, leaf, ORIGIN), x, y, cross(x, y), base, apex, height)
 
@@ -95,14 +107,18 @@ def load_triangles(frames: np.ndarray, leaf: int) -> Triangles:
 def triangle_distance(triangles: Triangles, point: Vector) -> Lanes:
     """The squared distance from the point to each triangle."""
     offset = subtract(point, triangles.origin)
-    x, y, z = dot(offset, triangles.x_axis), dot(offset, triangles.y_axis), dot(offset, triangles.z_axis)
+    x = dot(offset, triangles.x_axis)
+    y = dot(offset, triangles.y_axis)
+    z = dot(offset, triangles.z_axis)
     # Neither angle at the base is obtuse, so one edge is certain to be the nearest: the base for a point below it,
     # else the side on the point's side of the apex. Mirroring makes that edge run from (0, 0) to (run, rise).
-    mirrored, below = x > triangles.apex, y <= 0.0
+    mirrored = x > triangles.apex
+    below = y <= 0.0
     x = where(mirrored, triangles.base - x, x)
     run = where(below, triangles.base, where(mirrored, triangles.base - triangles.apex, triangles.apex))
     rise = where(below, 0.0, triangles.height)
     along = minimum(maximum((x * run + y * rise) / (run * run + rise * rise), 0.0), 1.0)  # 0 / 0 becomes 0.
-    dx, dy = x - along * run, y - along * rise
+    dx = x - along * run
+    dy = y - along * rise
     inside = (y * run < x * rise) & ~below
     return where(inside, 0.0, dx * dx + dy * dy) + z * z

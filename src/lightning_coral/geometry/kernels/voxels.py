@@ -29,7 +29,8 @@ def _number_cells(cells: np.ndarray, table: np.ndarray, numbers: np.ndarray) -> 
         while table[slot] >= 0 and not _same(cells, i, table[slot]):
             slot = (slot + 1) & (len(table) - 1)
         if table[slot] < 0:
-            table[slot], numbers[i] = i, count
+            table[slot] = i
+            numbers[i] = count
             count += 1
         else:
             numbers[i] = numbers[table[slot]]

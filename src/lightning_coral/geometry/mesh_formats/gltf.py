@@ -12,8 +12,13 @@ from lightning_coral.geometry.mesh_formats.polygons import Polygons, as_indices,
 
 _Matrices = dict[int | None, np.ndarray]  # by node, where None is the parent of the roots
 
-_TRIANGLES, _STRIP, _FAN = 4, 5, 6  # lower modes are points and lines
-_INSTANCING, _VISIBILITY, _DRACO = "EXT_mesh_gpu_instancing", "KHR_node_visibility", "KHR_draco_mesh_compression"
+# Lower modes are points and lines.
+_TRIANGLES = 4
+_STRIP = 5
+_FAN = 6
+_INSTANCING = "EXT_mesh_gpu_instancing"
+_VISIBILITY = "KHR_node_visibility"
+_DRACO = "KHR_draco_mesh_compression"
 # Those that are read here, and those that leave the geometry alone.
 _KNOWN_EXTENSIONS = re.compile(
     rf"{_INSTANCING}|{_VISIBILITY}|KHR_mesh_quantization|KHR_node_(hover|select)ability"
@@ -35,14 +40,17 @@ def read_gltf(path: Path, limits: Limits) -> Polygons:
     if nodes and not total:
         raise no_faces()
 
-    all_vertices, all_faces, vertex_count = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
+    all_vertices = [np.empty((0, 3))]
+    all_faces = [np.empty((0, 3), np.int64)]
+    vertex_count = 0
     for index, node in nodes.items():
         for primitive in surfaces[node["mesh"]]:
             used, indices = _read_indices(data, primitive)
             vertices = _morph(data, node, primitive, used)
             faces = _assemble(primitive.get("mode", _TRIANGLES), vertices, indices)
             if "skin" in node and "JOINTS_0" in primitive["attributes"]:  # the joints place it, and the node does not
-                vertices, may_collapse = _skin(data, node, primitive, used, vertices, world), True
+                vertices = _skin(data, node, primitive, used, vertices, world)
+                may_collapse = True
             else:
                 matrices = world[index] @ _instances(data, node)
                 vertices, faces = _place(vertices, faces, matrices)
@@ -133,7 +141,8 @@ def _instances(data: GltfData, node: Json) -> np.ndarray:
 
 def _place(vertices: np.ndarray, faces: np.ndarray, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One copy for each matrix. Mirrored faces are wound the other way, so that they keep their outer side."""
-    linear, offsets = matrices[:, :3, :3], len(vertices) * np.arange(len(matrices))
+    linear = matrices[:, :3, :3]
+    offsets = len(vertices) * np.arange(len(matrices))
     faces = np.where(np.linalg.det(linear)[:, None, None] < 0, faces[:, ::-1], faces) + offsets[:, None, None]
     return (vertices @ linear.mT + matrices[:, None, :3, 3]).reshape(-1, 3), faces.reshape(-1, 3)
 
@@ -211,11 +220,13 @@ def _skin(
     data: GltfData, node: Json, primitive: Json, used: np.ndarray, vertices: np.ndarray, world: _Matrices
 ) -> np.ndarray:
     """Each vertex as the weighted mean of where its joints take it."""
-    skin, attributes = data.item("skins", node["skin"]), primitive["attributes"]
+    skin = data.item("skins", node["skin"])
+    attributes = primitive["attributes"]
     matrices = np.array([world[joint] for joint in skin["joints"]])
     if "inverseBindMatrices" in skin:
         matrices = matrices @ data.read(skin["inverseBindMatrices"], "MAT4").reshape(-1, 4, 4).mT[: len(matrices)]
-    points, sums = np.insert(vertices, 3, 1, axis=1), np.zeros((len(vertices), 4))
+    points = np.insert(vertices, 3, 1, axis=1)
+    sums = np.zeros((len(vertices), 4))
     for name in filter(re.compile(r"JOINTS_\d+").fullmatch, attributes):
         joints = data.read(attributes[name], "VEC4")[used]
         weights = data.read(attributes[name.replace("JOINTS", "WEIGHTS")], "VEC4")[used]

@@ -13,7 +13,8 @@ from lightning_coral.geometry.mesh_formats.checks import Limits, UnusableFileErr
 
 Json = dict[str, Any]
 
-_GLB_HEADER, _CHUNK_HEADER = struct.Struct("<4sII"), struct.Struct("<I4s")
+_GLB_HEADER = struct.Struct("<4sII")
+_CHUNK_HEADER = struct.Struct("<I4s")
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 
@@ -50,7 +51,9 @@ class GltfData:
 
     def __init__(self, path: Path, limits: Limits) -> None:
         self.tree, self._binary_chunk = read_tree(path)
-        self._path, self._limits, self._bytes = path, limits, path.stat().st_size
+        self._path = path
+        self._limits = limits
+        self._bytes = path.stat().st_size
         self._buffers: dict[int, memoryview] = {}
         self._accessors: dict[int, np.ndarray] = {}
 
@@ -70,7 +73,8 @@ class GltfData:
         return self._accessors[index]
 
     def _decode(self, accessor: Json, width: int) -> np.ndarray:
-        component, shape = accessor["componentType"], (accessor["count"], width)
+        component = accessor["componentType"]
+        shape = (accessor["count"], width)
         if "bufferView" in accessor:
             values = self._view(accessor, component, shape)
         else:
@@ -85,8 +89,11 @@ class GltfData:
         return values
 
     def _view(self, source: Json, component: int, shape: tuple[int, int]) -> np.ndarray:
-        view, dtype = self.item("bufferViews", source["bufferView"]), np.dtype(_COMPONENTS[component])
-        start, offset, row = view.get("byteOffset", 0), source.get("byteOffset", 0), shape[1] * dtype.itemsize
+        view = self.item("bufferViews", source["bufferView"])
+        dtype = np.dtype(_COMPONENTS[component])
+        start = view.get("byteOffset", 0)
+        offset = source.get("byteOffset", 0)
+        row = shape[1] * dtype.itemsize
         data = self._buffer(view["buffer"])[start : start + view["byteLength"]]
         stride = view.get("byteStride") or row
         if min(start, offset, stride - row) < 0 or offset + stride * (shape[0] - 1) + row > len(data):

@@ -48,7 +48,9 @@ def _check_open_end(fields: list[bytes], used: int, count: int) -> None:
 
 def _parse(data: bytes) -> Polygons:
     """The `v` and `f` statements, with indices that count from 1."""
-    coordinates, corners, sizes = array("d"), array("q"), array("q")
+    coordinates = array("d")
+    corners = array("q")
+    sizes = array("q")
     for keyword, *fields in split_rows(data.lower()):
         if keyword in _UNSUPPORTED:
             raise UnusableFileError(f"has {_UNSUPPORTED[keyword]} (`{keyword}`). Export it as one polygon mesh.")

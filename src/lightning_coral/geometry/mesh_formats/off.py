@@ -34,7 +34,8 @@ def read_off(path: Path, limits: Limits) -> Polygons:
         return len(faces) == face_count + 1 and faces[-1] == len(numbers)
 
     # By the specification, the keyword says how many numbers a vertex has, and line breaks among them mean nothing.
-    width, stride = 3 + ("weight" in features), 3 + sum(_EXTRA_NUMBERS.get(feature, 0) for feature in features)
+    width = 3 + ("weight" in features)
+    stride = 3 + sum(_EXTRA_NUMBERS.get(feature, 0) for feature in features)
     # But many files have a line for each vertex and each face, with other colours than they state.
     lines = bounds[: vertex_count + 1]
     lengths = np.unique(np.diff(lines))

@@ -45,7 +45,10 @@ def read_ply(path: Path, limits: Limits) -> Polygons:
         if len(bounds) - 1 == sum(element.rows for element in elements):
             lines = bounds * numbers.itemsize
 
-    vertices, corners, sizes, strips = np.empty((0, 3)), np.empty(0, np.int64), np.empty(0, np.int64), []
+    vertices = np.empty((0, 3))
+    corners = np.empty(0, np.int64)
+    sizes = np.empty(0, np.int64)
+    strips = []
     for element, bounds in _locate(body, elements, lines):
         if element.name == "vertex":
             columns = _read_columns(body, element, bounds, {"x", "y", "z"})
@@ -59,7 +62,8 @@ def read_ply(path: Path, limits: Limits) -> Polygons:
             strips.append(np.insert(indices, lengths.cumsum(), -1))
     for strip in strips:
         faces = strip_triangles(vertices, strip)
-        corners, sizes = np.append(corners, faces), np.append(sizes, np.full(len(faces), 3))
+        corners = np.append(corners, faces)
+        sizes = np.append(sizes, np.full(len(faces), 3))
     return Polygons(vertices, corners, sizes)
 
 
@@ -76,7 +80,8 @@ def _split(data: bytes) -> tuple[bytes, bytes]:
 
 def _parse_header(header: bytes) -> tuple[bool, list[_Element]]:
     """Whether the body is text, and the elements that take up room in it."""
-    encoding, elements = "", list[_Element]()
+    encoding = ""
+    elements = list[_Element]()
 
     def layout(name: str) -> struct.Struct:
         return struct.Struct(_BYTE_ORDERS[encoding] + ("d" if encoding == "ascii" else _TYPES[name]))
@@ -104,7 +109,8 @@ def _locate(body: bytes, elements: list[_Element], lines: np.ndarray | None) -> 
     at = 0
     for element in elements:
         if lines is not None:
-            bounds, lines = lines[: element.rows + 1], lines[element.rows :]
+            bounds = lines[: element.rows + 1]
+            lines = lines[element.rows :]
         else:
             try:
                 bounds = _row_bounds(body, element, at)
@@ -120,7 +126,8 @@ def _row_bounds(body: bytes, element: _Element, start: int) -> np.ndarray:
     """Most often all rows are like the first, which is quick to check. Otherwise they are walked one by one."""
     if element.rows > len(body):
         raise ValueError
-    end, lists = start, []
+    end = start
+    lists = []
     for _, item, length in element.properties:
         if length:
             lists.append((end, length))
@@ -151,7 +158,9 @@ def _read_columns(
     body: bytes, element: _Element, bounds: np.ndarray, names: set[str]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each named property, the values of all rows in one array, and how many each row has."""
-    columns, at, ends = {}, bounds[:-1], bounds[1:]
+    columns = {}
+    at = bounds[:-1]
+    ends = bounds[1:]
 
     def take(layout: struct.Struct, offsets: np.ndarray) -> np.ndarray:
         return np.ndarray(len(body) - layout.size + 1, layout.format, body, strides=1)[offsets]
@@ -164,9 +173,11 @@ def _read_columns(
     for name, item, length in element.properties:
         sizes = np.broadcast_to(1, at.shape)
         if length:
-            start, at = at, advance(length.size)
+            start = at
+            at = advance(length.size)
             sizes = as_indices(take(length, start)).clip(-1, len(body))  # so that no product overflows
-        start, at = at, advance(item.size * sizes)
+        start = at
+        at = advance(item.size * sizes)
         if name in names:
             columns[name] = take(item, ranges(start, sizes, item.size) if length else start), sizes
     return columns

@@ -38,7 +38,8 @@ def ranges(starts: np.ndarray, sizes: np.ndarray, step: int = 1) -> np.ndarray:
 
 def renumber(indices: np.ndarray, vertex_count: int) -> tuple[np.ndarray, np.ndarray]:
     """The vertices that are used and the indices into those, as from `np.unique`, but without sorting."""
-    is_used, numbers = np.zeros(vertex_count, bool), np.empty(vertex_count, np.int64)
+    is_used = np.zeros(vertex_count, bool)
+    numbers = np.empty(vertex_count, np.int64)
     is_used[indices] = True
     used = np.flatnonzero(is_used)
     numbers[used] = np.arange(len(used))
@@ -66,11 +67,14 @@ def triangulate(vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray) ->
     if (sizes == 3).all():
         return corners.reshape(-1, 3)
     counts = np.maximum(sizes - 2, 0)
-    first_corners, first_faces = sizes.cumsum() - sizes, counts.cumsum() - counts
+    first_corners = sizes.cumsum() - sizes
+    first_faces = counts.cumsum() - counts
     faces = np.empty((counts.sum(), 3), np.int64)
-    areas, crossed = np.zeros(len(sizes)), np.zeros(len(sizes), bool)
+    areas = np.zeros(len(sizes))
+    crossed = np.zeros(len(sizes), bool)
     for size in np.unique(sizes[sizes >= 3]):
-        alike, step = np.flatnonzero(sizes == size), _BLOCK_CORNERS // size + 1
+        alike = np.flatnonzero(sizes == size)
+        step = _BLOCK_CORNERS // size + 1
         for block in np.split(alike, range(step, len(alike), step)):
             polygons = corners[first_corners[block, None] + np.arange(size)]
             places = first_faces[block, None] + np.arange(size - 2)
@@ -88,7 +92,8 @@ def _cut(vertices: np.ndarray, polygons: np.ndarray) -> tuple[np.ndarray, np.nda
     points = vertices[polygons] - vertices[polygons[:, :1]]
     faces = np.stack(np.broadcast_arrays(polygons[:, :1], polygons[:, 1:-1], polygons[:, 2:]), axis=2)
     blades = np.cross(points[:, 1:-1], points[:, 2:]) / 2
-    normals, blade_areas = blades.sum(1), np.linalg.norm(blades, axis=2)
+    normals = blades.sum(1)
+    blade_areas = np.linalg.norm(blades, axis=2)
     areas = blade_areas.sum(1)
 
     # The fan from the first corner is exact unless one of its blades faces backwards.

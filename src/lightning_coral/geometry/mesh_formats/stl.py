@@ -49,10 +49,14 @@ def _read_text(data: bytes, limits: Limits) -> np.ndarray:
         raise damaged("it does not end with 'endsolid'")
     # A solid's name may hold keywords, so its line is left out, unless the facets are on that line too.
     rows = (row for row in split_rows(data) if not row[0].startswith(("solid", "endsolid")) or "endfacet" in row)
-    words, coordinates, facets = chain.from_iterable(rows), array("d"), 0
+    words = chain.from_iterable(rows)
+    coordinates = array("d")
+    facets = 0
     for word in words:
         if word == "vertex":
-            x, y, z = next(words, ""), next(words, ""), next(words, "")
+            x = next(words, "")
+            y = next(words, "")
+            z = next(words, "")
             try:
                 coordinates.extend((float(x), float(y), float(z)))
             except ValueError:

@@ -20,7 +20,8 @@ def split_rows(data: bytes) -> Iterator[list[str]]:
 
 def parse_numbers(rows: Iterable[list[str]]) -> tuple[np.ndarray, np.ndarray]:
     """All the words as one float64 array, and the `len(rows) + 1` places in it at which rows start and end."""
-    numbers, bounds = array("d"), array("q", [0])
+    numbers = array("d")
+    bounds = array("q", [0])
     for row in rows:
         try:
             numbers.extend(map(float, row))

@@ -12,7 +12,8 @@ from lightning_coral.nbv.scorer.cells import N_CELLS, Cells
 def cell_labels(cells: Cells, state: State, weighting: str | None) -> dict[str, Tensor]:
     """Each cell's error `[N]`, up to a factor, and the share of it that each candidate removes, `[C, N]`."""
     labels = state.labels
-    places, weights = cells.holding(cells.grid.to_voxels(labels.positions)), labels.weights(weighting)
+    places = cells.holding(cells.grid.to_voxels(labels.positions))
+    weights = labels.weights(weighting)
     nearest = labels.face_distances[state.captured].min(0)
     errors = np.bincount(places, nearest * weights, N_CELLS + 1)[:N_CELLS]
     gains = np.zeros((len(state.candidates), N_CELLS + 1))

@@ -194,7 +194,8 @@ class SceneData(LightningDataModule):
 
     def _loader(self, stage: str, states: States) -> DataLoader:
         needed = getattr(self.trainer and self.trainer.lightning_module, "inputs", None)
-        needed, given = needed if isinstance(needed, str) else None, self.settings.inputs
+        needed = needed if isinstance(needed, str) else None
+        given = self.settings.inputs
         if needed and given and needed != given:
             raise ValueError(f"The module takes the inputs {needed!r}, not {given!r}. Set data.inputs=null.")
         return state_loader(stage, states, given or needed or "features", self.settings)

@@ -67,7 +67,9 @@ class LabelCache:
     """The labels of any number of scenes and rigs, in one folder that processes may share."""
 
     def __init__(self, folder: StrPath, rig: Rig, surface_samples: int | None = None) -> None:
-        self.folder, self.rig, self.surface_samples = Path(folder).resolve(), rig, surface_samples
+        self.folder = Path(folder).resolve()
+        self.rig = rig
+        self.surface_samples = surface_samples
 
     def fill(self, sources: list[Source], *, progress: bool = True) -> dict[str, str]:
         """Label the sources whose entry is missing, damaged or stale. Returns why each bad one was skipped, by name."""
@@ -98,7 +100,8 @@ class LabelCache:
         return scenes
 
     def _label(self, source: Source) -> dict[str, Any]:
-        mesh, rng = source.load(), np.random.default_rng(int(_hash([source.digest, self.rig.seed]), 16))
+        mesh = source.load()
+        rng = np.random.default_rng(int(_hash([source.digest, self.rig.seed]), 16))
         labels = SceneLabels.measure(scan := self._scan(source, mesh, rng), self.surface_samples)
         header: dict[str, Any] = {"digest": source.digest, "shape": signature(*mesh), "bounds": _bounds(*mesh)}
         if self._views_from_outside(source):

@@ -45,10 +45,12 @@ class SceneLabels:
     @classmethod
     def measure(cls, scan: Scan, surface_samples: int | None = None, least_views: int = MIN_USABLE_VIEWS) -> Self:
         """Measure each view of a scan against the mesh's faces, or against that many points on it."""
-        stage, views = scan.stage, len(scan.poses)
+        stage = scan.stage
+        views = len(scan.poses)
         distances_to: Callable[[np.ndarray], np.ndarray]
         if surface_samples is None:
-            positions, areas = stage.vertices[stage.faces].mean(1), stage.surface.areas
+            positions = stage.vertices[stage.faces].mean(1)
+            areas = stage.surface.areas
             check_size(views, len(areas), "faces", "Set data.surface_samples=100000, or take fewer views.")
             distances_to = stage.surface.face_distances
         else:
@@ -56,13 +58,15 @@ class SceneLabels:
             positions = sample_surface(stage.vertices, stage.faces, surface_samples)
             areas = np.full(surface_samples, stage.surface.areas.sum() / surface_samples)
             distances_to = SurfaceSamples(positions).face_distances
-        n_points, sums = np.zeros(views, np.int64), np.zeros(views)
+        n_points = np.zeros(views, np.int64)
+        sums = np.zeros(views)
         distances = np.full((views, len(areas)), np.inf, np.float32)
 
         def measure_view(view: int) -> None:
             points = Capture(scan.depths[view], scan.intrinsics, scan.poses[view]).points()
             points = inside(stage.volume, points) if scan.has_background else points
-            n_points[view], sums[view] = len(points), stage.surface.point_distances(points).sum()
+            n_points[view] = len(points)
+            sums[view] = stage.surface.point_distances(points).sum()
             distances[view] = distances_to(points)
 
         thread_map(measure_view, np.flatnonzero(scan.valid).tolist())
@@ -74,7 +78,9 @@ class SceneLabels:
             )
         if scan.fused_within is not None:
             kept = np.flatnonzero(distances.min(0) < scan.fused_within**2)
-            distances, areas, positions = distances.take(kept, axis=1), areas[kept], positions[kept]
+            distances = distances.take(kept, axis=1)
+            areas = areas[kept]
+            positions = positions[kept]
         frame = (stage.origin, np.array(stage.scale), stage.volume)
         cameras = (scan.intrinsics, scan.poses, scan.valid, scan.depths)
         faces = (distances, areas.astype(np.float32), positions.astype(np.float32))
@@ -118,7 +124,8 @@ class SceneLabels:
         views = list(captured)
         nearest = self.face_distances[views].min(0)
         weights = self.weights(weighting)
-        n_points, distance_sum = self.n_points[views].sum(), self.point_distance_sums[views].sum()
+        n_points = self.n_points[views].sum()
+        distance_sum = self.point_distance_sums[views].sum()
         completeness = np.einsum("f,f->", nearest, weights, dtype=np.float64) / weights.sum(dtype=np.float64)
         # Summing the gains, not what remains, keeps small RRIs accurate and that of an empty view exactly 0.
         gains = np.array([((nearest - self.face_distances[c]).clip(min=0) * weights).sum() for c in candidates])

@@ -19,7 +19,8 @@ _MEMORY_SHARES = {"train": 0.9, "val": 0.1, "test": 0}
 def stage_states(stage: str, scenes: Sequence[Scene], settings: Any) -> States:
     """The states of `scenes` for "train", "val" or "test"."""
     default_count = 48 if settings.meshes is None else min(max(9600 // len(scenes), 16), 400)
-    training, rig = stage == "train", Rig(**settings.rig)
+    training = stage == "train"
+    rig = Rig(**settings.rig)
     return States(
         scenes,
         settings[f"{stage}_states"] or default_count,
@@ -35,7 +36,8 @@ def stage_states(stage: str, scenes: Sequence[Scene], settings: Any) -> States:
 
 def state_loader(stage: str, states: States, inputs: str, settings: Any) -> DataLoader:
     """The workers persist, because each keeps the features that it has computed."""
-    workers, planners = settings.num_workers, baselines(Rig(**settings.rig).layout)
+    workers = settings.num_workers
+    planners = baselines(Rig(**settings.rig).layout)
     scored = {} if states.training else {name: planner for name, planner in planners.items() if name != "random"}
     samples = Samples(states, inputs, scored, _MEMORY_SHARES[stage] * settings.memory_gb * 1e9 / max(workers, 1))
     options = {"collate_fn": collate, "num_workers": workers, "persistent_workers": workers > 0}

@@ -21,12 +21,14 @@ class Provenance(NamedTuple):
 
     def find_held_out(self, scenes: Iterable[Scene], split: int) -> list[Scene]:
         """The checkpoint's own test scenes. Splitting again could give others, if a file was renamed or added."""
-        held_out, digests = SignatureSet(self.held_out if self.split == split else ()), set(self.digests)
+        held_out = SignatureSet(self.held_out if self.split == split else ())
+        digests = set(self.digests)
         return [scene for scene in scenes if scene.signature in held_out and scene.digest not in digests]
 
     def drop_seen(self, scenes: list[Scene], *, with_copies: bool) -> list[Scene]:
         """Leave out, with a warning, the scenes that were trained or validated on and, if asked, their copies."""
-        shapes, digests = SignatureSet(self.seen if with_copies or not self.digests else ()), set(self.digests)
+        shapes = SignatureSet(self.seen if with_copies or not self.digests else ())
+        digests = set(self.digests)
         seen = [scene.name for scene in scenes if scene.signature in shapes or scene.digest in digests]
         if len(seen) == len(scenes):
             raise ValueError(

@@ -27,7 +27,10 @@ class Samples(Dataset):
     def __init__(
         self, states: States, inputs: str, baselines: Mapping[str, Callable[[Observation], Any]], memory: float = 0
     ) -> None:
-        self.states, self._inputs, self._baselines, self._memory = states, inputs, baselines, memory
+        self.states = states
+        self._inputs = inputs
+        self._baselines = baselines
+        self._memory = memory
         self._cached: dict[int, dict[str, Any]] = {}
 
     def __len__(self) -> int:
@@ -49,8 +52,10 @@ class Samples(Dataset):
         self._memory -= tensor.nbytes
 
     def _sample(self, index: int) -> dict[str, Any]:
-        state, weighting = self.states[index], self.states.weighting
-        result, seen = state.labels.score(state.captured, state.candidates, weighting), self.states.observe(state)
+        state = self.states[index]
+        weighting = self.states.weighting
+        result = state.labels.score(state.captured, state.candidates, weighting)
+        seen = self.states.observe(state)
         sample = {
             "rri": result.rri.float(),
             "valid": torch.from_numpy(state.valid),

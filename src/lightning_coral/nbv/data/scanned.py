@@ -29,7 +29,8 @@ def scanned(mesh: Mesh, rig: Rig, clearance: float, rng: np.random.Generator, va
     if varied and rng.random() < 0.4:
         rig = replace(rig, max_depth=rig.near + stage.scale * rng.uniform(*_RANGES[rig.layout]))
     robot = SimulatedRobot(*mesh, asdict(rig), volume=stage.origin + stage.scale * stage.volume, seed=rng)
-    heuristic, offered = Heuristic(rig.layout), [np.empty((0, 4, 4))]
+    heuristic = Heuristic(rig.layout)
+    offered = [np.empty((0, 4, 4))]
 
     def planner(observation: Observation) -> np.ndarray:
         offered.append(observation.candidates)

@@ -50,7 +50,8 @@ def check_settings(settings: Mapping[str, Any]) -> None:
 
 def plain_rig(rig: Mapping[str, Any] | None) -> dict[str, Any]:
     """The rig's settings with lists for arrays, and with a path to the poses that holds from any working directory."""
-    rig, names = dict(rig or {}), [field.name for field in fields(Rig)]
+    rig = dict(rig or {})
+    names = [field.name for field in fields(Rig)]
     if unknown := [name for name in rig if name not in names]:
         raise ValueError(f"The rig has no setting {unknown[0]!r}. It has {names}.")
     for name in ("intrinsics", "poses"):

@@ -50,8 +50,12 @@ class States:
         scan_length: int = 0,
     ) -> None:
         self._states = [(scene, n) for scene in scenes for n in range(count)]
-        self.training, self.weighting = training, weighting
-        self._captures, self._candidates, self._seed, self._vary_volume = captures, candidates, seed, vary_volume
+        self.training = training
+        self.weighting = weighting
+        self._captures = captures
+        self._candidates = candidates
+        self._seed = seed
+        self._vary_volume = vary_volume
         self._scan_length = scan_length
 
     def __len__(self) -> int:
@@ -59,7 +63,8 @@ class States:
 
     def __getitem__(self, index: int) -> State:
         scene, number = self._states[index]
-        labels, rng = _labels(scene), scene.rng(self._seed, number, self.training)
+        labels = _labels(scene)
+        rng = scene.rng(self._seed, number, self.training)
         size = rng.choice(self._captures) if self.training else self._captures[number % len(self._captures)]
         tries = rng.choice([1, 4, 24]) if self.training else 1
         captured = [int(rng.choice(labels.starts))]
@@ -77,7 +82,8 @@ class States:
 
     def observe(self, state: State) -> Observation:
         """What a network is told of a state."""
-        labels, rng = state.labels, state.rng
+        labels = state.labels
+        rng = state.rng
         seen = Observation(labels.captures(state.captured), labels.poses[state.candidates], labels.volume, rng=rng)
         if self._vary_volume and (kind := rng.random()) < 0.35:
             if kind < 0.2:
@@ -93,7 +99,8 @@ class StateTargets(Iterator[Tensor]):
     """The RRIs of each state's valid candidates. Unlike a generator, it can tell a progress bar how many are left."""
 
     def __init__(self, states: States) -> None:
-        self._states, self._indices = states, iter(range(len(states)))
+        self._states = states
+        self._indices = iter(range(len(states)))
 
     def __next__(self) -> Tensor:
         state = self._states[next(self._indices)]

@@ -54,7 +54,8 @@ class ClosedLoop:
 
     def scan(self, planner: Planner, start: int) -> SimulatedRobot:
         """The robot, after it has taken `views` views from start number `start`, or all that there were."""
-        rig, stage = Rig(**self.settings.rig), self._stage
+        rig = Rig(**self.settings.rig)
+        stage = self._stage
         mesh, volume = (stage.origin + stage.scale * part for part in (stage.vertices, stage.volume))
         rng = self.scene.rng(self.settings.seed, start, 3)
         robot = SimulatedRobot(mesh, stage.faces, asdict(rig), robot=self.robot, volume=volume, seed=rng)
@@ -77,8 +78,10 @@ class ClosedLoop:
 
     def measure(self, robot: SimulatedRobot, threshold: float | None) -> dict[str, np.ndarray]:
         """Each measure after each of the robot's views."""
-        stage, captures = self._stage, robot.captures
-        poses, depths = stage.place(np.array([x.pose for x in captures])), np.array([x.depth for x in captures])
+        stage = self._stage
+        captures = robot.captures
+        poses = stage.place(np.array([x.pose for x in captures]))
+        depths = np.array([x.depth for x in captures])
         scan = Scan(stage, captures[0].intrinsics, poses, np.ones(len(poses), bool), depths / stage.scale)
         labels = SceneLabels.measure(scan, self.surface_samples, least_views=1)
         found = ScanMeter(stage.surface, labels, self.settings.weighting, threshold)(range(len(captures)))

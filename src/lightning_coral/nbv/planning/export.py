@@ -22,7 +22,8 @@ def export_scan(path: StrPath, scan: Observation) -> None:
 def write_cloud(path: StrPath, points: np.ndarray, colours: np.ndarray) -> None:
     """Write points `[N, 3]` with their RGBA bytes `[N, 4]` as a binary PLY file."""
     rows = np.empty(len(points), [("point", "<f8", 3), ("colour", "u1", 4)])
-    rows["point"], rows["colour"] = points, colours
+    rows["point"] = points
+    rows["colour"] = colours
     fields = [*(f"double {axis}" for axis in "xyz"), *(f"uchar {part}" for part in ("red", "green", "blue", "alpha"))]
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
     header += [*(f"property {field}" for field in fields), "end_header\n"]
@@ -31,8 +32,10 @@ def write_cloud(path: StrPath, points: np.ndarray, colours: np.ndarray) -> None:
 
 def _outline(capture: Capture, size: float) -> np.ndarray:
     """Points along the edges of the pyramid that a camera sees, up to a depth of `size`."""
-    (height, width), eye = capture.depth.shape, capture.pose[:3, 3]
-    columns, rows = np.array([0, width, width, 0]) - 0.5, np.array([0, 0, height, height]) - 0.5
+    height, width = capture.depth.shape
+    eye = capture.pose[:3, 3]
+    columns = np.array([0, width, width, 0]) - 0.5
+    rows = np.array([0, 0, height, height]) - 0.5
     corners = eye + size * ray_directions(capture.intrinsics, capture.pose, columns, rows)
     ends = np.vstack([np.tile(eye, (4, 1)), np.roll(corners, 1, axis=0)])
     return np.linspace(np.tile(corners, (2, 1)), ends, 32).reshape(-1, 3)

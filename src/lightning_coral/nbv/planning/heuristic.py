@@ -31,7 +31,8 @@ class Heuristic:
 
     def __call__(self, observation: Observation) -> np.ndarray:
         grid = grid_of(observation)
-        poses, sensor = grid.to_grid(observation.candidates), observation.sensor
+        poses = grid.to_grid(observation.candidates)
+        sensor = observation.sensor
         if self.layout == "object":
             shares = grid.derived(SurfacePriors).share_seen(poses, sensor, "thin")
         else:

@@ -17,17 +17,20 @@ class ScanMeter:
     """Measures sequences of views of one scene. `threshold` and all results are in the mesh's units."""
 
     def __init__(self, surface: Surface, labels: SceneLabels, weighting: str | None, threshold: float | None) -> None:
-        self._labels, self._surface = labels, surface
+        self._labels = labels
+        self._surface = surface
         self._weights = labels.weights(weighting) / labels.weights(weighting).sum(dtype=np.float64)
         self._threshold = _DEFAULT_THRESHOLD if threshold is None else threshold / labels.scale
         self._totals: dict[int, list[float]] = {}
 
     def __call__(self, views: Sequence[int]) -> dict[str, np.ndarray]:
         """Each measure after each of `views`, `[len(views)]`."""
-        labels, views = self._labels, list(views)
+        labels = self._labels
+        views = list(views)
         to_cloud = np.minimum.accumulate(labels.face_distances[views]).astype(np.float64)
         count, to_mesh, near = np.cumsum([self._point_totals(view) for view in views], axis=0).T
-        precision, recall = near / count, self._mean(to_cloud < self._threshold**2)
+        precision = near / count
+        recall = self._mean(to_cloud < self._threshold**2)
         error = labels.point_distance_sums[views].cumsum() / labels.n_points[views].cumsum() + self._mean(to_cloud)
         steps = np.linalg.norm(np.diff(labels.poses[views, :3, 3], axis=0), axis=1)
         return {

@@ -14,7 +14,8 @@ from lightning_coral.nbv.scorer.prospects import Prospects
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
 Planner = Callable[[Observation], Any]
-BASELINES, ORACLE = ("heuristic", "farthest", "coverage", "random"), "oracle"
+BASELINES = ("heuristic", "farthest", "coverage", "random")
+ORACLE = "oracle"
 
 
 def baselines(layout: str) -> dict[str, Planner]:

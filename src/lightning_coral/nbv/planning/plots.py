@@ -28,9 +28,11 @@ def plot_error_curves(rollouts: Rollouts, by_distance: bool = False) -> Figure:
 
 def draw_error_curves(axes: Axes, rollouts: Rollouts, title: str, by_distance: bool = False) -> None:
     """Draw each planner's mean error, with its interval, against the number of views or the distance."""
-    colours, lines = cycle(_OTHER_COLOURS), []
+    colours = cycle(_OTHER_COLOURS)
+    lines = []
     for planner, errors in rollouts.values["error"].items():
-        mean, colour = errors.mean((0, 1)), _COLOURS.get(planner) or next(colours)
+        mean = errors.mean((0, 1))
+        colour = _COLOURS.get(planner) or next(colours)
         x = rollouts.values["path"][planner].mean((0, 1)) if by_distance else np.arange(len(mean)) + 1
         lines += axes.plot(x, mean, "--" if planner == "oracle" else "o-", color=colour, markersize=4)
         axes.fill_between(x, *rollouts.interval(planner), color=colour, alpha=0.1, linewidth=0)
@@ -53,7 +55,8 @@ def plot_scene(scorer: ViewPlanner, scene: Scene, rig: Rig, weighting: str | Non
     captured = labels.starts[:2].tolist()
     candidates = labels.remaining(captured)
     cloud = np.concatenate([capture.points() for capture in labels.captures(captured)]) @ rig.upright
-    eyes, aims = labels.poses[:, :3, 3] @ rig.upright, labels.poses[:, :3, 2] @ rig.upright
+    eyes = labels.poses[:, :3, 3] @ rig.upright
+    aims = labels.poses[:, :3, 2] @ rig.upright
     true = labels.score(captured, candidates, weighting).rri.numpy()
     seen = labels.observe(captured, candidates)
     ranked = sorted(scorer.rank(seen.captures, seen.candidates, volume=seen.volume), key=lambda view: view.index)

@@ -55,7 +55,8 @@ class Rollouts:
     @cached_property
     def scalars(self) -> dict[str, dict[str, np.ndarray]]:
         """For each logged measure, such as "error_at_5" or "coverage_auc", each planner's values `[scene, start]`."""
-        views, path = self.picks[self.baselines[0]].shape[-1], self.values["path"]
+        views = self.picks[self.baselines[0]].shape[-1]
+        path = self.values["path"]
         scalars = {
             f"{measure}_at_{n}": {planner: values[..., n - 1] for planner, values in planners.items()}
             for measure, planners in self.values.items()
@@ -88,7 +89,8 @@ class Rollouts:
             measure: A key of `values`.
         """
         units = _units(self.values[measure][planner]).T
-        mean, margins = units.mean(1), _margins(units)
+        mean = units.mean(1)
+        margins = _margins(units)
         return mean * np.exp(margins / mean) if measure == "error" else mean + margins  # errors differ by factors
 
     def compare(self, planner: str, measure: str = "lead_at_5") -> Comparison:
@@ -103,7 +105,8 @@ class Rollouts:
         Returns:
             The `baseline`'s name, the `value`, and the `lower` and `upper` ends of its interval.
         """
-        scalars, is_lead = self.scalars, measure.startswith("lead_")
+        scalars = self.scalars
+        is_lead = measure.startswith("lead_")
         if (scalar := measure.replace("lead_", "error_")) not in scalars or planner not in self.picks:
             raise ValueError(f"Give one of the planners {list(self.picks)}, and one of the measures {list(scalars)}.")
         values = {name: np.log(part.mean(1)) if is_lead else part for name, part in scalars[scalar].items()}

@@ -71,7 +71,8 @@ def roll_out(
     if scenes is None:
         data.prepare_test_data()
         scenes = data.unseen_scenes
-    layout, settings = data.cache.rig.layout, data.settings
+    layout = data.cache.rig.layout
+    settings = data.settings
     untrained = baselines(layout) if clearance is None else scanner_baselines(layout)
     picks: dict[str, list[list[int]]] = defaultdict(list)
     values: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
@@ -172,7 +173,8 @@ class _Picker:
 
     def scan(self, name: str, planner: Planner | None, start: int) -> list[int]:
         """The views that a planner takes from start number `start`. None is the oracle, which alone sees the labels."""
-        labels, rng = self.labels, self.scene.rng(self.seed, start, 2)
+        labels = self.labels
+        rng = self.scene.rng(self.seed, start, 2)
         taken = [int(self.scene.rng(self.seed).permutation(labels.starts)[start % len(labels.starts)])]
         while len(taken) < self.views:
             steps = np.linalg.norm(labels.poses[:, :3, 3] - labels.poses[taken[-1], :3, 3], axis=1) * labels.scale

@@ -13,7 +13,8 @@ def tempering(observation: Observation, layout: str, max_captures: int) -> np.nd
     A network that has trained on `max_captures` goes on expecting error where no view can remove it, as inside a mug's
     wall. So each later capture halves the RRI of a view just like it.
     """
-    poses, half = observation.candidates, np.ptp(observation.volume, axis=0).max() / 2
+    poses = observation.candidates
+    half = np.ptp(observation.volume, axis=0).max() / 2
     later = np.array([capture.pose for capture in observation.captures])[max_captures:]
     moves, turns = (((poses[:, None, :3, axis] - later[:, :3, axis]) ** 2).sum(-1) for axis in (3, 2))
     likeness = np.exp(-2 * turns) if layout == "object" else np.exp(-4 * turns - 6 * moves / half**2)

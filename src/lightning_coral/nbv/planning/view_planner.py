@@ -80,7 +80,9 @@ class ViewPlanner:
     def __init__(
         self, scorer: ViewNetwork, layout: str = "object", *, max_captures: int | None = None, temper: bool = False
     ) -> None:
-        self.scorer, self.layout, self.temper = scorer.eval(), layout, temper
+        self.scorer = scorer.eval()
+        self.layout = layout
+        self.temper = temper
         self.max_captures = max_captures or max(TRAINING_CAPTURES)
 
     @classmethod
@@ -153,7 +155,8 @@ class ViewPlanner:
         views = [RankedView(indices[i], pose, rri[i], (lower[i], upper[i])) for i, pose in enumerate(poses)]
         scores = self._plan(state).tolist() if look_ahead else list(rri)
         for i in np.flatnonzero(_already_captured(observation)).tolist():  # training offers no view twice
-            views[i], scores[i] = RankedView(indices[i], poses[i], 0.0, (0.0, 0.0)), 0.0
+            views[i] = RankedView(indices[i], poses[i], 0.0, (0.0, 0.0))
+            scores[i] = 0.0
         return [views[i] for i in np.argsort(np.negative(scores), kind="stable")]
 
     @torch.no_grad()

@@ -42,14 +42,16 @@ class SignatureSet:
         self._by_size[shape[0]] = np.vstack([self._by_size[shape[0]], np.array(shape[1:])])
 
     def __contains__(self, shape: Sequence[float]) -> bool:
-        known, given = self._by_size[shape[0]], np.array(shape[1:])
+        known = self._by_size[shape[0]]
+        given = np.array(shape[1:])
         agree = np.isclose(known, given, rtol=1e-4, atol=1e-6) | np.isinf(known) | np.isinf(given)
         return bool(agree.all(1).any())
 
 
 def drop_duplicates(scenes: Iterable[Any], *, identical_only: bool = False) -> list[Any]:
     """Keep the first of the scenes that have the same `signature`, or `digest`, and warn of the others by `name`."""
-    kept, repeats = [], []
+    kept = []
+    repeats = []
     known: Any = set() if identical_only else SignatureSet()
     for scene in scenes:
         key = scene.digest if identical_only else scene.signature

@@ -14,7 +14,8 @@ def is_room(stage: Stage) -> bool:
     A tray has that too, so a room must also have a room's height in metres or millimetres, or face inwards all round.
     """
     corners = stage.vertices[stage.faces]
-    lower, size = corners.min((0, 1)), np.ptp(corners, axis=(0, 1))
+    lower = corners.min((0, 1))
+    size = np.ptp(corners, axis=(0, 1))
     has_height = any(1.8 < size.min() * stage.scale / unit < 12 for unit in (1, 1000))
     eyes = lower + size * np.array(list(product([0.3, 0.5, 0.7], repeat=3)))
     closed, facing = (0.3, 0.03) if has_height else (0.9, 0.8)
@@ -32,5 +33,6 @@ def _is_indoors(stage: Stage, eye: np.ndarray, closed: float, facing: float) -> 
     normals = normalize(np.cross(b - a, c - a))
     is_empty = np.mean((normals * rays[is_hit]).sum(1) < 0) > facing  # inside a solid, every face is turned away
     cosines = np.abs(normals @ normals.T)
-    parallel, square = (cosines > 0.95).mean(1), (cosines < 0.3).mean(1)
+    parallel = (cosines > 0.95).mean(1)
+    square = (cosines < 0.3).mean(1)
     return bool(is_empty and np.any((parallel > 0.15) & (square > 0.15) & (parallel + square > 0.75)))

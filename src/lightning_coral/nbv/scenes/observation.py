@@ -44,8 +44,10 @@ class Observation:
         sensor: Sequence[Any] | None = None,
         rng: np.random.Generator | None = None,
     ) -> None:
-        self.captures, self.candidates = as_captures(captures), as_candidates(candidates)
-        self.volume, last = as_volume(volume), self.captures[-1]
+        self.captures = as_captures(captures)
+        self.candidates = as_candidates(candidates)
+        self.volume = as_volume(volume)
+        last = self.captures[-1]
         sensor = (last.intrinsics, *last.depth.shape) if sensor is None else sensor
         self.sensor = Sensor(as_intrinsics(sensor[0]), *sensor[1:])
         self.rng = np.random.default_rng(rng)

@@ -14,7 +14,9 @@ _CLEARANCE = {"object": 0.15, "room": 0.04}  # from any surface, in half-lengths
 
 def sample_poses(rig: Rig, volume: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Poses `[rig.views, 4, 4]` at varied distances and aims. They depend on the working volume, not on the mesh."""
-    centre, half, up = volume.mean(0), np.ptp(volume, axis=0) / 2, rig.upright[:, 2]
+    centre = volume.mean(0)
+    half = np.ptp(volume, axis=0) / 2
+    up = rig.upright[:, 2]
     directions = normalize(rng.normal(size=(rig.views, 3)))
     if rig.layout == "room":
         eyes = centre + half * rng.uniform(-0.8, 0.8, (rig.views, 3))

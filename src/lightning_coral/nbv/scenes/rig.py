@@ -11,7 +11,8 @@ from lightning_coral.nbv.scenes.cameras.intrinsics import as_intrinsics
 from lightning_coral.nbv.scenes.cameras.sensor import Sensor
 
 LAYOUTS = ("object", "room")
-MAX_VIEWS, MAX_SIDE = 10_000, 4096
+MAX_VIEWS = 10_000
+MAX_SIDE = 4096
 _ALWAYS_IN_KEY = ("layout", "up", "views", "width", "height", "fov", "noise", "seed")
 
 

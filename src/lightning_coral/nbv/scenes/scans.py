@@ -22,11 +22,14 @@ class Stage:
     """
 
     def __init__(self, mesh: Mesh, volume: np.ndarray) -> None:
-        self.origin, self.scale = volume.mean(0), np.ptp(volume, axis=0).max() / 2
+        self.origin = volume.mean(0)
+        self.scale = np.ptp(volume, axis=0).max() / 2
         if not self.scale > 0:
             raise ValueError("All of its vertices are the same point.")
-        self.vertices, self.faces = (mesh[0] - self.origin) / self.scale, mesh[1]
-        self.surface, self.volume = Surface(self.vertices, self.faces), (volume - self.origin) / self.scale
+        self.vertices = (mesh[0] - self.origin) / self.scale
+        self.faces = mesh[1]
+        self.surface = Surface(self.vertices, self.faces)
+        self.volume = (volume - self.origin) / self.scale
 
     def place(self, poses: np.ndarray) -> np.ndarray:
         """Poses `[V, 4, 4]` in the mesh's coordinates, as poses in ours."""
@@ -67,7 +70,8 @@ def simulate(mesh: Mesh, rig: Rig, rng: np.random.Generator, poses: np.ndarray |
 def render(stage: Stage, rig: Rig, poses: np.ndarray, valid: np.ndarray, rng: np.random.Generator) -> Scan:
     """The depth images of the rig's sensor at the valid poses. What lies outside its range is not measured."""
     check_size(len(poses), rig.height * rig.width, "pixels", "Lower data.rig.views, width or height.")
-    depths, noises = np.zeros((len(poses), rig.height, rig.width), np.float32), rng.spawn(len(poses))
+    depths = np.zeros((len(poses), rig.height, rig.width), np.float32)
+    noises = rng.spawn(len(poses))
     views = np.flatnonzero(valid).tolist()
     captures = thread_map(lambda view: rig.sensor.render(stage.surface, poses[view], rig.noise, noises[view]), views)
     for view, capture in zip(views, captures, strict=True):

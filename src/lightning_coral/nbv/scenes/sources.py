@@ -29,15 +29,19 @@ class GeneratedScene:
     """Scene number `index` of the rig's layout. A `varied` room is furnished, and a varied scene has its own robot."""
 
     def __init__(self, index: int, rig: Rig, varied: bool = False) -> None:
-        self.index, self.rig, self.varied = index, rig, varied
+        self.index = index
+        self.rig = rig
+        self.varied = varied
         self.name = self.digest = f"{'varied' if varied else 'generated'}-{rig.layout}-{index:03d}"
 
     def load(self) -> Mesh:
         """The vertices and the faces, turned to the rig's up axis."""
         if self.rig.layout == "room":
-            generate, seed = generate_interior if self.varied else generate_room, self.index
+            generate = generate_interior if self.varied else generate_room
+            seed = self.index
         else:  # the pretrained planner has seen the varied objects, so they must not be the plain ones
-            generate, seed = generate_object, self.index + MAX_GENERATED * self.varied
+            generate = generate_object
+            seed = self.index + MAX_GENERATED * self.varied
         vertices, faces = generate(np.random.default_rng(seed))
         return vertices @ self.rig.upright.T, faces
 
@@ -79,10 +83,13 @@ def mesh_sources(root: str | Path) -> list[Source]:
 
 def _walk(root: Path) -> tuple[list[Path], list[Path], list[str]]:
     """The files, the recordings, and the folders that cannot be read. Links to folders are followed, each once."""
-    files, recordings, visited = [], [], set()
+    files = []
+    recordings = []
+    visited = set()
     errors: list[OSError] = []
     for name, subfolders, names in os.walk(root, onerror=errors.append, followlinks=True):
-        folder, names = Path(name), [name for name in names if not name.startswith(".")]
+        folder = Path(name)
+        names = [name for name in names if not name.startswith(".")]
         is_new = folder.resolve() not in visited
         visited.add(folder.resolve())
         is_recording = find_reader(folder, [*names, *subfolders]) is not None

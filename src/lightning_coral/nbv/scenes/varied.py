@@ -32,7 +32,9 @@ def varied_scan(mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
 
 def other_sensor(rig: Rig, rng: np.random.Generator) -> Rig:
     """The rig with a random image size, field of view and noise."""
-    width, fov, noise = int(rng.integers(64, 129)), rng.uniform(45, 90), np.exp(rng.uniform(-7.5, -5))
+    width = int(rng.integers(64, 129))
+    fov = rng.uniform(45, 90)
+    noise = np.exp(rng.uniform(-7.5, -5))
     height = round(width * rng.uniform(0.55, 0.85))
     return replace(rig, width=width, height=height, fov=fov, noise=noise, intrinsics=None)
 
@@ -61,17 +63,21 @@ def _path(anchor: np.ndarray, stage: Stage, rig: Rig, rng: np.random.Generator) 
     time = np.linspace(0, 2 * np.pi, rig.views)[:, None, None]
     x, y, z, yaw, pitch, roll = np.sin(time * rng.uniform(0.5, 4, (6, 3)) + rng.uniform(0, 7, (6, 3))).mean(-1).T
     eyes = anchor + np.column_stack([x, y, 0.3 * z]) @ rig.upright.T * rng.uniform(0.3, 2) / stage.scale
-    yaw, pitch = rng.uniform(0, 7) + rng.uniform(0.5, 4) * yaw, rng.uniform(-0.5, 0.1) + 0.4 * pitch
+    yaw = rng.uniform(0, 7) + rng.uniform(0.5, 4) * yaw
+    pitch = rng.uniform(-0.5, 0.1) + 0.4 * pitch
     ahead = np.column_stack([np.cos(yaw), np.sin(yaw), np.tan(pitch)]) @ rig.upright.T
     poses = look_at(eyes, eyes + ahead, rig.upright[:, 2])
-    cos, sin = np.cos(0.2 * roll), np.sin(0.2 * roll)
+    cos = np.cos(0.2 * roll)
+    sin = np.sin(0.2 * roll)
     poses[:, :3, :2] = poses[:, :3, :2] @ np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
     return poses, reachable(rig, stage.surface, poses, stage.volume) & (np.abs(eyes) < stage.volume[1]).all(1)
 
 
 def _add_holes(scan: Scan, rng: np.random.Generator) -> None:
     """Lose what a real sensor does: edges, grazing surfaces, and patches of dark or shiny material."""
-    waves, steepest, darkness = rng.normal(0, 8, (3, 6)), rng.uniform(0.04, 0.2), rng.uniform(0.3, 0.7)
+    waves = rng.normal(0, 8, (3, 6))
+    steepest = rng.uniform(0.04, 0.2)
+    darkness = rng.uniform(0.3, 0.7)
     for depth, pose in zip(scan.depths, scan.poses, strict=True):
         measured = (depth > 0) & (depth < np.inf)
         lost = np.hypot(*np.gradient(np.log(np.where(measured, depth, 1e3)))) > steepest

@@ -9,7 +9,9 @@ from lightning_coral.nbv.scenes.observation import inside
 
 _REACH = 0.5  # how far a candidate may look beyond what is known, as a share of its size
 _LOOSE = 0.15  # a volume is loose if all that is known spans less than this share of it
-_PIXELS, _LEAST_PIXELS = 640 * 480, 96 * 72  # that a guess reads of all captures together, and of each
+# That a guess reads of all captures together, and of each.
+_PIXELS = 640 * 480
+_LEAST_PIXELS = 96 * 72
 
 
 def room_volume(points: np.ndarray) -> np.ndarray:
@@ -24,7 +26,8 @@ def object_volume(points: np.ndarray, rng: np.random.Generator | None = None) ->
     With `rng`, the points are a whole mesh's, and the cube's size and centre vary. Without, they are the part that a
     robot has seen so far, and the cube is a little larger.
     """
-    centre, longest = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0).max()
+    centre = (points.min(0) + points.max(0)) / 2
+    longest = np.ptp(points, axis=0).max()
     size, shift = (1.3, 0) if rng is None else (rng.uniform(1.1, 1.25), rng.uniform(-0.05, 0.05, 3))
     return centre + shift * longest + np.array([[-1], [1]]) * (longest / 2 * size)
 
@@ -39,7 +42,8 @@ def volume_in_sight(captures: Sequence[Capture], candidates: np.ndarray, layout:
     """Like `guess_volume`, but a room also holds what the candidates would see at the usual depth of the captures."""
     if layout == "object":
         return guess_volume(captures, candidates, layout)
-    points, eyes = _sound_points(captures), candidates[:, :3, 3]
+    points = _sound_points(captures)
+    eyes = candidates[:, :3, 3]
     earlier = np.array([capture.pose[:3, 3] for capture in captures])
     reach = np.median(np.linalg.norm(points[:: len(points) // 1000 + 1, None] - earlier, axis=-1).min(1))
     ahead = eyes + candidates[:, :3, 2] * np.minimum(reach, _REACH * np.ptp(np.vstack([points, eyes]), axis=0))
@@ -68,6 +72,7 @@ def _sound_points(captures: Sequence[Capture]) -> np.ndarray:
     if len(depths) < 2:
         raise ValueError("The captures hold no points: every depth is 0, NaN or inf. Aim a view at the scene.")
     ordered = np.sort(depths)
-    jumps, beyond = ordered[1:] / ordered[:-1], 1 - np.arange(1, len(depths)) / len(depths)
+    jumps = ordered[1:] / ordered[:-1]
+    beyond = 1 - np.arange(1, len(depths)) / len(depths)
     gaps = ordered[:-1][((jumps > 2) & (beyond < 0.02)) | ((jumps > 20) & (beyond < 0.998))]
     return np.concatenate([capture.points() for capture in captures])[depths <= gaps.min(initial=np.inf)]

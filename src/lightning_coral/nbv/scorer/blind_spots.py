@@ -26,7 +26,8 @@ class BlindSpots:
 
     def add(self, projection: np.ndarray, depth: np.ndarray, max_depth: float) -> None:
         """Take in a small depth image."""
-        is_missing, depth = ~(depth > 0), np.nan_to_num(depth, posinf=0)
+        is_missing = ~(depth > 0)
+        depth = np.nan_to_num(depth, posinf=0)
         self._deepest = max(self._deepest, depth.max())
         if not (is_missing.any() and (holes := find_holes(is_missing)).any()):
             return

@@ -13,7 +13,8 @@ from lightning_coral.nbv.scorer.occupancy import FOCAL, grid_of
 from lightning_coral.nbv.scorer.sight import cell_features
 from lightning_coral.nbv.scorer.surface_priors import SurfacePriors
 
-N_STATE_FEATURES, N_CANDIDATE_FEATURES = N_PRIORS + 12, 33
+N_STATE_FEATURES = N_PRIORS + 12
+N_CANDIDATE_FEATURES = 33
 
 
 class CellInputs(NamedTuple):
@@ -29,7 +30,8 @@ class CellInputs(NamedTuple):
 def cell_inputs(observation: Observation, cells: Cells | None = None) -> CellInputs:
     """The inputs for an observation, whose cells may have been made already."""
     cells = cells or grid_of(observation).derived(Cells)
-    grid, sensor = cells.grid, observation.sensor
+    grid = cells.grid
+    sensor = observation.sensor
     poses = grid.to_grid(observation.candidates)
     depths = np.concatenate([capture.depth[::4, ::4].ravel() for capture in observation.captures])
     state = [

@@ -50,11 +50,13 @@ class CellScorer(ViewNetwork):
     ) -> None:
         super().__init__(objective, num_classes, ranking_weight=ranking_weight, lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters()
-        self.cell_weight, self.look_ahead = cell_weight, look_ahead
+        self.cell_weight = cell_weight
+        self.look_ahead = look_ahead
         self.cell_net = _mlp(N_CELL_FEATURES + N_STATE_FEATURES, width)
         self.context_net = _mlp(2 * width, width)
         self.prior_weights = nn.Linear(width, N_PRIORS)
-        self.from_cell, self.from_sight = nn.Linear(width, sight_width), nn.Linear(N_SIGHT_FEATURES, sight_width)
+        self.from_cell = nn.Linear(width, sight_width)
+        self.from_sight = nn.Linear(N_SIGHT_FEATURES, sight_width)
         self.sight_net = nn.Sequential(nn.ReLU(), nn.Linear(sight_width, sight_width), nn.ReLU())
         self.removed = nn.Linear(sight_width, 1)
         self.net = _mlp(3 + sight_width + N_CANDIDATE_FEATURES + width, width)
@@ -83,7 +85,8 @@ class CellScorer(ViewNetwork):
         if not self.look_ahead:
             return super().plan(features)
         outputs, log_shares, removed = self._predict(features)
-        kept, after_one = (-removed).sigmoid(), (1 - self.expected_rri(outputs)).clamp(min=1e-3)
+        kept = (-removed).sigmoid()
+        after_one = (1 - self.expected_rri(outputs)).clamp(min=1e-3)
         pairs = (kept * log_shares.exp()[:, None]) @ kept.mT
         after_two = pairs.masked_fill(torch.eye(kept.shape[1], dtype=torch.bool, device=kept.device), 1).amin(-1)
         return 1 - (after_one * after_two**2) ** (1 / 3)
@@ -101,7 +104,8 @@ class CellScorer(ViewNetwork):
         pairs = self.sight_net(self.from_sight(sight.to(codes.dtype)) + self.from_cell(codes)[:, None])
         removed = self.removed(pairs).squeeze(-1)
         rri = (removed.sigmoid() * shares[:, None]).sum(-1, keepdim=True)
-        pooled, summary = (shares[:, None, None] @ pairs).squeeze(-2), (shares[:, None] @ codes)
+        pooled = (shares[:, None, None] @ pairs).squeeze(-2)
+        summary = shares[:, None] @ codes
         entropy = -(shares * log_shares).sum(-1)[:, None, None].expand_as(rri)
         parts = [4 * rri - 2, rri.logit(1e-4) / 2, entropy - 4, pooled, views, summary.expand(-1, rri.shape[1], -1)]
         return self.head(self.net(torch.cat(parts, -1))), log_shares, removed
@@ -111,7 +115,8 @@ class CellScorer(ViewNetwork):
         shares = nn.functional.normalize(batch["cell_errors"] * batch["features"].counts, p=1, dim=-1, eps=1e-30)
         weights = shares[:, None] * batch["valid"][..., None]
         misses = binary_cross_entropy_with_logits(removed, batch["cell_gains"].to(removed.dtype), reduction="none")
-        where, how_much = -(shares * log_shares).sum(-1).mean(), (weights * misses).sum() / weights.sum().clamp(min=1)
+        where = -(shares * log_shares).sum(-1).mean()
+        how_much = (weights * misses).sum() / weights.sum().clamp(min=1)
         return outputs, self.cell_weight * (where / 4 + how_much)
 
 

@@ -6,7 +6,8 @@ from lightning_coral.geometry.kernels.jit import kernel
 from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid, PointStatistics
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, UNSEEN
 
-N_CELLS, SIDE = 256, 4
+N_CELLS = 256
+SIDE = 4
 
 # Where error may lie, each with its say in which cells are chosen. All but the first are guesses at unseen surface.
 PRIORS = {
@@ -21,7 +22,8 @@ PRIORS = {
     "lines": 0.0,  # where their edges would
     "mirror": 0.0,  # opposite the captured points
 }
-N_PRIORS, N_CELL_FEATURES = len(PRIORS), len(PRIORS) + 26
+N_PRIORS = len(PRIORS)
+N_CELL_FEATURES = len(PRIORS) + 26
 
 
 class Cells:
@@ -31,8 +33,10 @@ class Cells:
     """
 
     def __init__(self, grid: OccupancyGrid) -> None:
-        self.grid, self.shape = grid, -(-grid.shape // SIDE)
-        kinds, errors = np.zeros((*self.shape, 4)), np.zeros((*self.shape, N_PRIORS))
+        self.grid = grid
+        self.shape = -(-grid.shape // SIDE)
+        kinds = np.zeros((*self.shape, 4))
+        errors = np.zeros((*self.shape, N_PRIORS))
         unknown = np.zeros((*self.shape, 2, 8))
         planes, lines = _continuations(grid.occupancy)
         nearness = np.exp(-grid.distances / np.float32(4))
@@ -42,13 +46,16 @@ class Cells:
         self._places = np.full(self.shape, N_CELLS)
         self._places.flat[self.indices[self.counts > 0]] = np.flatnonzero(self.counts)
         self._chosen = np.unravel_index(self.indices, self.shape)
-        self._kinds, self.errors = kinds / SIDE**3, errors[self._chosen]
+        self._kinds = kinds / SIDE**3
+        self.errors = errors[self._chosen]
         self.centres = (np.column_stack(self._chosen) + 0.5) * SIDE
 
         # Means over the unknown voxels, [2, N_CELLS, ...]: weighted towards those near the cloud, and towards the far.
         sums = unknown[self._chosen].swapaxes(0, 1)
         means = sums[..., 1:] / sums[..., :1].clip(min=1e-9)
-        self.targets, self.openings, self.gaps = self.centres + means[..., :3], means[..., 3:6], means[..., 6]
+        self.targets = self.centres + means[..., :3]
+        self.openings = means[..., 3:6]
+        self.gaps = means[..., 6]
 
         moments = np.zeros((*self.shape, 7, 7))
         _add_points(grid.points, grid.sightlines, grid.weights, moments)
@@ -85,10 +92,13 @@ class Cells:
 
     def _placement(self) -> list[np.ndarray]:
         """Where the cells lie in the volume, and beside the cloud and the empty space. Cameras tell which way is up."""
-        grid, centres = self.grid, self.targets[1]
-        right, down = grid.poses[:, :3, 0], grid.poses[:, :3, 1]
+        grid = self.grid
+        centres = self.targets[1]
+        right = grid.poses[:, :3, 0]
+        down = grid.poses[:, :3, 1]
         up = (down**2 - 2 * right**2).sum(0).argmax()
-        is_up, flip = np.arange(3) == up, slice(None, None, -1 if down[:, up].sum() > 0 else 1)
+        is_up = np.arange(3) == up
+        flip = slice(None, None, -1 if down[:, up].sum() > 0 else 1)
         cloud = grid.points[:: len(grid.points) // 2000 + 1]
         empty = np.array([np.flatnonzero(grid.occupancy.min(axes) <= SURFACE)[[0, -1]] for axes in _OTHER_AXES]).T
         margins = []
@@ -105,13 +115,16 @@ _OTHER_AXES = ((1, 2), (0, 2), (0, 1))
 
 def _continuations(occupancy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each voxel, the largest share of surface among the known voxels of a plane, and of a line, through it."""
-    surface, known = (occupancy == SURFACE).astype(np.float32), (occupancy <= SURFACE).astype(np.float32)
+    surface = (occupancy == SURFACE).astype(np.float32)
+    known = (occupancy <= SURFACE).astype(np.float32)
     planes, lines = np.zeros((2, *occupancy.shape), np.float32)
     for axis in range(3):
-        on_line, of_line = surface.sum(axis, keepdims=True), known.sum(axis, keepdims=True)
+        on_line = surface.sum(axis, keepdims=True)
+        of_line = known.sum(axis, keepdims=True)
         across = (axis + 1) % 3
         np.maximum(lines, (on_line / (of_line + 2)) ** 2, out=lines)
-        on_plane, of_plane = on_line.sum(across, keepdims=True), of_line.sum(across, keepdims=True)
+        on_plane = on_line.sum(across, keepdims=True)
+        of_plane = of_line.sum(across, keepdims=True)
         np.maximum(planes, (on_plane / (of_plane + 10)) ** 2, out=planes)
     return planes, lines
 
@@ -150,7 +163,10 @@ def _add_voxels(
     for i in range(nx):
         for j in range(ny):
             for k in range(nz):
-                kind, a, b, c = occupancy[i, j, k], i // SIDE, j // SIDE, k // SIDE
+                kind = occupancy[i, j, k]
+                a = i // SIDE
+                b = j // SIDE
+                c = k // SIDE
                 kinds[a, b, c, kind] += 1
                 if kind == SURFACE:
                     errors[a, b, c, 0] += 0.3 / max(density[i, j, k], 0.5)
@@ -165,7 +181,9 @@ def _add_voxels(
                     occupancy[i, j, min(k + 1, nz - 1)] == EMPTY,
                 )
                 is_open = sides[0] | sides[1] | sides[2] | sides[3] | sides[4] | sides[5]
-                gap, near, hidden = distances[i, j, k], nearness[i, j, k], kind == HIDDEN
+                gap = distances[i, j, k]
+                near = nearness[i, j, k]
+                hidden = kind == HIDDEN
                 on_wall = min(i, j, k, nx - 1 - i, ny - 1 - j, nz - 1 - k) <= 1
                 opposite = nearness[nx - 1 - i, ny - 1 - j, nz - 1 - k] ** 4
                 chances = (near**3, near * hidden, hidden & is_open, hidden, kind == UNSEEN, on_wall)
@@ -179,10 +197,15 @@ def _add_voxels(
                 errors[a, b, c, 7] += error * planes[i, j, k]
                 errors[a, b, c, 8] += error * lines[i, j, k]
                 errors[a, b, c, 9] += error * opposite
-                x, y, z = i % SIDE - (SIDE - 1) / 2, j % SIDE - (SIDE - 1) / 2, k % SIDE - (SIDE - 1) / 2
-                dx, dy, dz = float(sides[3] - sides[0]), float(sides[4] - sides[1]), float(sides[5] - sides[2])
+                x = i % SIDE - (SIDE - 1) / 2
+                y = j % SIDE - (SIDE - 1) / 2
+                z = k % SIDE - (SIDE - 1) / 2
+                dx = float(sides[3] - sides[0])
+                dy = float(sides[4] - sides[1])
+                dz = float(sides[5] - sides[2])
                 terms = (1.0, x, y, z, dx, dy, dz, np.float64(gap))
-                near_weight, far_weight = error * near**3 * (0.05 + is_open), error * (0.3 + on_wall)
+                near_weight = error * near**3 * (0.05 + is_open)
+                far_weight = error * (0.3 + on_wall)
                 for n in range(8):
                     unknown[a, b, c, 0, n] += near_weight * terms[n]
                     unknown[a, b, c, 1, n] += far_weight * terms[n]
@@ -192,9 +215,15 @@ def _add_voxels(
 def _add_points(points: np.ndarray, sightlines: np.ndarray, weights: np.ndarray, moments: np.ndarray) -> None:
     """Add up each cell's outer products of (1, offset from its centre, direction to the camera)."""
     for n in range(len(points)):
-        a, b, c = int(points[n, 0] / SIDE), int(points[n, 1] / SIDE), int(points[n, 2] / SIDE)
-        x, y, z = points[n, 0] / SIDE - a - 0.5, points[n, 1] / SIDE - b - 0.5, points[n, 2] / SIDE - c - 0.5
-        dx, dy, dz = sightlines[n, 0], sightlines[n, 1], sightlines[n, 2]
+        a = int(points[n, 0] / SIDE)
+        b = int(points[n, 1] / SIDE)
+        c = int(points[n, 2] / SIDE)
+        x = points[n, 0] / SIDE - a - 0.5
+        y = points[n, 1] / SIDE - b - 0.5
+        z = points[n, 2] / SIDE - c - 0.5
+        dx = sightlines[n, 0]
+        dy = sightlines[n, 1]
+        dz = sightlines[n, 2]
         length = np.sqrt(dx * dx + dy * dy + dz * dz)
         terms = (1.0, 2 * x, 2 * y, 2 * z, dx / length, dy / length, dz / length)
         for i in range(7):

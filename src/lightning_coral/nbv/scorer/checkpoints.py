@@ -33,7 +33,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 def restore_scorer(checkpoint: dict[str, Any], network: type[ViewNetwork] | None = None) -> ViewNetwork:
     """The network in a checkpoint that has been read already, as the class `network` or else as the one it names."""
     network = network or _stored_class(checkpoint)
-    stored, parameters = checkpoint.get("hyper_parameters", {}), inspect.signature(network).parameters
+    stored = checkpoint.get("hyper_parameters", {})
+    parameters = inspect.signature(network).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     scorer = network(**{key: x for key, x in stored.items() if key in parameters or (takes_all and key[0] != "_")})
     try:

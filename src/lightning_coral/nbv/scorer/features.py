@@ -24,9 +24,12 @@ class Features(NamedTuple):
 
 def view_features(observation: Observation) -> Features:
     """The features of an observation's candidates."""
-    grid, sensor = grid_of(observation), observation.sensor
-    priors, poses = grid.derived(SurfacePriors), grid.to_grid(observation.candidates)
-    seen, (patches, summary) = priors.render(poses, sensor).reshape(len(poses), -1), patch_features(grid, poses, sensor)
+    grid = grid_of(observation)
+    sensor = observation.sensor
+    priors = grid.derived(SurfacePriors)
+    poses = grid.to_grid(observation.candidates)
+    seen = priors.render(poses, sensor).reshape(len(poses), -1)
+    patches, summary = patch_features(grid, poses, sensor)
     state = np.tile([*priors.summary, *summary, np.log(len(observation.captures))], (len(poses), 1))
     views = np.column_stack([*describe_placement(grid, poses).values(), np.log(seen + 1e-3), np.sqrt(seen), state])
     return Features(torch.from_numpy(views).float(), torch.from_numpy(patches).half())
@@ -38,7 +41,8 @@ def describe_placement(grid: OccupancyGrid, poses: np.ndarray) -> dict[str, np.n
         (points - grid.shape / 2) / (RESOLUTION / 2)
         for points in (poses[:, :3, 3], grid.poses[:, :3, 3], grid.points.mean(0))
     )
-    side, heading = normalize(eyes) @ normalize(earlier).T, poses[:, :3, 2] @ grid.poses[:, :3, 2].T
+    side = normalize(eyes) @ normalize(earlier).T
+    heading = poses[:, :3, 2] @ grid.poses[:, :3, 2].T
     return {
         "nearest camera": np.linalg.norm(eyes[:, None] - earlier, axis=-1).min(1),
         "nearest side": side.max(1),

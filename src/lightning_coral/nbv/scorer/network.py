@@ -48,8 +48,11 @@ class ViewNetwork(LightningModule):
         for name, value in {"ranking_weight": ranking_weight, "lr": lr, "weight_decay": weight_decay}.items():
             if isinstance(value, str):
                 raise ValueError(f"`{name}` must be a number, got {value!r}. Set model.{name}.")
-        self.objective, self.num_classes = objective, num_classes
-        self.ranking_weight, self.lr, self.weight_decay = ranking_weight, lr, weight_decay
+        self.objective = objective
+        self.num_classes = num_classes
+        self.ranking_weight = ranking_weight
+        self.lr = lr
+        self.weight_decay = weight_decay
         loss = _LOSSES[objective]
         self.loss = loss(num_classes) if loss else None
 
@@ -118,7 +121,9 @@ class ViewNetwork(LightningModule):
         return self(batch["features"]), 0.0
 
     def _step(self, batch: dict[str, Any], stage: str) -> tuple[Tensor, Tensor]:
-        (outputs, penalty), target, valid = self._outputs_and_penalty(batch), batch["rri"], batch["valid"]
+        outputs, penalty = self._outputs_and_penalty(batch)
+        target = batch["rri"]
+        valid = batch["valid"]
         scores = self.expected_rri(outputs)
         # These scales put the objective near 0.5 for a scorer that has learned nothing.
         if self.loss is None:
@@ -147,7 +152,9 @@ def true_outputs(batch: dict[str, Any]) -> dict[str, Any]:
 def _jedi_rows(scores: Tensor, batch: dict[str, Any]) -> dict[str, Any]:
     """JEDI's rows: how well each set with a valid candidate was picked from, estimated and ordered."""
     sets = batch["valid"].any(-1)
-    scores, target, valid = scores[sets].float(), batch["rri"][sets], batch["valid"][sets]
+    scores = scores[sets].float()
+    target = batch["rri"][sets]
+    valid = batch["valid"][sets]
     true_order, order = ((values[:, None] - values[..., None]).sign() for values in (target, scores))
     pairs = true_order * (valid[:, None] & valid[..., None])
     quality = {

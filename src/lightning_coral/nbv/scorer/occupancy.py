@@ -28,14 +28,17 @@ class OccupancyGrid:
         self._corner = volume.mean(0) - self.shape * self.voxel / 2
         self.occupancy, self.density = np.full(self.shape, UNSEEN, np.uint8), np.zeros(self.shape)
         self.poses, self.max_depth, self.blind_spots = np.empty((0, 4, 4)), np.inf, BlindSpots(self.shape)
-        self.points, self.sightlines, self.weights = np.empty((0, 3)), np.empty((0, 3)), np.empty(0)
+        self.points = np.empty((0, 3))
+        self.sightlines = np.empty((0, 3))
+        self.weights = np.empty(0)
         self._derived: dict[tuple, Any] = {}
         if captures:
             self.add(captures)
 
     def add(self, captures: Sequence[Capture]) -> None:
         """Take in more captures. The last one's range is that of the views to come."""
-        poses, clouds = self.to_grid(np.array([capture.pose for capture in captures])), []
+        poses = self.to_grid(np.array([capture.pose for capture in captures]))
+        clouds = []
         for capture, pose in zip(captures, poses, strict=True):
             self.max_depth = (capture.max_depth or np.inf) / self.voxel
             carve(projection(capture.intrinsics, pose), capture.depth / self.voxel, self.max_depth, self.occupancy)
@@ -59,7 +62,8 @@ class OccupancyGrid:
             priorities = shares / (1 - rng.random(len(shares)))
             threshold = np.partition(priorities, -count - 1)[-count - 1]
             kept = priorities > threshold
-            self.points, self.sightlines = self.points[kept], self.sightlines[kept]
+            self.points = self.points[kept]
+            self.sightlines = self.sightlines[kept]
             self.weights = self.weights[kept] * np.maximum(threshold / shares[kept], 1)
 
     def keep(self, is_kept: np.ndarray) -> None:
@@ -164,5 +168,7 @@ class PointStatistics:
     def __init__(self, moments: np.ndarray) -> None:
         self.density = moments[:, 0, 0]
         means = moments / self.density.clip(min=1e-9)[:, None, None]
-        self.offset, self.seen_from, self.seen_along = means[:, 0, 1:4], means[:, 0, 4:], means[:, 4:, 4:]
+        self.offset = means[:, 0, 1:4]
+        self.seen_from = means[:, 0, 4:]
+        self.seen_along = means[:, 4:, 4:]
         self.spread = means[:, 1:4, 1:4] - self.offset[:, None] * self.offset[..., None]

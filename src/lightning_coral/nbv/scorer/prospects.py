@@ -17,11 +17,13 @@ class Prospects:
     """
 
     def __init__(self, grid: OccupancyGrid) -> None:
-        self._grid, self._kept = grid, np.flatnonzero(grid.occupancy != EMPTY)
+        self._grid = grid
+        self._kept = np.flatnonzero(grid.occupancy != EMPTY)
         self._max_depth = grid.max_depth if grid.max_depth < np.inf else grid.blind_spots.evident_range
         self._rows = np.full(grid.shape, -1, np.int32)
         self._rows.flat[self._kept] = np.arange(len(self._kept))
-        known, distance = grid.occupancy.flat[self._kept] == SURFACE, grid.distances.flat[self._kept]
+        known = grid.occupancy.flat[self._kept] == SURFACE
+        distance = grid.distances.flat[self._kept]
         opacity = np.where(known, 1, 0.02 + 0.4 * np.exp(-distance / 1.5))
         value = np.where(known, 0.5 * np.exp(-grid.density.flat[self._kept]), distance)
         hope = _HOPE_AFTER_A_MISS ** grid.blind_spots.misses.flat[self._kept]
@@ -52,9 +54,13 @@ class Prospects:
         return np.divide(left, hoped, out=np.ones(len(poses)), where=hoped > left)
 
     def _render(self, poses: np.ndarray, sensor: Sensor, rows: int, max_depth: float) -> np.ndarray:
-        rays, sums = sensor.rays(rows, rows * 4 // 3), np.empty((len(poses), 3, 8))
-        eyes, directions = self._grid.to_voxels(poses[:, :3, 3]), rays @ poses[:, :3, :3].mT
-        groups, by_group, lengths = np.empty(0, np.int64), np.empty((0, 0, 8)), max_depth / rays[:, 2]
+        rays = sensor.rays(rows, rows * 4 // 3)
+        sums = np.empty((len(poses), 3, 8))
+        eyes = self._grid.to_voxels(poses[:, :3, 3])
+        directions = rays @ poses[:, :3, :3].mT
+        groups = np.empty(0, np.int64)
+        by_group = np.empty((0, 0, 8))
+        lengths = max_depth / rays[:, 2]
         composite(self._rows, self._opacity, self._value, groups, eyes, directions, lengths, sums, by_group)
         return sums[:, 2] * sensor.width * sensor.height / np.linalg.det(sensor.intrinsics) / len(rays)
 

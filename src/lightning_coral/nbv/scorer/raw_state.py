@@ -39,8 +39,10 @@ class RawState(NamedTuple):
 
 def raw_state(observation: Observation) -> RawState:
     """The raw state of an observation."""
-    captures, cloud = observation.captures, observation.points()
-    origin, scale = observation.volume.mean(0), np.ptp(observation.volume, axis=0).max() / 2
+    captures = observation.captures
+    cloud = observation.points()
+    origin = observation.volume.mean(0)
+    scale = np.ptp(observation.volume, axis=0).max() / 2
     if not len(cloud):
         raise ValueError("No captured point lies in the working volume. Check that they have the same units.")
     drawn = np.resize(np.random.default_rng(0).permutation(len(cloud)), N_POINTS)

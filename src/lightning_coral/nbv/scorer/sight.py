@@ -9,21 +9,27 @@ from lightning_coral.nbv.scorer.cells import SIDE, Cells
 from lightning_coral.nbv.scorer.occupancy import FOCAL, OccupancyGrid, PointStatistics
 from lightning_coral.nbv.scorer.voxel_kernels import HIDDEN, SURFACE, UNSEEN, count_crossed
 
-N_PATCHES, N_PATCH_FEATURES, N_SIGHT_FEATURES = 128, 13, 30
+N_PATCHES = 128
+N_PATCH_FEATURES = 13
+N_SIGHT_FEATURES = 30
 _PATCH_RADIUS = 2.0  # voxels
-_ROWS, _COLUMNS = 9, 12
+_ROWS = 9
+_COLUMNS = 12
 
 
 class _Sightlines:
     """The lines from P places in the grid to C cameras. All results are `[C, P]`."""
 
     def __init__(self, grid: OccupancyGrid, places: np.ndarray, poses: np.ndarray, sensor: Sensor, dtype: type) -> None:
-        self._grid, self._eyes, self._dtype = grid, poses[:, :3, 3].copy(), dtype
+        self._grid = grid
+        self._eyes = poses[:, :3, 3].copy()
+        self._dtype = dtype
         lines: np.ndarray = (self._eyes[:, None] - places).astype(dtype)
         self.ranges = np.sqrt(np.einsum("cpi,cpi->cp", lines, lines)).clip(min=1)
         self._rays = lines / self.ranges[..., None]
         u, v, depth = np.moveaxis(-self._rays @ (poses[:, :3, :3] @ sensor.intrinsics.T).astype(dtype), -1, 0)
-        u, v = (u / depth.clip(min=1e-6) + 0.5) / sensor.width, (v / depth.clip(min=1e-6) + 0.5) / sensor.height
+        u = (u / depth.clip(min=1e-6) + 0.5) / sensor.width
+        v = (v / depth.clip(min=1e-6) + 0.5) / sensor.height
         self.off_centre = np.where(depth > 0, np.maximum(abs(2 * u - 1), abs(2 * v - 1)), np.inf)  # 1 at the border
         beyond = depth - grid.max_depth / self.ranges  # the range is one more border
         self.off_centre = np.maximum(self.off_centre, 1 + 4 * beyond)
@@ -47,11 +53,14 @@ def patch_features(grid: OccupancyGrid, poses: np.ndarray, sensor: Sensor) -> tu
     Once the large holes are closed, and on thin objects from the start, most of the error lies in gaps smaller than a
     voxel. A view then helps by adding points where they are sparse, at an edge, or on the far side of a sheet.
     """
-    cloud, centres, gaps = grid.points.T.copy(), np.empty((N_PATCHES, 3)), np.full(len(grid.points), np.inf)
+    cloud = grid.points.T.copy()
+    centres = np.empty((N_PATCHES, 3))
+    gaps = np.full(len(grid.points), np.inf)
     _sample_farthest_points(cloud, centres, gaps)
     moments = np.zeros((N_PATCHES, 7, 7))
     _add_moments(cloud, normalize(grid.sightlines), grid.weights, centres, moments)
-    patches, lines = PointStatistics(moments), _Sightlines(grid, centres, poses, sensor, np.float64)
+    patches = PointStatistics(moments)
+    lines = _Sightlines(grid, centres, poses, sensor, np.float64)
     features = [
         (5.5 - 5 * lines.off_centre).clip(0, 1),  # 1 in the image, and 0 outside
         2 * np.log(FOCAL / lines.ranges) - 0.7,  # the density of the new points
@@ -78,7 +87,8 @@ def cell_features(cells: Cells, poses: np.ndarray, sensor: Sensor, seen: np.ndar
     """
     points = cells.points
     middle = np.where(points.density[:, None] > 0, cells.centres + points.offset * SIDE / 2, cells.targets[1])
-    lines, reach = _Sightlines(cells.grid, middle, poses, sensor, np.float32), _distances_to_view(cells, poses, sensor)
+    lines = _Sightlines(cells.grid, middle, poses, sensor, np.float32)
+    reach = _distances_to_view(cells, poses, sensor)
     features = [
         ((1 - lines.off_centre) * lines.ranges / (4 * SIDE) + 0.5).clip(0, 1),  # about the cell's share in the image
         1 / (0.5 + lines.off_centre),
@@ -122,20 +132,33 @@ def _cast(
     distances: np.ndarray,
 ) -> None:
     """March along `rays` `[C, R, 3]`, and lower the three `distances` of the `targets` `[3, N]` for each."""
-    xs, ys, zs = targets[0], targets[1], targets[2]
+    xs = targets[0]
+    ys = targets[1]
+    zs = targets[2]
     for camera in range(len(eyes)):
-        x, y, z = np.float32(eyes[camera, 0]), np.float32(eyes[camera, 1]), np.float32(eyes[camera, 2])
-        to_end, to_hidden, to_ray = distances[0, camera], distances[1, camera], distances[2, camera]
+        x = np.float32(eyes[camera, 0])
+        y = np.float32(eyes[camera, 1])
+        z = np.float32(eyes[camera, 2])
+        to_end = distances[0, camera]
+        to_hidden = distances[1, camera]
+        to_ray = distances[2, camera]
         for ray in range(rays.shape[1]):
-            near, far = 0.0, lengths[ray]
+            near = 0.0
+            far = lengths[ray]
             for axis in range(3):
-                start, step = eyes[camera, axis], rays[camera, ray, axis] or 1e-12
-                a, b = (1e-3 - start) / step, (occupancy.shape[axis] - 1e-3 - start) / step
-                near, far = max(near, min(a, b)), min(far, max(a, b))
+                start = eyes[camera, axis]
+                step = rays[camera, ray, axis] or 1e-12
+                a = (1e-3 - start) / step
+                b = (occupancy.shape[axis] - 1e-3 - start) / step
+                near = max(near, min(a, b))
+                far = min(far, max(a, b))
             if near >= far:
                 continue
-            dx, dy, dz = rays[camera, ray, 0], rays[camera, ray, 1], rays[camera, ray, 2]
-            t, first_hidden = near + 0.5, np.inf
+            dx = rays[camera, ray, 0]
+            dy = rays[camera, ray, 1]
+            dz = rays[camera, ray, 2]
+            t = near + 0.5
+            first_hidden = np.inf
             while t < far - 1:
                 at = eyes[camera, 0] + t * dx, eyes[camera, 1] + t * dy, eyes[camera, 2] + t * dz
                 kind = occupancy[np.uint32(at[0]), np.uint32(at[1]), np.uint32(at[2])]
@@ -145,11 +168,17 @@ def _cast(
                     first_hidden = min(first_hidden, t)
                 t += 1
             stop = 1e4 if t >= lengths[ray] - 1 else t  # a ray that runs out of range gives no point
-            end, hidden, begin = np.float32(stop), np.float32(min(stop, first_hidden)), np.float32(near)
+            end = np.float32(stop)
+            hidden = np.float32(min(stop, first_hidden))
+            begin = np.float32(near)
             last = np.float32(t)
-            ux, uy, uz = np.float32(dx), np.float32(dy), np.float32(dz)
+            ux = np.float32(dx)
+            uy = np.float32(dy)
+            uz = np.float32(dz)
             for n in range(len(xs)):
-                ox, oy, oz = xs[n] - x, ys[n] - y, zs[n] - z
+                ox = xs[n] - x
+                oy = ys[n] - y
+                oz = zs[n] - z
                 along = ox * ux + oy * uy + oz * uz
                 across = max(ox * ox + oy * oy + oz * oz - along * along, np.float32(0))
                 beyond = along - min(max(along, begin), last)
@@ -161,14 +190,22 @@ def _cast(
 @kernel
 def _sample_farthest_points(cloud: np.ndarray, centres: np.ndarray, gaps: np.ndarray) -> None:
     """Farthest point sampling of `cloud` `[3, N]`. `gaps` starts at inf and ends as squared distances to `centres`."""
-    xs, ys, zs = cloud[0], cloud[1], cloud[2]
+    xs = cloud[0]
+    ys = cloud[1]
+    zs = cloud[2]
     for patch in range(len(centres)):
-        farthest, widest = 0, -1.0
+        farthest = 0
+        widest = -1.0
         for n in range(len(gaps)):
             if gaps[n] > widest:
-                farthest, widest = n, gaps[n]
-        x, y, z = xs[farthest], ys[farthest], zs[farthest]
-        centres[patch, 0], centres[patch, 1], centres[patch, 2] = x, y, z
+                farthest = n
+                widest = gaps[n]
+        x = xs[farthest]
+        y = ys[farthest]
+        z = zs[farthest]
+        centres[patch, 0] = x
+        centres[patch, 1] = y
+        centres[patch, 2] = z
         for n in range(len(gaps)):
             gaps[n] = min(gaps[n], (xs[n] - x) ** 2 + (ys[n] - y) ** 2 + (zs[n] - z) ** 2)
 
@@ -177,11 +214,17 @@ def _sample_farthest_points(cloud: np.ndarray, centres: np.ndarray, gaps: np.nda
 def _add_moments(
     cloud: np.ndarray, directions: np.ndarray, weights: np.ndarray, centres: np.ndarray, moments: np.ndarray
 ) -> None:
-    xs, ys, zs = cloud[0], cloud[1], cloud[2]
+    xs = cloud[0]
+    ys = cloud[1]
+    zs = cloud[2]
     for patch in range(len(centres)):
-        x, y, z = centres[patch, 0], centres[patch, 1], centres[patch, 2]
+        x = centres[patch, 0]
+        y = centres[patch, 1]
+        z = centres[patch, 2]
         for n in range(len(xs)):
-            dx, dy, dz = (xs[n] - x) / _PATCH_RADIUS, (ys[n] - y) / _PATCH_RADIUS, (zs[n] - z) / _PATCH_RADIUS
+            dx = (xs[n] - x) / _PATCH_RADIUS
+            dy = (ys[n] - y) / _PATCH_RADIUS
+            dz = (zs[n] - z) / _PATCH_RADIUS
             nearness = 1 - dx * dx - dy * dy - dz * dz
             if nearness > 0:
                 terms = (1.0, dx, dy, dz, directions[n, 0], directions[n, 1], directions[n, 2])

@@ -13,8 +13,10 @@ from lightning_coral.nbv.scorer.occupancy import RESOLUTION, OccupancyGrid
 from lightning_coral.nbv.scorer.voxel_kernels import EMPTY, HIDDEN, SURFACE, composite
 
 N_PRIORS = 8
-_ROWS, _COLUMNS = 27, 36
-_THIN, _COVERAGE = 1, 6
+_ROWS = 27
+_COLUMNS = 36
+_THIN = 1
+_COVERAGE = 6
 _FAINT = 0.01  # the opacity of unknown space, where it is measured as a volume
 
 
@@ -25,11 +27,15 @@ class SurfacePriors:
     """
 
     def __init__(self, grid: OccupancyGrid, unknown_power: float = 0) -> None:
-        kept, self._max_depth = np.flatnonzero(grid.occupancy != EMPTY), grid.max_depth
+        kept = np.flatnonzero(grid.occupancy != EMPTY)
+        self._max_depth = grid.max_depth
         self._rows = np.full(grid.shape, -1, np.int32)
         self._rows.ravel()[kept] = np.arange(len(kept))
-        occupancy, distances = grid.occupancy.ravel()[kept], grid.distances.ravel()
-        known, hidden, distance = occupancy == SURFACE, occupancy == HIDDEN, distances[kept]
+        occupancy = grid.occupancy.ravel()[kept]
+        distances = grid.distances.ravel()
+        known = occupancy == SURFACE
+        hidden = occupancy == HIDDEN
+        distance = distances[kept]
         x, y, z = (np.linspace(-1, 1, n, dtype=np.float32) ** 2 for n in grid.shape)
         central = np.exp(-2 * (x[:, None, None] + y[:, None] + z).ravel()[kept] ** 2)
 
@@ -80,8 +86,10 @@ class SurfacePriors:
         self, poses: np.ndarray, sensor: Sensor, groups: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         rays = sensor.rays(_ROWS, _COLUMNS)
-        sums, by_group = np.empty((len(poses), 3, N_PRIORS)), np.zeros((len(poses), count, N_PRIORS))
-        eyes, directions = poses[:, :3, 3].copy(), rays @ poses[:, :3, :3].mT
+        sums = np.empty((len(poses), 3, N_PRIORS))
+        by_group = np.zeros((len(poses), count, N_PRIORS))
+        eyes = poses[:, :3, 3].copy()
+        directions = rays @ poses[:, :3, :3].mT
         lengths = self._max_depth / rays[:, 2]
         composite(self._rows, self._opacity, self._value, groups, eyes, directions, lengths, sums, by_group)
         image = sensor.width * sensor.height / np.linalg.det(sensor.intrinsics)

@@ -35,7 +35,8 @@ def distance_transform_pass(squared: np.ndarray, result: np.ndarray) -> None:
     for i in range(len(squared)):
         row = result[i]
         for j in range(len(squared)):
-            other, gap = squared[j], np.float32((i - j) ** 2)
+            other = squared[j]
+            gap = np.float32((i - j) ** 2)
             for k in range(len(row)):
                 row[k] = min(row[k], other[k] + gap)
 
@@ -59,21 +60,34 @@ def composite(
     are empty, the last is also added to `by_group` `[C, G, 8]`.
     """
     for camera in range(len(eyes)):
-        x, y, z = eyes[camera, 0], eyes[camera, 1], eyes[camera, 2]
-        count, area, total = splat(0.0), splat(0.0), splat(0.0)
+        x = eyes[camera, 0]
+        y = eyes[camera, 1]
+        z = eyes[camera, 2]
+        count = splat(0.0)
+        area = splat(0.0)
+        total = splat(0.0)
         for ray in range(rays.shape[1]):
-            near, far = 0.0, lengths[ray]
+            near = 0.0
+            far = lengths[ray]
             for axis in range(3):
-                start, step = eyes[camera, axis], rays[camera, ray, axis] or 1e-12
-                a, b = -start / step, (rows.shape[axis] - 1e-6 - start) / step
-                near, far = max(near, min(a, b)), min(far, max(a, b))
-            dx, dy, dz = rays[camera, ray, 0], rays[camera, ray, 1], rays[camera, ray, 2]
-            light, t = splat(1.0), near + 0.5
+                start = eyes[camera, axis]
+                step = rays[camera, ray, axis] or 1e-12
+                a = -start / step
+                b = (rows.shape[axis] - 1e-6 - start) / step
+                near = max(near, min(a, b))
+                far = min(far, max(a, b))
+            dx = rays[camera, ray, 0]
+            dy = rays[camera, ray, 1]
+            dz = rays[camera, ray, 2]
+            light = splat(1.0)
+            t = near + 0.5
             while t < far - 0.01 and light > 0.0:
                 row = rows[np.uint32(x + t * dx), np.uint32(y + t * dy), np.uint32(z + t * dz)]
                 if row >= 0:
                     stopped = light * load(opacity, row)
-                    light, count, area = light - stopped, count + stopped, area + stopped * (t * t)
+                    light = light - stopped
+                    count = count + stopped
+                    area = area + stopped * (t * t)
                     seen = stopped * (t * t) * load(value, row)
                     total = total + seen
                     if len(groups):
@@ -89,12 +103,20 @@ def count_crossed(occupancy: np.ndarray, starts: np.ndarray, eyes: np.ndarray, c
     """Add to `counts` `[C, P, 4]` the voxels of each kind between P points of the grid and C cameras."""
     for camera in range(len(eyes)):
         for point in range(len(starts)):
-            x, y, z = starts[point, 0], starts[point, 1], starts[point, 2]
-            dx, dy, dz = eyes[camera, 0] - x, eyes[camera, 1] - y, eyes[camera, 2] - z
+            x = starts[point, 0]
+            y = starts[point, 1]
+            z = starts[point, 2]
+            dx = eyes[camera, 0] - x
+            dy = eyes[camera, 1] - y
+            dz = eyes[camera, 2] - z
             length = np.sqrt(dx * dx + dy * dy + dz * dz)
-            dx, dy, dz = dx / length, dy / length, dz / length
+            dx = dx / length
+            dy = dy / length
+            dz = dz / length
             for _ in range(int(length)):
-                x, y, z = x + dx, y + dy, z + dz
+                x = x + dx
+                y = y + dy
+                z = z + dz
                 if not (0 <= x < occupancy.shape[0] and 0 <= y < occupancy.shape[1] and 0 <= z < occupancy.shape[2]):
                     break
                 counts[camera, point, occupancy[np.uint32(x), np.uint32(y), np.uint32(z)]] += 1

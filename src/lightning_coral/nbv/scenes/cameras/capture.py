@@ -40,7 +40,9 @@ class Capture:
     max_depth: float | None = None
 
     def __init__(self, depth: Any, intrinsics: Any, pose: Any, max_depth: float | None = None) -> None:
-        self.depth, self.intrinsics, self.pose = to_float64(depth), as_intrinsics(intrinsics), as_poses(pose, "pose")
+        self.depth = to_float64(depth)
+        self.intrinsics = as_intrinsics(intrinsics)
+        self.pose = as_poses(pose, "pose")
         if self.depth.ndim != 2 or self.pose.ndim != 2:
             raise ValueError(
                 f"A capture takes one depth image [H, W] and one pose [4, 4], got {list(self.depth.shape)} and "

@@ -97,7 +97,8 @@ def _best_fit(captures: list[Capture], offsets: list[np.ndarray], factors: np.nd
         on_surface[i] += lies_on
         refuted += floats.sum(1)
     confirmed = np.hstack(on_surface).sum(1)
-    best, total = np.argmax(confirmed - 2 * refuted), _POINTS * len(captures)
+    best = np.argmax(confirmed - 2 * refuted)
+    total = _POINTS * len(captures)
     clouds = zip(captures, factors[best], offsets, on_surface, strict=True)
     points = np.vstack([x.pose[:3, 3] + factor * offset[counts[best] > 0] for x, factor, offset, counts in clouds])
     return _Fit(factors[best], confirmed[best] / total, refuted[best] / total, _is_flat(points))
@@ -107,17 +108,20 @@ def _compare(
     capture: Capture, eye: np.ndarray, offsets: np.ndarray, own_factors: np.ndarray, their_factors: np.ndarray
 ) -> np.ndarray:
     """Which of another's points lie on a capture's surface, and which it sees through, `[2, H, N]`."""
-    project, (height, width) = capture.intrinsics @ capture.pose[:3, :3].T, capture.depth.shape
+    project = capture.intrinsics @ capture.pose[:3, :3].T
+    height, width = capture.depth.shape
     baseline = np.outer(project @ (eye - capture.pose[:3, 3]), 1 / own_factors)
     x, y, z = (project @ offsets.T)[:, None] * (their_factors / own_factors)[:, None] + baseline[..., None]
     seen = (z < (capture.max_depth or np.inf)) & (x > 0) & (x < (width - 1) * z) & (y > 0) & (y < (height - 1) * z)
     z = z[seen]
-    u, v = x[seen] / z, y[seen] / z
+    u = x[seen] / z
+    v = y[seen] / z
     # At an edge, the nearest pixel may show what lies behind. So all four pixels round a point must see through it.
     around = np.minimum.reduce([capture.depth[row, column] for row in _either_side(v) for column in _either_side(u)])
     nearest = capture.depth[v.round().astype(int), u.round().astype(int)]
     results = np.zeros((2, *seen.shape), bool)
-    results[0][seen], results[1][seen] = np.abs(nearest - z) < _TOLERANCE * z, around > (1 + 2 * _TOLERANCE) * z
+    results[0][seen] = np.abs(nearest - z) < _TOLERANCE * z
+    results[1][seen] = around > (1 + 2 * _TOLERANCE) * z
     # Shrunk far enough, the walls that two facing cameras see would meet. So they must not look from opposite sides.
     rays = normalize(their_factors[:, None, None] * offsets + eye - capture.pose[:3, 3])
     results[0] &= (rays * normalize(offsets)).sum(-1) > _OPPOSITE

@@ -39,7 +39,8 @@ def look_at(eye: Any, target: Any, up: Any = (0, 0, 1)) -> np.ndarray:
            [ 0.,  0.,  1., -2.],
            [ 0., -1.,  0.,  0.]])
     """
-    eye, up = to_float64(eye), to_float64(up)
+    eye = to_float64(eye)
+    up = to_float64(up)
     forward = normalize(to_float64(target) - eye)
     if not forward.any(-1).all():
         raise ValueError("A camera's `eye` and `target` are the same point, so it has no direction.")

@@ -31,7 +31,8 @@ class Sensor(NamedTuple):
 
     def rays(self, rows: int, columns: int) -> np.ndarray:
         """Unit directions `[rows * columns, 3]` in the camera's coordinates, spread evenly over the image."""
-        u, v = (np.arange(columns) + 0.5) * self.width / columns, (np.arange(rows) + 0.5) * self.height / rows
+        u = (np.arange(columns) + 0.5) * self.width / columns
+        v = (np.arange(rows) + 0.5) * self.height / rows
         return normalize(ray_directions(self.intrinsics, np.eye(4), *np.meshgrid(u - 0.5, v - 0.5))).reshape(-1, 3)
 
     def render(self, surface: Surface, pose: np.ndarray, noise: float, rng: np.random.Generator) -> Capture:

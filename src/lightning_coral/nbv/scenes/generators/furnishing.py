@@ -27,13 +27,15 @@ _KINDS = {
 def furnish(rng: Generator, size: np.ndarray, obstacles: Sequence[np.ndarray] = ()) -> Iterator[Triangles]:
     """The contents of the room between the origin and `size`, clear of `obstacles`, which are boxes `[2, 3]`."""
     yield from _fittings(rng, *size)
-    taken, area = list(obstacles), size[0] * size[1]
+    taken = list(obstacles)
+    area = size[0] * size[1]
     if area > 30 and not taken and rng.random() < 0.4:
         yield (rows := _rows(rng, size))
         taken.append(bounds(rows))
 
     # Each room favours a few kinds, as a kitchen or a library does.
-    kinds, shares = list(_KINDS), rng.dirichlet([share for share, _ in _KINDS.values()])
+    kinds = list(_KINDS)
+    shares = rng.dirichlet([share for share, _ in _KINDS.values()])
     for index in rng.choice(len(kinds), min(int(3 + area * rng.uniform(0.1, 0.7)), 25), p=shares):
         piece = kinds[index](rng)
         for _ in range(4):
@@ -53,7 +55,8 @@ def _anywhere(rng: Generator, piece: Triangles, size: np.ndarray, against_wall: 
     lower, upper = bounds(piece)
     shares = rng.uniform(0.15, 0.85, 2)
     if against_wall:
-        along, gap = np.clip(rng.uniform(-0.15, 1.15), 0.005, 0.995), rng.uniform(0.001, 0.015)
+        along = np.clip(rng.uniform(-0.15, 1.15), 0.005, 0.995)
+        gap = rng.uniform(0.001, 0.015)
         shares = np.array([(along, gap), (1 - gap, along), (along, 1 - gap), (gap, along)][side])
     return place(piece, *(shares * (size - upper + lower)[:2] - lower[:2]))
 

@@ -10,7 +10,8 @@ def clutter(rng: Generator, width: float, depth: float, height: float) -> Triang
     """Boxes, bottles, bowls and screens on a surface that starts at x = y = 0."""
     things = []
     for _ in range(rng.poisson(rng.uniform(0, 7) * width * depth)):
-        radius, tall = rng.uniform(0.03, 0.15), rng.uniform(0.04, 0.4)
+        radius = rng.uniform(0.03, 0.15)
+        tall = rng.uniform(0.04, 0.4)
         if rng.random() < 0.5:
             thing = lathe(radius * rng.uniform(0.3, 1, 5), np.linspace(0, tall, 5))
         else:
@@ -41,7 +42,9 @@ def table(rng: Generator) -> Triangles:
 
 def dining_set(rng: Generator) -> Triangles:
     """A round or a long table with chairs about it."""
-    width, depth, seat = rng.uniform(1, 2.8), rng.uniform(0.7, 1.2), chair(rng)
+    width = rng.uniform(1, 2.8)
+    depth = rng.uniform(0.7, 1.2)
+    seat = chair(rng)
     if rng.random() < 0.3:
         radius = depth * 0.6
         stand = lathe([0.3, 0.05, 0.05, radius, radius, 0], [0, 0.05, 0.72, 0.72, 0.75, 0.75], sides=20)
@@ -68,8 +71,10 @@ def desk_and_chair(rng: Generator) -> Triangles:
 
 def sofa(rng: Generator) -> Triangles:
     """An armchair or a sofa, whose cushions hide much of each other."""
-    seats, (side, depth, top, gap) = rng.integers(1, 5), rng.uniform([0.55, 0.75, 0.7, 0], [0.75, 1.05, 1.1, 0.15])
-    width, block = seats * side, cushion if rng.random() < 0.6 else box
+    seats = rng.integers(1, 5)
+    side, depth, top, gap = rng.uniform([0.55, 0.75, 0.7, 0], [0.75, 1.05, 1.1, 0.15])
+    width = seats * side
+    block = cushion if rng.random() < 0.6 else box
     parts = [box((0, 0, gap), (width, depth, 0.3)), block((0, 0, gap), (width, 0.2, top))]
     parts += [block((x, 0, gap), (x + 0.2, depth, 0.62)) for x in (-0.2, width)]
     for x in np.arange(seats) * side:
@@ -165,7 +170,9 @@ def railing(rng: Generator, start: tuple[float, ...], end: tuple[float, ...]) ->
 def stairs(rng: Generator, run: float, width: float, rise: float) -> Triangles:
     """One flight that climbs along x from the origin, solid or open underneath, with its railing at y = `width`."""
     steps = round(rise / 0.18)
-    going, step, thickness = run / steps, rise / steps, rng.choice([0.05, 0.3, rise])
+    going = run / steps
+    step = rise / steps
+    thickness = rng.choice([0.05, 0.3, rise])
     treads = [
         box((i * going, 0, max((i + 1) * step - thickness, 0)), ((i + 1) * going, width, (i + 1) * step))
         for i in range(steps)

@@ -59,7 +59,8 @@ def generate_interior(rng: Generator) -> tuple[np.ndarray, np.ndarray]:
 
 def _storey(rng: Generator, size: np.ndarray) -> Iterator[Triangles]:
     """A grid of rooms, most often of one, which may be open to each other. Without its last room it is an L."""
-    height, thickness = size[2], _thickness(rng)
+    height = size[2]
+    thickness = _thickness(rng)
     xs, ys = (_cuts(rng, length) for length in size[:2])
     rooms = list(np.ndindex(len(xs) - 1, len(ys) - 1))
     if len(rooms) > 3 and rng.random() < 0.7:
@@ -84,8 +85,10 @@ def _storey(rng: Generator, size: np.ndarray) -> Iterator[Triangles]:
 
 def _stairwell(rng: Generator, size: np.ndarray) -> Iterator[Triangles]:
     """A tall room with one or two flights up to a landing, a gallery or a whole upper floor."""
-    (length, depth, height), thickness = size, _thickness(rng)
-    level, width = height * rng.uniform(0.46, 0.54), rng.uniform(0.85, 1.25)
+    length, depth, height = size
+    thickness = _thickness(rng)
+    level = height * rng.uniform(0.46, 0.54)
+    width = rng.uniform(0.85, 1.25)
     yield from (place(panel(length, depth, thickness), z=z) for z in (-thickness, height) if rng.random() < 0.93)
     for side in range(4):
         for bottom, top in pairwise([0, level, height]):
@@ -93,10 +96,12 @@ def _stairwell(rng: Generator, size: np.ndarray) -> Iterator[Triangles]:
 
     if length > 5.5 and rng.random() < 0.6:
         end = min(0.8 + level * rng.uniform(1.1, 1.5), length - 1)
-        flights, well = place(stairs(rng, end - 0.8, width, level), 0.8), width
+        flights = place(stairs(rng, end - 0.8, width, level), 0.8)
+        well = width
     else:
         run = rng.uniform(1.7, 2.1)
-        end, well = width + run, min(2 * width + rng.uniform(0.1, 1.5), depth)
+        end = width + run
+        well = min(2 * width + rng.uniform(0.1, 1.5), depth)
         flights = join(
             place(stairs(rng, run, width, level / 2), end, well, turn=np.pi),
             box((0, 0, level / 2 - 0.15), (width, well, level / 2)),
@@ -133,7 +138,8 @@ def _outer_wall(rng: Generator, length: float, height: float, thickness: float) 
 def _inner_wall(rng: Generator, length: float, height: float, thickness: float) -> Triangles:
     """A wall with a wide opening, or with a doorway whose door may be shut, ajar or absent."""
     width = 0.9 if rng.random() < 0.65 else length * rng.uniform(0.3, 0.8)
-    left, top = rng.uniform(0.05, 0.95) * (length - width), min(rng.uniform(2, 2.4), height - 0.1)
+    left = rng.uniform(0.05, 0.95) * (length - width)
+    top = min(rng.uniform(2, 2.4), height - 0.1)
     wall = _wall(length, height, thickness, [(left, 0, left + width, top)])
     if width > 0.9 or rng.random() < 0.4:
         return wall
@@ -167,10 +173,12 @@ def _on_side(wall: Triangles, side: int, room: np.ndarray) -> Triangles:
 def _surroundings(rng: Generator, size: np.ndarray) -> Iterator[Triangles]:
     """What artists leave outside, and what loosens the bounding box: a light or a backdrop, a corridor, the ground."""
     if rng.random() < 0.2:
-        side, (gap, left, right, top) = int(rng.integers(4)), rng.uniform([0.2, -0.1, 0.6, 0.8], [2, 0.4, 1.1, 1.3])
+        side = int(rng.integers(4))
+        gap, left, right, top = rng.uniform([0.2, -0.1, 0.6, 0.8], [2, 0.4, 1.1, 1.3])
         yield _on_side(box((left * size[side % 2], -gap, 0), (right * size[side % 2], -gap, top * size[2])), side, size)
     if rng.random() < 0.1:
-        side, width = int(rng.integers(4)), rng.uniform(1.2, 2.2)
+        side = int(rng.integers(4))
+        width = rng.uniform(1.2, 2.2)
         corridor = box((0, -width, 0), (size[side % 2] * rng.uniform(0.4, 1.2), 0, min(size[2], 2.8)))
         yield _on_side(corridor[(corridor[..., 1] < 0).any(1)], side, size)
     if rng.random() < 0.06:
@@ -181,7 +189,8 @@ def _surroundings(rng: Generator, size: np.ndarray) -> Iterator[Triangles]:
 def _scan(rng: Generator, shape: Triangles, size: np.ndarray) -> Triangles:
     """The triangles that a hand-held sensor sees as it pans over part of a room."""
     surface = Surface(*as_indexed(shape))
-    centres, is_seen = shape.mean(1), np.zeros(len(shape), bool)
+    centres = shape.mean(1)
+    is_seen = np.zeros(len(shape), bool)
     for heading in rng.uniform(0, 2 * np.pi) + np.linspace(0, rng.uniform(1.5, 6), 12):
         eye = rng.uniform([0.25, 0.25, 1.2], [0.75, 0.75, 1.8]) * [*size[:2], 1]
         forward = normalize(np.array([np.cos(heading), np.sin(heading), rng.uniform(-0.8, 0.1)]))

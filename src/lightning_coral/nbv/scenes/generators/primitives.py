@@ -26,7 +26,8 @@ def as_indexed(shape: Triangles) -> tuple[np.ndarray, np.ndarray]:
 
 def place(shape: Triangles, x: float = 0, y: float = 0, z: float = 0, turn: float = 0) -> Triangles:
     """The shape turned about z by `turn` radians, and then moved."""
-    cos, sin = np.cos(turn), np.sin(turn)
+    cos = np.cos(turn)
+    sin = np.sin(turn)
     return (shape.reshape(-1, 3) @ [[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]] + [x, y, z]).reshape(-1, 3, 3)
 
 
@@ -70,7 +71,8 @@ def cushion(lower: Sequence[float], upper: Sequence[float]) -> Triangles:
 def panel(width: float, height: float, thickness: float, holes: Sequence[Rectangle] = ()) -> Triangles:
     """A slab with holes that lies on z = 0, with a corner at the origin. With no thickness it is a single sheet."""
     outlines = [(0, 0, width, height), *holes]
-    xs, ys = np.unique(np.array(outlines)[:, ::2]), np.unique(np.array(outlines)[:, 1::2])
+    xs = np.unique(np.array(outlines)[:, ::2])
+    ys = np.unique(np.array(outlines)[:, 1::2])
     parts = [
         box((left, bottom, z), (right, top, z))
         for left, right in pairwise(xs)
@@ -84,7 +86,8 @@ def panel(width: float, height: float, thickness: float, holes: Sequence[Rectang
 
 def subdivide(shape: Triangles, longest: ArrayLike) -> Triangles:
     """Halve triangles until none has an edge longer than `longest`, which is one length or one for each triangle."""
-    finished, limits = [], np.broadcast_to(np.square(longest), len(shape))
+    finished = []
+    limits = np.broadcast_to(np.square(longest), len(shape))
     while len(shape):
         edges = (shape[:, [1, 2, 0]] - shape) ** 2
         lengths = edges[..., 0] + edges[..., 1] + edges[..., 2]

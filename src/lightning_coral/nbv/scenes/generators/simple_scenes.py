@@ -15,7 +15,8 @@ def generate_object(rng: np.random.Generator) -> Mesh:
     points = _grid(np.ones(3), 44)
     field = body(points)
     for _ in range(rng.integers(0, 6)):
-        centre, rotation = rng.uniform(-1, 1, 3) * size, _rotation(rng)
+        centre = rng.uniform(-1, 1, 3) * size
+        rotation = _rotation(rng)
         part = _ring(rng) if rng.random() < 0.3 else _solid(rng, rng.uniform([0.07, 0.07, 0.2], [0.25, 0.25, 0.6]))
         field = np.minimum(field, part((points - centre) @ rotation))
     if rng.random() < 0.35:
@@ -56,7 +57,8 @@ def _solid(rng: np.random.Generator, size: np.ndarray) -> Field:
 
 
 def _ring(rng: np.random.Generator) -> Field:
-    radius, thickness = rng.uniform(0.2, 0.4), rng.uniform(0.05, 0.1)
+    radius = rng.uniform(0.2, 0.4)
+    thickness = rng.uniform(0.05, 0.1)
     return lambda p: np.hypot(np.hypot(p[..., 0], p[..., 1]) - radius, p[..., 2]) - thickness
 
 
@@ -75,10 +77,12 @@ def _grid(half: np.ndarray, cells: int) -> np.ndarray:
 
 def _surface(field: np.ndarray, points: np.ndarray) -> Mesh:
     """Surface nets: a quad around each grid edge that crosses zero, and in each cell the mean of its crossings."""
-    quads, crossings = [], []
+    quads = []
+    crossings = []
     for along, first, second in (np.roll(np.eye(3, dtype=np.int64), -axis, 0) for axis in range(3)):
         start = np.argwhere(np.diff(field < 0, axis=int(along.argmax())))
-        a, b = tuple(start.T), tuple((start + along).T)
+        a = tuple(start.T)
+        b = tuple((start + along).T)
         crossings.append(points[a] + (points[b] - points[a]) * (field[a] / (field[a] - field[b]))[:, None])
         cells = start[:, None] - np.array([0 * first, first, first + second, second])
         quads.append(np.ravel_multi_index(tuple(np.moveaxis(cells, -1, 0)), field.shape))

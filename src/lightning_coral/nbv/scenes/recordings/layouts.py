@@ -78,7 +78,8 @@ def _read_scannet_python_export(folder: Path) -> Frames:
 
 def _read_scannet_cpp_export(folder: Path) -> Frames:
     """What `SensReader/c++` writes, with the intrinsics and the depth scale in `_info.txt`."""
-    images, path = _numbered(folder.glob("[!.]*.depth.pgm")), folder / "_info.txt"
+    images = _numbered(folder.glob("[!.]*.depth.pgm"))
+    path = folder / "_info.txt"
     poses = [image.with_name(image.name.removesuffix(".depth.pgm") + ".pose.txt") for image in images]
     frames = _with_pose_files(folder, images, poses)
     info = {key.strip(): value for key, _, value in (line.partition("=") for line in read_lines(path))}
@@ -93,7 +94,8 @@ def _read_scannet_cpp_export(folder: Path) -> Frames:
 
 def _read_tum(folder: Path) -> Frames:
     """Images and poses have their own clocks, so each image takes the pose that is nearest in time."""
-    index, truth = folder / "depth.txt", folder / "groundtruth.txt"
+    index = folder / "depth.txt"
+    truth = folder / "groundtruth.txt"
     rows = [re.split(r"[\s,;]+", line, maxsplit=1) for line in read_lines(index)]
     if not rows or any(len(row) != 2 for row in rows):
         raise ValueError(f"{index} must list the depth images as `timestamp filename`, one a line.")
@@ -108,7 +110,8 @@ def _read_tum(folder: Path) -> Frames:
     delays, nearest = KDTree(track[:, :1]).query(times)
     if not (is_tracked := delays <= _TUM_MAX_DELAY).any():
         raise ValueError(f"{truth} has no pose within {_TUM_MAX_DELAY} s of an image. Both need one clock, in seconds.")
-    poses, matched = np.tile(np.eye(4), (len(times), 1, 1)), track[nearest[is_tracked]]
+    poses = np.tile(np.eye(4), (len(times), 1, 1))
+    matched = track[nearest[is_tracked]]
     poses[is_tracked, :3] = np.dstack([Rotation.from_quat(matched[:, 4:]).as_matrix(), matched[:, 1:4]])
     poses[~is_tracked] = np.nan
     intrinsics, files = _find_intrinsics(folder)

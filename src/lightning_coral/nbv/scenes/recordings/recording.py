@@ -78,7 +78,8 @@ class Recording:
     @cached_property
     def digest(self) -> str:
         """The SHA-256 of the mesh, the intrinsics and the frames."""
-        files, digest = self._frames.files, hashlib.sha256(self._mesh.digest.encode())
+        files = self._frames.files
+        digest = hashlib.sha256(self._mesh.digest.encode())
         for file in files:
             digest.update(file.read_bytes())
         return digest.hexdigest()
@@ -94,7 +95,8 @@ class Recording:
     def scan(self, mesh: Mesh, rig: Rig, rng: np.random.Generator) -> Scan:
         """The frames. One whose pose is zero or not finite, as trackers write when they are lost, is invalid."""
         frames = self._frames
-        images, poses = frames.images[:: rig.frame_step], frames.poses[:: rig.frame_step]
+        images = frames.images[:: rig.frame_step]
+        poses = frames.poses[:: rig.frame_step]
         if len(images) > MAX_VIEWS:
             remedy = f"Keep every n-th, as with data.rig.frame_step={len(frames.images) // 1000}."
             raise ValueError(f"It has {len(images):,} frames, over the limit of {MAX_VIEWS:,}. {remedy}")
@@ -102,7 +104,8 @@ class Recording:
             raise _lacks_intrinsics(self.path, "set data.rig.intrinsics=[fx,fy,cx,cy]")
         _report_lost(self.name, poses)
         valid = np.isfinite(poses).all((1, 2))
-        poses, scale = np.where(valid[:, None, None], poses, np.eye(4)), rig.depth_scale or frames.scale
+        poses = np.where(valid[:, None, None], poses, np.eye(4))
+        scale = rig.depth_scale or frames.scale
 
         def read(view: int) -> Capture:
             return Capture.from_image(images[view], intrinsics, poses[view], scale=scale)

@@ -1,4 +1,4 @@
-"""What the callbacks add to an epoch of the main job: python scripts/benchmarks/callback_overhead.py
+"""What the callbacks add to an epoch of the main job.
 
 A machine's speed drifts by more than the callbacks cost, and of two equal processes one may stay several percent
 slower. So two trainings take turns every few steps, each with a clock that runs only in its own turns. In each epoch

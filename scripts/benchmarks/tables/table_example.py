@@ -22,7 +22,7 @@ from table_accuracy import scores
 from table_choice import HALVES, read_frame
 from table_methods import LEVELS
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/table.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/table.py"))
 CONFIDENCE = 0.9
 
 

@@ -1,4 +1,4 @@
-"""Intervals for each of 46 cities' monthly house sales, beside MAPIE's: python scripts/benchmarks/group_intervals.py
+"""Intervals for each of 46 cities' monthly house sales, beside MAPIE's.
 
 MAPIE gets one conformaliser for each city, and targets that are scaled as ours are.
 """

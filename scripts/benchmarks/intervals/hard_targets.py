@@ -1,4 +1,4 @@
-"""The recipe on synthetic targets whose truth is known: python scripts/benchmarks/hard_targets.py"""
+"""The recipe on synthetic targets whose truth is known."""
 
 import warnings
 

@@ -1,10 +1,9 @@
 """The cost of a target for each pixel. Times are CPU times on one thread, and memory is the rise of the peak (Linux).
 
-python scripts/benchmarks/dense_targets.py step                      # training, beside 19 quantiles
-python scripts/benchmarks/dense_targets.py predict                   # predictions for a million rows
-python scripts/benchmarks/dense_targets.py predict --against PYTHON  # beside the release that PYTHON has installed
-python scripts/benchmarks/dense_targets.py callbacks                 # what they add to a validation
-python scripts/benchmarks/dense_targets.py tables --folder TABLES    # what drawing thresholds does to the CRPS
+python scripts/benchmarks/images/dense_targets.py step                      # training, beside 19 quantiles
+python scripts/benchmarks/images/dense_targets.py predict                   # predictions for a million rows
+python scripts/benchmarks/images/dense_targets.py predict --against PYTHON  # beside the release in PYTHON
+python scripts/benchmarks/images/dense_targets.py callbacks                 # what they add to a validation
 """
 
 import argparse
@@ -16,12 +15,10 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import lightning as L
 import numpy as np
 import torch
-from tables import random_splits
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -176,47 +173,11 @@ def compare_callbacks(args):
         print(f"| {name} | {seconds:.2f} | {seconds / medians[0, 0]:.2f} | {megabytes:.0f} |")
 
 
-def table_crps(splits, seed, is_fused):
-    """Train an MLP on batches of 2,048 rows. On about 1,000 or fewer, the two calls are the same."""
-    torch.manual_seed(seed)
-    x, y = splits["train"]
-    network = nn.Sequential(nn.Linear(x.shape[1], 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
-    loss = CrpsLoss()
-    loss.fit_binner(y)
-    head = loss.make_head(64)
-    batches = torch.randint(len(y), (500, 2048))
-    optimizer = torch.optim.AdamW([*network.parameters(), *head.parameters()], 1e-2, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
-    for rows in batches:
-        optimizer.zero_grad()
-        features = network(x[rows])
-        value = loss(features, y[rows], head=head) if is_fused else loss(head(features), y[rows])
-        value.backward()
-        optimizer.step()
-        schedule.step()
-
-    x, y = splits["test"]
-    with torch.no_grad():
-        errors = y[:, None] - loss.decode(head(network(x))).quantile(LEVELS.tolist()).T
-    return 2 * (errors * (LEVELS - (errors < 0).float())).mean().item()
-
-
-def compare_tables(args):
-    print("| table | fused over plain CRPS, for each seed | mean |\n| --- | --- | --- |")
-    for table in args.tables:
-        ratios = []
-        for seed in range(args.seeds):
-            splits = random_splits(args.folder, table, seed)
-            ratios.append(table_crps(splits, seed, is_fused=True) / table_crps(splits, seed, is_fused=False))
-        print(f"| {table} | {np.round(ratios, 4)} | {np.mean(ratios):.4f} |", flush=True)
-
-
 def main():
     parts = {
         "step": compare_steps,
         "predict": compare_predictions,
         "callbacks": compare_callbacks,
-        "tables": compare_tables,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=parts)
@@ -225,9 +186,6 @@ def main():
     parser.add_argument("--against", help="the Python of an environment with another release")
     parser.add_argument("--json", action="store_true", help="print the predictions' seconds and megabytes as JSON")
     parser.add_argument("--images", type=int, default=30, help="how many images of 480x640 to validate on")
-    parser.add_argument("--folder", type=Path, help="holds the tables as CSV files")
-    parser.add_argument("--tables", nargs="+", default=["bike", "housing", "visits", "diamonds"])
-    parser.add_argument("--seeds", type=int, default=2, help="how many random splits of each table")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.INFO)

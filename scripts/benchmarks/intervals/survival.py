@@ -1,4 +1,4 @@
-"""Censored survival times, beside a Cox model and a hazard head: python scripts/benchmarks/survival.py
+"""Censored survival times, beside a Cox model and a hazard head.
 
 scikit-survival fits the Cox model and scores every method.
 """

@@ -1,8 +1,8 @@
 """Benchmark scripts/examples/forecast.py, with the scores of utilsforecast.
 
-python scripts/benchmarks/forecast.py heads FOLDER     # against other heads on the same network
-python scripts/benchmarks/forecast.py speed FOLDER     # the time of a training step
-python scripts/benchmarks/forecast.py example FOLDER   # the command itself, from M4's file to its own
+python scripts/benchmarks/forecasting/forecast.py heads FOLDER     # against other heads on the same network
+python scripts/benchmarks/forecasting/forecast.py speed FOLDER     # the time of a training step
+python scripts/benchmarks/forecasting/forecast.py example FOLDER   # the command itself, from M4's file to its own
 
 FOLDER holds Hourly-train.csv and Hourly-test.csv of the M4 competition. Times are CPU times on one thread.
 """

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn.functional import softplus
 
-example = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples/forecast.py")))
+example = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "examples/forecast.py")))
 LEVELS = torch.arange(1, 10) / 10
 DECILES = ["lower_80", "lower_60", "lower_40", "lower_20", "median", "upper_20", "upper_40", "upper_60", "upper_80"]
 

@@ -1,6 +1,6 @@
 """Complete depth images from 2% of their pixels, with several heads on one small U-Net.
 
-python scripts/benchmarks/depth_completion.py KITCHEN   # a folder with the frame-*.depth.png of 7-Scenes' kitchen
+python scripts/benchmarks/images/depth_completion.py KITCHEN  # with the depth images of 7-Scenes' kitchen
 
 The recording is split in time, with gaps between the parts. Errors are in millimetres, on the pixels that have a
 depth and were not given. Designs are chosen with `--split validation`, which does not look at the test frames.

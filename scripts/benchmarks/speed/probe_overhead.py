@@ -4,7 +4,7 @@ A machine's speed drifts by more than the probe costs. So two fits, one of them 
 steps, each on one thread with its own CPU clock, and with the Trainer's default logger and checkpoints.
 Run `scripts/test-libraries` once for the environment, and then:
 
-    .venv-libraries/bin/python scripts/benchmarks/probe_overhead.py
+    .venv-libraries/bin/python scripts/benchmarks/speed/probe_overhead.py
 """
 
 import argparse
@@ -31,7 +31,7 @@ PATIENCE = 600  # seconds
 
 
 def example(name):
-    return SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / f"examples/{name}.py"))
+    return SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / f"examples/{name}.py"))
 
 
 def chemprop():
