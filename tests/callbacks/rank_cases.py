@@ -327,9 +327,9 @@ def a_probe_leaves_the_training_alone_and_is_the_same_on_both_ranks(max_steps):
     assert rank_zero_only.rank == RANK
     prediction = probe.predict(model, plain.batches(*plain.TEST))
     plain.assert_holds(prediction, plain.TEST[1])
-    medians = [None, None]
-    dist.all_gather_object(medians, prediction.quantile(0.5))
-    assert torch.equal(*medians)
+    states = [None, None]
+    dist.all_gather_object(states, probe.state_dict()["state_dict"])
+    torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
 case("mixture", "coral", "mixture_file", "fsdp_mixture", "fsdp_coral")(sharded_training_is_that_of_one_process)

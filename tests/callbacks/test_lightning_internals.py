@@ -105,6 +105,7 @@ def test_subprocess_script_launcher(strategy, reruns):
 def test_no_other_module_uses_a_private_name_of_lightnings():
     """Every private attribute that the package reads must be its own, or one of these from other libraries."""
     others = {"_asdict", "_fields", "_make", "_replace", "_target_", "_defaults", "_is_synced", "_update_count"}
+    others |= {"_forward_hooks"}  # of torch's modules
     paths = [path for path in Path(lightning_coral.__file__).parent.rglob("*.py") if path != Path(internals.__file__)]
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]

@@ -98,7 +98,6 @@ def test_a_module_with_a_loss_of_its_own_does_not_get_ours(tmp_path):
         ("probe", "confidences=[90]", "must lie between 0 and 1"),
         ("probe", "data.file=new.csv", "has no argument 'file'"),
         ("probe", "data._target_=csv_module.WithoutNewRows", "WithoutNewRows has no `predict_dataloader`"),
-        ("probe", "model._target_=csv_module.Plain", "Plain has no `predict_step`, and its `forward` fails on a dict"),
         ("custom", "model._target_=csv_module.Undecoded", "Undecoded predicts a Tensor, not a distribution"),
     ],
 )

@@ -43,7 +43,8 @@ def train_calibrated(module, epochs, checkpoint=None):
 def mixture_predictions(module):
     prediction = module.loss.decode(module.net(X[:8]))
     parts = {name: getattr(prediction, name) for name in ("probs", "label", "value")}
-    parts |= {"quantiles": prediction.quantile([0.05, 0.5, 0.95]), "cdf": prediction.cdf([0.3, 1.0, 2.5])}
+    own = prediction.uncalibrated()  # what `quantile` and `cdf` gave up to a392d76
+    parts |= {"quantiles": own.quantile([0.05, 0.5, 0.95]), "cdf": own.cdf([0.3, 1.0, 2.5])}
     return parts | {"intervals": torch.stack([torch.stack(prediction.interval(level)) for level in (0.5, 0.8, 0.9)])}
 
 

@@ -78,7 +78,7 @@ def decode(module, kind, rows=SHOWN):
 
 def predictions(module, kind):
     prediction = decode(module, kind)
-    own = prediction
+    own = prediction.uncalibrated()
     calibrated = prediction.calibrated()
     return {
         "value": prediction.value,

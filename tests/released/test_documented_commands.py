@@ -47,7 +47,7 @@ def test_the_recommended_command_trains_a_users_module(tmp_path):
     run(*upgraded(command.replace("=my.", "=released.my.")), QUIET, "hydra.run.dir=run", cwd=tmp_path)
     found = metrics(tmp_path / "run")
     assert found["test/spearman"] > 0.8
-    assert found["test/coverage_80"] == pytest.approx(0.8, abs=0.04)
+    assert found["test/calibrated_coverage_80"] == pytest.approx(0.8, abs=0.04)
 
 
 def test_the_settings():
@@ -56,6 +56,6 @@ def test_the_settings():
 
 
 def test_the_logged_names(main_job):
-    """The sample had 15 classes, and this run has fewer."""
+    """The counts of the classes have become one histogram."""
     names = (DOCUMENTED / "logged_by_run.txt").read_text().split()
-    assert {name for name in names if not name.startswith("warmup/class_count_1")} <= set(logged_names(main_job.folder))
+    assert {name for name in names if not name.startswith("warmup/class_count_")} <= set(logged_names(main_job.folder))

@@ -15,7 +15,7 @@ DOCUMENTED = Path(__file__).parent / "a392d76/documented"
 # Each upgrade step is a page, the code that it showed, and the code to write instead.
 UPGRADES: list[tuple[str, str, str]] = []
 # The names that are gone, and the arguments, as in "lightning_coral.Class.method argument".
-REMOVED: set[str] = set()
+REMOVED = {"lightning_coral.MixtureHead max_damping"}
 
 
 def program(page):

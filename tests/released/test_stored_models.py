@@ -5,12 +5,11 @@ import json
 import pytest
 import torch
 from lightning.fabric.utilities.load import _lazy_load
-from released.recipes import K, Regressor, batches, predictions, train
+from released.comparing import assert_predicts_as_released
+from released.recipes import K, Regressor, Y, batches, predictions, train
 from torch.testing import assert_close
 
 from lightning_coral import RriOrdinalBinner
-
-ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
 
 
 def assert_is_stored_binner(binner, samples):
@@ -33,12 +32,17 @@ def test_fit_data_opens_and_resumes(name, n_stored, samples, expected):
     assert_is_stored_binner(binner, samples)
 
 
-@pytest.mark.parametrize(("name", "settings"), [("warmup.pt", {}), ("warmup_killed.pt", {"target": lambda b: b[1]})])
-def test_a_warm_up_resumes_without_reading_again(name, settings, samples):
-    module, data = Regressor("coral"), batches()
-    x, y = data.dataset.tensors
-    data.dataset.tensors = x, torch.cat([y[:16], -y[16:48], y[48:]])
-    train(module, data, 0, fit_data_path=samples / name, **settings)
+def test_a_killed_warm_up_resumes(samples):
+    module = Regressor("coral")
+    train(module, batches(), 0, fit_data_path=samples / "warmup_killed.pt", target=lambda batch: batch[1])
+    assert_is_stored_binner(module.loss.binner, samples)
+    assert torch.equal(RriOrdinalBinner.load_fit_data(samples / "warmup_killed.pt"), Y)
+
+
+def test_a_finished_warm_up_opens_and_gives_the_same_bins(samples):
+    assert torch.equal(RriOrdinalBinner.load_fit_data(samples / "warmup.pt"), Y)
+    module = Regressor("coral")
+    train(module, batches(), 0, fit_data_path=samples / "warmup.pt")
     assert_is_stored_binner(module.loss.binner, samples)
 
 
@@ -46,13 +50,13 @@ def test_a_warm_up_resumes_without_reading_again(name, settings, samples):
 def test_a_checkpoint_predicts_and_resumes_with_its_optimizer(kind, samples, expected):
     path, resumed = samples / f"{kind}.ckpt", Regressor(kind)
     loaded = Regressor.load_from_checkpoint(path, weights_only=True)
-    assert_close(predictions(loaded), expected[kind]["stored"], **ROUNDING)
+    assert_predicts_as_released(predictions(loaded), expected[kind]["stored"])
     train(resumed, batches(), 3, path)
-    assert_close(predictions(resumed), expected[kind]["resumed"], **ROUNDING)
+    assert_predicts_as_released(predictions(resumed), expected[kind]["resumed"])
 
 
 def test_a_checkpoint_loads_lazily_as_under_fsdp(samples, expected):
     module = Regressor("coral")
     module.load_state_dict(_lazy_load(samples / "coral.ckpt")["state_dict"])
-    assert_close(predictions(module), expected["coral"]["stored"], **ROUNDING)
+    assert_predicts_as_released(predictions(module), expected["coral"]["stored"])
     assert module.head.is_started

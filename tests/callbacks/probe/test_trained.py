@@ -85,6 +85,11 @@ def test_batches_need_no_target(model, probe):
         assert_close(probe.predict(model, loader).quantile([0.1, 0.9]), expected, atol=1e-3, rtol=1e-3)
 
 
+def test_a_batch_that_forward_cannot_take_is_explained(model, probe):
+    with pytest.raises(ValueError, match="no `predict_step`, and its `forward` fails on a dict"):
+        probe.predict(model, [{"inputs": TEST[0]}])
+
+
 def test_the_wrapped_model_serves_from_threads_and_keeps_its_own_weights(model, probe):
     own = copy.deepcopy(model)
     served = pickle.loads(pickle.dumps(probe.wrap(own)))

@@ -71,7 +71,8 @@ class TargetCollector:
         data = FitData(path)
         progress = data.extras.get("warmup", {})
         is_ours = progress.get("identity") == self.identity
-        if data.chunks and not (is_ours and (self.epoch.is_stream or self._matches(data, batch=0))):
+        may_differ = self.epoch.is_stream and not progress.get("complete")  # it may come in another order
+        if data.chunks and not (is_ours and (may_differ or self._matches(data, batch=0))):
             raise ValueError(
                 f"{data.path} holds other targets than this warm-up reads: the data, the selectors, the batch "
                 "size or a limit differ. Give another `fit_data_path`, or delete the file. To use it as it is, "
