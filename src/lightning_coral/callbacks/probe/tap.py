@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_KEY: Any = "lightning_coral.probe.layer"
-_FORWARD_KEY: Any = "lightning_coral.probe.forward"
 
 
 class LayerCall(NamedTuple):
@@ -34,21 +32,23 @@ class LayerTap:
             self.layers[name] = find_layer(module, name)
         self.returned: list[Tensor] = []  # by the module's own `forward`
         self._module = module
+        self._layer_key: Any = ("layer", id(self))
+        self._forward_key: Any = ("forward", id(self))
         self._hooks = {key: _Hook(self, key) for key in self.layers}
 
     def start(self) -> None:
         """Forget the last step, and record the next."""
         self.calls.clear()
         self.returned.clear()
-        self._module._forward_hooks[(_FORWARD_KEY, id(self))] = self._see_forward
+        self._module._forward_hooks[self._forward_key] = self._see_forward
         for name, layer in self.layers.items():
-            layer._forward_hooks[(_KEY, id(self))] = self._hooks[name]
+            layer._forward_hooks[self._layer_key] = self._hooks[name]
 
     def stop(self) -> None:
         """Take the hooks off."""
-        self._module._forward_hooks.pop((_FORWARD_KEY, id(self)), None)
+        self._module._forward_hooks.pop(self._forward_key, None)
         for layer in self.layers.values():
-            layer._forward_hooks.pop((_KEY, id(self)), None)
+            layer._forward_hooks.pop(self._layer_key, None)
 
     def settle(self, name: str) -> None:
         """Watch only this layer from now on."""
