@@ -45,9 +45,18 @@ def test_it_drives_under_what_is_high_enough_with_y_up():
     assert np.allclose(way[:, 2], 0.4) and way[:, 0].max() > 3.6 and min(robot.gaps) == pytest.approx(0.3, abs=0.12)
 
 
-def test_it_stays_away_from_a_drop():
-    _, way = rolled(TILTING, boxes([[0, 0, -0.2], [6, 3, 2.5]], [[0, 0, -0.2], [3, 3, 0]]))
+@pytest.mark.parametrize("drop", [0.2, 0.06])
+def test_it_stays_away_from_a_drop_that_is_deeper_than_a_step(drop):
+    _, way = rolled(TILTING, boxes([[0, 0, -drop], [6, 3, 2.5]], [[0, 0, -drop], [3, 3, 0]]))
     assert 1.5 < way[:, 0].max() <= 3 - RADIUS
+
+
+def test_the_lane_that_it_starts_along_ends_before_an_edge_that_it_sees():
+    robot = SimulatedRobot(*boxes([[0, 0, -1], [6, 3, 2.5]], [[0, 0, -1], [2, 3, 0]]), SENSOR)
+    scanner = fresh(volume=robot.volume, clearance=CLEARANCE, robot=LEVEL)
+    pose = look_at([0.8, 1, 0.4], [6, 1, 0.4])
+    scanner.add(robot.go_and_look(pose[None, :3, 3], pose))
+    assert scanner.is_free([[1.3, 1, 0.4], [2 - RADIUS - CLEARANCE / 2, 1, 0.4]]).tolist() == [True, False]
 
 
 def test_the_simulated_robot_starts_on_the_floor_and_measures_its_cylinder():

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -269,6 +270,21 @@ def test_a_missing_capture_and_one_in_other_units_are_named():
         scanner.add(Capture(np.empty((0, 0)), K, START))
     with pytest.raises(ValueError, match="same units"):
         scanner.add(wall(3000.0))
+
+
+def test_millimetres_are_refused_late_in_a_scan_too():
+    scanner = fresh()
+    for shift in np.linspace(0, 2, 8):
+        pose = START.copy()
+        pose[0, 3] += shift
+        scanner.add(replace(wall(3.0 - shift), pose=pose))
+    with pytest.raises(ValueError, match="same units"):
+        scanner.add(wall(3000.0))
+
+
+def test_a_planner_for_objects_is_refused_inside_a_room():
+    with pytest.raises(ValueError, match="planner for rooms"):
+        fresh(layout="object").add(wall(3.0))
 
 
 def test_millimetres_beyond_the_range_are_refused():

@@ -49,6 +49,10 @@ class Ball:
         """A map for a camera that stays among the points `extent`."""
         return EvidenceMap(extent, self.radius, start, up, voxel)
 
+    def as_mapped(self, points: np.ndarray) -> np.ndarray:
+        """Measured points `[N, 3]` as the map should take them."""
+        return points
+
     def flatten(self, states: np.ndarray) -> np.ndarray:
         """The states of the grid in which the body is a ball."""
         return states
@@ -121,7 +125,15 @@ class Cylinder(Ball):
         self._floor = slice(self.floor_layers - math.ceil(2 * robot.step / voxel), self.floor_layers)
         self._body = slice(self.floor_layers, self.floor_layers + math.ceil((self._top - robot.step) / voxel))
         self._camera_level = world.to_map(start)[2]
+        self._up = up
+        self._lowest_floor = floor @ up - robot.step
+        self._layer = voxel
         return world
+
+    def as_mapped(self, points: np.ndarray) -> np.ndarray:
+        # The floor's layers reach deeper than a step. Points down there go one layer lower, and are then no floor.
+        is_too_low = points @ self._up < self._lowest_floor
+        return points - np.outer(is_too_low * self._layer, self._up)
 
     def flatten(self, states: np.ndarray) -> np.ndarray:
         # No ray passes through all of the lowest layer without meeting the floor. Seeing that floor must do instead.
@@ -150,7 +162,8 @@ class Cylinder(Ball):
         body = states[x, y, self._body]
         states[x, y, self._body] = np.where(body <= doubt, FREE, body)
 
-        is_unseen = self._floor_states(states[x, y, self._floor]) == UNSEEN
+        # Floor is assumed only out of view. What lay hidden in the image may be the drop behind an edge.
+        is_unseen = states[x, y, self._floor.start] == UNSEEN
         states[x[is_unseen], y[is_unseen], self._floor.start] = SURFACE
 
     def distances(self, offsets: np.ndarray, up: np.ndarray) -> np.ndarray:

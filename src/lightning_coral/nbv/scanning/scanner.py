@@ -21,7 +21,7 @@ from lightning_coral.nbv.scanning.space import check_room
 from lightning_coral.nbv.scanning.start_checks import check_start, lack_of_room
 from lightning_coral.nbv.scanning.state import ScanState
 from lightning_coral.nbv.scenes.cameras.capture import Capture
-from lightning_coral.nbv.scenes.cameras.conventions import convention_mistake, refuse
+from lightning_coral.nbv.scenes.cameras.conventions import convention_mistake, refuse, unit_mistake
 from lightning_coral.nbv.scenes.observation import inside
 
 _CHECKED_PLACES = 4  # the first that captures come from. A wrong depth scale shows only between two of them.
@@ -237,6 +237,7 @@ class Scanner:
 
     def _check_conventions(self, capture: Capture) -> None:
         """Compare a capture with the first from each earlier place, until there are a few of those."""
+        refuse(unit_mistake(capture, self._settings.volume))
         captures = [*self._scan.memory.captures, capture] if self._scan else [capture]
         firsts = captures[:1]
         for other in captures[1:]:
@@ -255,6 +256,11 @@ class Scanner:
         if settings.layout == "room":
             check_room(settings)
             check_start(settings, capture)
+        if settings.check and settings.layout == "object" and len(inside(settings.volume, start[None])):
+            refuse(
+                "The first pose lies inside `volume`, as in a room, but the scan is round an object, where all space "
+                "outside the volume counts as empty. Use a planner for rooms, such as Heuristic('room')."
+            )
         if settings.check:
             refuse(lack_of_room(settings, capture, points))
         return ScanState(settings, start)

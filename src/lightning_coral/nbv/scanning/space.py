@@ -65,7 +65,7 @@ class Space:
         """Take in a capture and its points. Returns whether that has cleared a surface."""
         self.camera = capture.pose[:3, 3].copy()
         self.has_left |= math.dist(self.camera, self.start) > self._settings.clearance / 2
-        has_cleared = self.map.add(capture, points, self._settings.thinnest)
+        has_cleared = self.map.add(capture, self.body.as_mapped(points), self._settings.thinnest)
         if self.surroundings:
             self.surroundings.add(capture)
 

@@ -74,6 +74,12 @@ def convention_mistake(
     )
 
 
+def unit_mistake(capture: Capture, volume: np.ndarray) -> str | None:
+    """The mistake in its units that one capture shows, which is cheap enough to look for in every capture."""
+    few = small_sample([capture])
+    return _mistake_in_units(few, capture.pose[None], volume) if len(few[0].points()) else None
+
+
 def small_sample(captures: Sequence[Capture]) -> list[Capture]:
     """Up to eight of the captures, with few pixels."""
     return [capture.thinned(1200) for capture in captures[:: len(captures) // 8 + 1]]
