@@ -18,7 +18,6 @@ from released import documented, my, recipes
 from released import recipes_326ba75 as later
 from released import recipes_a392d76 as latest
 from released.recipes import K, Regressor, Y, batches, predictions, train
-from safetensors.torch import save_file
 from tiny_module import TINY_MODULE
 
 from lightning_coral import RriOrdinalBinner
@@ -105,6 +104,8 @@ def write_recipe(folder, kind):
     latest.train(module, 12).save_checkpoint(path)
     (folder / f"{kind}.pkl").write_bytes(latest.pickled_parts(module))
     if kind == "damped":
+        from safetensors.torch import save_file  # which the default tests do without
+
         save_file(module.state_dict(), folder / "damped.safetensors")
 
     resumed = latest.Recipe(kind)
