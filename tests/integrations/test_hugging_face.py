@@ -38,7 +38,7 @@ def predicted(model):
     """The medians and the intervals for one to six rooms."""
     tokens = TOKENIZER([f"a flat with {n} rooms" for n in range(1, 7)], return_tensors="pt")
     prediction = model.eval().predict(tokens["input_ids"], tokens["attention_mask"])
-    prediction = prediction.uncalibrated() if model.loss.calibration is None else prediction
+    prediction = prediction.uncalibrated() if model.ordinal_loss.calibration is None else prediction
     return prediction.quantile(0.5), *prediction.interval(0.8)
 
 

@@ -35,7 +35,7 @@ def test_it_tunes_a_users_module_past_failed_trials(tmp_path):
 
 def test_a_forgotten_objective_or_direction_is_pointed_out(tmp_path):
     settings = [*OPTUNA, *TINY_MODULE, "+model.lr=interval(0.1,0.2)", "hydra.sweeper.n_trials=1"]
-    assert "direction=maximize" in run("coral-train", *settings, "objective=val/jedi", cwd=tmp_path)
+    assert "direction=maximize" in run("coral-train", *settings, "objective=val/jedi", cwd=tmp_path, fails=True)
     first = (tmp_path / "sweep/optimization_results.yaml").read_text()
     run("coral-train", *settings, *MAXIMISE, cwd=tmp_path)
     assert (tmp_path / "sweep/earlier-1/optimization_results.yaml").read_text() == first
@@ -48,7 +48,7 @@ def test_a_trial_that_fails_in_another_process_fails_the_command(tmp_path):
     (tmp_path / "conf/experiment/mine.yaml").write_text("# @package _global_\ndefaults: [custom]", "utf-8-sig")
     settings = ["--config-dir=conf", *OPTUNA, *MAXIMISE, "experiment=mine", *TINY_MODULE[1:], "+model.lr=0.1,1e30"]
     settings += ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweeper.n_trials=4"]
-    output = run("coral-train", *settings, cwd=tmp_path, fails=True)
+    output = run("coral-train", *settings, cwd=tmp_path, fails=True, fresh=True)  # a fork would wait for idle workers
     failed = [path.parent.name for path in tmp_path.glob("sweep/*/run.json") if "1e+30" in path.read_text()]
     assert failed and all(f"Job {number}: " in output for number in failed)
     assert list(tmp_path.glob("sweep/*/metrics.json"))

@@ -151,7 +151,7 @@ class Recording:
         views = np.flatnonzero(scan.valid)[:: len(scan.valid) // 20 + 1]
         clouds = [Capture(scan.depths[view], scan.intrinsics, scan.poses[view]).points()[::10] for view in views]
         points = inside(scan.stage.volume, np.concatenate([np.empty((0, 3)), *clouds]))
-        least_share = 0.5 if layout == "room" else 0.1  # an object's volume also holds some of its table
+        least_share = 0.25 if layout == "room" else 0.1  # a fused mesh has holes, and an object's lacks its table
         if len(points) and (scan.stage.surface.point_distances(points) < 0.03**2).mean() < least_share:
             raise ValueError(
                 f"The frames of {self.name} do not lie on its mesh. Check data.rig.depth_scale and the intrinsics, "
