@@ -19,6 +19,12 @@ def is_a(instance: object, class_name: str) -> bool:
     return any(base.__name__ == class_name for base in type(instance).__mro__)
 
 
+def overrides(instance: object, hook: str) -> bool:
+    """Whether the hook is the user's own, and not Lightning's."""
+    package = getattr(instance, hook).__module__.partition(".")[0]
+    return package not in ("lightning", "pytorch_lightning")
+
+
 def attached_trainer(module: Any) -> Trainer | None:
     """The Trainer that last ran the module, if any."""
     return module._trainer
@@ -102,15 +108,20 @@ def count_loaders(trainer: Trainer, stage: str) -> int:
 
 def averaged_copies(trainer: Trainer) -> list[torch.nn.Module]:
     """The copies of the module that weight-averaging callbacks make in `setup`, and write to checkpoints."""
-    copies = [getattr(callback, "_average_model", None) for callback in trainer.callbacks]  # type: ignore[attr-defined]
+    copies = _average_models(trainer)
     averaged = torch.optim.swa_utils.AveragedModel
-    return [copy.module if isinstance(copy, averaged) else copy for copy in copies if copy is not None]
+    return [copy.module if isinstance(copy, averaged) else copy for copy in copies]
 
 
 def saved_average(trainer: Trainer) -> torch.nn.Module | None:
     """The copy whose weights `WeightAveraging` writes to checkpoints in place of the module's own."""
-    copies = [getattr(callback, "_average_model", None) for callback in trainer.callbacks]  # type: ignore[attr-defined]
+    copies = _average_models(trainer)
     return next((copy.module for copy in copies if isinstance(copy, torch.optim.swa_utils.AveragedModel)), None)
+
+
+def _average_models(trainer: Trainer) -> list[torch.nn.Module]:
+    copies = [getattr(callback, "_average_model", None) for callback in trainer.callbacks]  # type: ignore[attr-defined]
+    return [copy for copy in copies if copy is not None]
 
 
 def finish_average(trainer: Trainer) -> None:

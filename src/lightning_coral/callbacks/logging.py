@@ -10,6 +10,8 @@ from lightning.pytorch import LightningModule, Trainer
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from lightning_coral.callbacks.lightning_internals import is_a
+
 
 def loader_suffix(index: int, n_loaders: int) -> str:
     """What Lightning appends to a name that is logged for one of several loaders."""
@@ -51,12 +53,10 @@ def _image_sender(logger: Any, name: str, step: int) -> Callable[[np.ndarray], o
         # WandbLogger files `step` under "trainer/global_step". W&B's own step, which must only grow, is left alone.
         at_step = {"step": step} if "step" in inspect.signature(logger.log_image).parameters else {}
         return lambda pixels: logger.log_image(key=name, images=[pixels], **at_step)
-    # By name, because `lightning` and `pytorch_lightning` each have their own copy of these classes.
-    kinds = {kind.__name__ for kind in type(logger).__mro__}
-    if "MLFlowLogger" in kinds:
+    if is_a(logger, "MLFlowLogger"):
         key = re.sub(r"[^\w./ -]", "_", name, flags=re.ASCII)  # MLflow refuses other characters
         return lambda pixels: logger.experiment.log_image(logger.run_id, pixels, key=key, step=step)
-    if "CometLogger" in kinds:
+    if is_a(logger, "CometLogger"):
         return lambda pixels: logger.experiment.log_image(pixels, name=name, step=step)
     if hasattr(getattr(logger, "experiment", None), "add_image"):
         return lambda pixels: logger.experiment.add_image(name, pixels, step, dataformats="HWC")

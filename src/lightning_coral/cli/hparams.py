@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
+from lightning_coral.callbacks.lightning_internals import is_a
 from lightning_coral.cli.settings import run_settings
 
 
@@ -19,7 +20,7 @@ def log_hparams(trainer: Any, config: DictConfig, values: Mapping[str, float]) -
     """
     row = _row(run_settings(config, HydraConfig.get().runtime.choices))
     for logger in trainer.loggers:
-        if not any(kind.__name__ == "TensorBoardLogger" for kind in type(logger).__mro__):
+        if not is_a(logger, "TensorBoardLogger"):
             continue
         with SummaryWriter(logger.log_dir) as writer:  # the logger has closed its own
             writer.file_writer.add_summary(hparams_pb(row, trial_id=""))  # the tab then shows the folder

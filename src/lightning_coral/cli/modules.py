@@ -19,9 +19,3 @@ def build_model_and_data(config: DictConfig) -> tuple[Any, Any]:
     seed_everything(config.seed, workers=True, verbose=False)
     model = build(config, "model")
     return model, build(config, "data") if has_datamodule else None
-
-
-def overrides(instance: object, hook: str) -> bool:
-    """Whether the hook is the user's own, and not Lightning's."""
-    package = getattr(instance, hook).__module__.partition(".")[0]
-    return package not in ("lightning", "pytorch_lightning")

@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from lightning_coral.archives import check_archive
 from lightning_coral.callbacks.discovery import ordinal_losses
+from lightning_coral.callbacks.lightning_internals import overrides
 from lightning_coral.checkpoints import existing_checkpoint
 from lightning_coral.cli.checks import (
     check_hyperparameters,
@@ -19,7 +20,7 @@ from lightning_coral.cli.defaults import keep_best_epoch, leave_stored_folder, p
 from lightning_coral.cli.extension import Extension
 from lightning_coral.cli.hparams import log_hparams
 from lightning_coral.cli.instantiate import build_each, build_trainer
-from lightning_coral.cli.modules import build_model_and_data, overrides
+from lightning_coral.cli.modules import build_model_and_data
 from lightning_coral.cli.results import (
     BEST_VALUES,
     final_values,

@@ -33,6 +33,7 @@ from lightning_coral.files import StrPath
 from lightning_coral.ordinal import OrdinalLoss, OrdinalPrediction
 from lightning_coral.ordinal.probe.layout import Sample
 from lightning_coral.ordinal.probe.samples import EvenSample, most_rows
+from lightning_coral.ordinal.probe.training import check_loss
 
 _SHARDING_STRATEGIES = ("FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy")
 
@@ -76,8 +77,7 @@ class DistributionProbe(Callback):
         group: Selector | None = None,
         confidences: Sequence[float] = (0.8,),
     ) -> None:
-        if loss is not None and not isinstance(loss, OrdinalLoss):
-            raise TypeError(f"The probe's `loss` must be an ordinal loss, such as CrpsLoss(); got {loss!r}.")
+        check_loss(loss)
         if layer is not None and not isinstance(layer, str):
             raise TypeError(f'`layer` must be the dotted name of a submodule, such as "net.4"; got {layer!r}.')
         self.target = 1 if target is None else target
@@ -248,7 +248,8 @@ class DistributionProbe(Callback):
             return
         if run.evaluated is None:
             run.evaluated = EvenSample(math.ceil(most_rows(run.reader.layout) / trainer.world_size))
-            run.weights = fingerprint(pl_module)  # now, because weight averaging swaps its own in for the validation
+            if trainer.state.fn == "fit":  # now, because weight averaging swaps its own in for the validation
+                run.weights = fingerprint(pl_module)
         run.evaluated.add(rows)
         run.order.add(rows)
 
@@ -350,8 +351,8 @@ class _Run:
         self.learner = learner
         self.reporter = reporter
         self.evaluated: EvenSample | None = None  # the rows of the running validation or test
-        self.order = OrderCheck()
         self.weights = ""  # the fingerprint of the weights that gave them
+        self.order = OrderCheck()
         self.validated_at: int | None = None
 
 

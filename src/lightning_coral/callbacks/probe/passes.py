@@ -13,7 +13,7 @@ import torch
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from lightning_coral.callbacks.lightning_internals import attach_datamodule, attached_trainer, transfer_batch
+from lightning_coral.callbacks.lightning_internals import attach_datamodule, attached_trainer, overrides, transfer_batch
 from lightning_coral.callbacks.selectors import describe_contents
 from lightning_coral.callbacks.warmup.isolation import copy_module, isolate_generators
 
@@ -42,8 +42,7 @@ class Twin:
 
     def has_step(self, stage: str) -> bool:
         """Whether the module has a step of its own for "validation", "test" or "predict"."""
-        step = getattr(type(self.module), f"{stage}_step")
-        return step.__module__.partition(".")[0] not in ("lightning", "pytorch_lightning")
+        return overrides(type(self.module), f"{stage}_step")
 
     def batches(self, loader: Any) -> Iterator[Any]:
         """The loader's batches as a step gets them."""

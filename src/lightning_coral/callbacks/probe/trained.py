@@ -19,7 +19,7 @@ from lightning_coral.callbacks.selectors import select_tensor
 from lightning_coral.ordinal import OrdinalLoss, OrdinalPrediction
 from lightning_coral.ordinal.probe.layout import Sample
 from lightning_coral.ordinal.probe.samples import EvenSample, most_rows
-from lightning_coral.ordinal.probe.training import MAX_STEPS, calibrate_probe, own_randomness, start_probe, train_probe
+from lightning_coral.ordinal.probe.training import fit_new_probe, own_randomness
 
 DECODING_KEYWORDS = ("offset", "scale", "group")
 
@@ -56,9 +56,7 @@ def fit_trained(
         train_rows = with_point(train_rows, uses_forward)
         held_rows = with_point(held_rows, uses_forward)
         assert reader.layout is not None and reader.tap.name is not None
-        probe = start_probe(reader.layout, loss, train_rows, held_rows)
-        train_probe(probe, train_rows, held_rows, MAX_STEPS)
-        calibrate_probe(probe, held_rows)
+        probe = fit_new_probe(reader.layout, loss, train_rows, held_rows)
     return FittedProbe(probe, reader.tap.name, fingerprint(model), uses_forward, changes_batches(twin.datamodule))
 
 
@@ -105,7 +103,7 @@ def predict(
         parts = list(_predict_batches(fitted, twin, loader, selectors))
     if not parts:
         raise ValueError("The loader has no batches to predict.")
-    shapes = {part.label.shape[1:] for part in (part[:0] for part in parts)}
+    shapes = {part[:0].label.shape[1:] for part in parts}
     if len(shapes) > 1:
         raise ValueError(
             f"The batches' rows have different shapes, {sorted(map(list, shapes))}, and cannot be joined. "

@@ -7,10 +7,11 @@ from hydra.utils import get_class
 from omegaconf import DictConfig
 
 from lightning_coral.callbacks import DistributionProbe
+from lightning_coral.callbacks.lightning_internals import overrides
 from lightning_coral.callbacks.probe.passes import Twin, leaving_no_trace
 from lightning_coral.callbacks.probe.trained import as_loaders
 from lightning_coral.cli.instantiate import build, target_of
-from lightning_coral.cli.modules import build_model_and_data, overrides
+from lightning_coral.cli.modules import build_model_and_data
 from lightning_coral.ordinal import OrdinalPrediction
 
 _REMEDY = (

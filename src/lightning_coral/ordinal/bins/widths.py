@@ -35,12 +35,13 @@ def class_distances(binner: RriOrdinalBinner) -> Tensor:
 
 def standardised_edges(binner: RriOrdinalBinner) -> Tensor:
     """The edges on the scale of `class_distances`, in standard deviations from the mean. Spare ones are infinite."""
-    gaps = _standardised_places(binner).diff()
+    places = _standardised_places(binner)
+    gaps = places.diff()
     fractions = gaps.new_tensor(0.5)
     if binner.num_classes > 2:
         centres = class_centres(binner).double()
         fractions = ((binner.edges - centres[:-1]) / centres.diff()).nan_to_num(0.5).clamp(0, 1)
-    return torch.where(gaps > 0, _standardised_places(binner)[:-1] + fractions * gaps, torch.inf)
+    return torch.where(gaps > 0, places[:-1] + fractions * gaps, torch.inf)
 
 
 def standardised_centres(binner: RriOrdinalBinner) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from lightning_coral.arrays import to_tensor
 from lightning_coral.ordinal.losses.base import OrdinalLoss
 from lightning_coral.ordinal.probe.layout import Layout, Sample, find_layout
 from lightning_coral.ordinal.probe.samples import EvenSample, most_rows
-from lightning_coral.ordinal.probe.training import MAX_STEPS, calibrate_probe, own_randomness, start_probe, train_probe
+from lightning_coral.ordinal.probe.training import fit_new_probe, own_randomness
 
 
 def fit_probe(
@@ -63,9 +63,7 @@ def fit_probe(
     with own_randomness():
         train = _some_rows(layout, everything, ~is_held_out, "training rows, where `held_out` is false,")
         held = _some_rows(layout, everything, is_held_out, "rows that are `held_out`")
-        probe = start_probe(layout, loss, train, held)
-        train_probe(probe, train, held, MAX_STEPS)
-        calibrate_probe(probe, held)
+        probe = fit_new_probe(layout, loss, train, held)
     return probe.requires_grad_(False).to(features.device)
 
 

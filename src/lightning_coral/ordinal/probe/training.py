@@ -36,10 +36,23 @@ def own_randomness(seed: int = 0) -> Iterator[None]:
         yield
 
 
-def copy_loss(loss: OrdinalLoss | None, num_groups: int | None) -> OrdinalLoss:
-    """A probe's own copy of the user's loss, with room for `num_groups` unless that has a number of its own."""
+def fit_new_probe(layout: Layout, loss: OrdinalLoss | None, train: Sample, held_out: Sample) -> Probe:
+    """A probe that is started, trained in full and calibrated. Call it within `own_randomness`."""
+    probe = start_probe(layout, loss, train, held_out)
+    train_probe(probe, train, held_out, MAX_STEPS)
+    calibrate_probe(probe, held_out)
+    return probe
+
+
+def check_loss(loss: object) -> None:
+    """Refuse a `loss` that a probe cannot train with."""
     if loss is not None and not isinstance(loss, OrdinalLoss):
         raise TypeError(f"The probe's `loss` must be an ordinal loss, such as CrpsLoss(); got {loss!r}.")
+
+
+def copy_loss(loss: OrdinalLoss | None, num_groups: int | None) -> OrdinalLoss:
+    """A probe's own copy of the user's loss, with room for `num_groups` unless that has a number of its own."""
+    check_loss(loss)
     own = CrpsLoss() if loss is None else copy.deepcopy(loss).cpu()
     own.reduction = "mean"
     if own.num_groups is None and num_groups is not None:
